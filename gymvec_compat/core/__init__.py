@@ -1,0 +1,1 @@
+"""The simulator protocol, the three modes and the array boundary. Internal."""

@@ -1,0 +1,144 @@
+"""The options of ``wrap`` and ``make_vec``, checked before any simulator is built."""
+
+import difflib
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from gymnasium.vector import AutoresetMode
+
+from gymvec_compat.core import approximations
+from gymvec_compat.core.transfer import CPU, resolve_device
+
+
+@dataclass(frozen=True)
+class Options:
+    autoreset_mode: AutoresetMode
+    array_type: str
+    output_device: torch.device | None
+    obs_group: str | None
+    final_obs_format: str
+    max_episode_steps: int | None
+    action_bounds: tuple[Any, Any] | None
+    wrappers: tuple[Callable[..., Any], ...]
+    native_mode: AutoresetMode | None
+    native_reset: str | None
+    approximate: tuple[str, ...]
+
+
+OPTION_NAMES = tuple(field.name for field in fields(Options))
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    """Check and normalise what the user passed. ``None`` stands for an option's default."""
+    for name in given:
+        if name not in OPTION_NAMES:
+            raise TypeError(
+                f"Unknown option {name!r}.{suggestion(name, OPTION_NAMES)} "
+                f"The options are {', '.join(OPTION_NAMES)}."
+            )
+
+    def parsed(name: str, parse: Callable[[str, Any], Any], default: Any = None) -> Any:
+        return default if given.get(name) is None else parse(name, given[name])
+
+    array_type = parsed("array_type", _one_of("torch", "numpy"), "torch")
+    output_device = parsed("output_device", lambda name, value: resolve_device(value, name))
+    if array_type == "numpy" and output_device not in (None, CPU):
+        raise ValueError(
+            f"output_device={given['output_device']!r} cannot hold NumPy arrays. "
+            "Leave it out, or pass array_type='torch'."
+        )
+    return Options(
+        autoreset_mode=parsed("autoreset_mode", parse_mode, AutoresetMode.SAME_STEP),
+        array_type=array_type,
+        output_device=CPU if array_type == "numpy" else output_device,
+        obs_group=parsed("obs_group", _group_name),
+        final_obs_format=parsed(
+            "final_obs_format",
+            _one_of("dense", "object"),
+            "object" if array_type == "numpy" else "dense",
+        ),
+        max_episode_steps=parsed("max_episode_steps", parse_count),
+        action_bounds=parsed("action_bounds", _bounds),
+        wrappers=parsed("wrappers", _callables, ()),
+        native_mode=parsed("native_mode", parse_mode),
+        native_reset=parsed("native_reset", _one_of("mask")),
+        approximate=parsed("approximate", _approximation_names, approximations.DEFAULT),
+    )
+
+
+def parse_mode(name: str, value: Any) -> AutoresetMode:
+    """An ``AutoresetMode``, its value, or its name in any case."""
+    if isinstance(value, AutoresetMode):
+        return value
+    for mode in AutoresetMode:
+        if isinstance(value, str) and _letters(value) == _letters(mode.value):
+            return mode
+    raise ValueError(
+        f"{name}={value!r} is not an autoreset mode. Use 'SameStep', 'NextStep', 'Disabled' "
+        "or a gymnasium.vector.AutoresetMode."
+    )
+
+
+def parse_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name}={value!r} is not an integer. Pass a whole number, 1 or more.")
+    if int(value) < 1:
+        raise ValueError(f"{name}={value} is too small. Pass a whole number, 1 or more.")
+    return int(value)
+
+
+def suggestion(word: Any, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that offers the nearest known word, or nothing."""
+    near = difflib.get_close_matches(str(word).lower(), list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+def _one_of(*choices: str) -> Callable[[str, Any], str]:
+    def parse(name: str, value: Any) -> str:
+        for choice in choices:
+            if isinstance(value, str) and _letters(value) == _letters(choice):
+                return choice
+        raise ValueError(f"{name}={value!r} is not known. Use {' or '.join(map(repr, choices))}.")
+
+    return parse
+
+
+def _group_name(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name}={value!r} is not a string. Name one group, such as 'policy'.")
+    return value
+
+
+def _bounds(name: str, value: Any) -> tuple[Any, Any]:
+    try:
+        low, high = (torch.as_tensor(bound, dtype=torch.float64).cpu().numpy() for bound in value)
+        ordered = bool((low <= high).all())
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(
+            f"{name}={value!r} is not a pair of numbers or arrays. Pass (low, high), "
+            "such as (-1.0, 1.0)."
+        ) from error
+    if not ordered:
+        raise ValueError(f"{name}={value!r} has low above high, or a NaN. Pass (low, high).")
+    return low, high
+
+
+def _callables(name: str, value: Any) -> tuple[Callable[..., Any], ...]:
+    if not isinstance(value, Sequence) or not all(map(callable, value)):
+        raise TypeError(
+            f"{name}={value!r} is not a list of callables. Pass one such as "
+            "[gymnasium.wrappers.vector.RecordEpisodeStatistics]."
+        )
+    return tuple(value)
+
+
+def _approximation_names(name: str, value: Any) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    return tuple(_one_of(*approximations.NAMES)(name, each) for each in names)

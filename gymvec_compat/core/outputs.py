@@ -1,0 +1,94 @@
+"""From a simulator's tensors to what the caller gets: its own arrays, of its own kind."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.options import Options
+from gymvec_compat.core.rows import Rows, put_rows
+from gymvec_compat.core.spaces import Space
+from gymvec_compat.core.transfer import Transfer, to_numpy
+from gymvec_compat.core.trees import Tree, copy_tensor, copy_tree, tree_map
+
+
+class Outputs:
+    """Applies ``obs_group``, ``output_device``, ``array_type`` and ``final_obs_format``."""
+
+    def __init__(self, space: Space, source: torch.device, options: Options) -> None:
+        self.device = options.output_device or source
+        self.space = _group_space(space, options.obs_group)
+        self._group = options.obs_group
+        self._numpy = options.array_type == "numpy"
+        self._dense = options.final_obs_format == "dense"
+        self._transfer = None if self.device == source else Transfer(self.device)
+
+    def deliver(
+        self,
+        obs: Tree,
+        values: tuple[torch.Tensor, ...],
+        info: Info,
+        final_rows: Rows | None = None,
+        final_obs: Tree = None,
+    ) -> tuple[Any, ...]:
+        """``(obs, *values, info)``, with ``final_obs`` (of ``final_rows`` only) added to info.
+
+        ``obs`` is copied. The rest is taken over.
+        """
+        if self._group is not None:
+            obs = obs[self._group]
+        final = None
+        if final_rows is not None:
+            final_obs = final_obs if self._group is None else final_obs[self._group]
+            final = (final_rows.ids, final_rows.mask.clone(), final_obs)
+
+        if self._transfer is None:
+            obs = copy_tree(obs)
+        else:
+            obs = tree_map(self._copy_if_not_moving, obs)
+            obs, values, info, final = self._transfer((obs, values, info, final))
+
+        if final is not None:
+            ids, info["_final_obs"], final_obs = final
+            if self._dense:
+                info["final_obs"] = put_rows(copy_tree(obs), ids, final_obs)
+            else:
+                info["final_obs"] = self._object_array(len(info["_final_obs"]), ids, final_obs)
+        result = (obs, *values, info)
+        return tree_map(to_numpy, result) if self._numpy else result
+
+    def _copy_if_not_moving(self, leaf: torch.Tensor) -> torch.Tensor:
+        return copy_tensor(leaf) if leaf.device == self.device else leaf
+
+    def _object_array(self, num_envs: int, ids: torch.Tensor, rows: Tree) -> Any:
+        final_obs = np.empty(num_envs, dtype=object)
+        rows = tree_map(to_numpy, rows) if self._numpy else rows
+        for row, obs in zip(ids.tolist(), _split(rows), strict=False):
+            final_obs[row] = obs
+        return final_obs
+
+
+def _split(batch: Tree) -> list[Tree]:
+    """One tree for each row."""
+    if isinstance(batch, dict):
+        return [dict(zip(batch, row, strict=True)) for row in _split(tuple(batch.values()))]
+    if isinstance(batch, tuple | list):
+        return list(zip(*map(_split, batch), strict=True))
+    return list(batch)
+
+
+def _group_space(space: Space, group: str | None) -> Space:
+    if group is None:
+        return space
+    if not isinstance(space, spaces.Dict):
+        raise ValueError(
+            f"obs_group={group!r} needs a Dict observation, but this env's is {space}. "
+            "Leave it out."
+        )
+    if group not in space.spaces:
+        raise ValueError(
+            f"obs_group={group!r} is not a group of this env. Use one of {list(space.spaces)}."
+        )
+    return space[group]

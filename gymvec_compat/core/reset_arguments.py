@@ -1,0 +1,77 @@
+"""The seed, options and mask of a ``reset`` call, checked before the simulator sees them."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from gymvec_compat.core.options import suggestion
+from gymvec_compat.core.simulator import Seed
+from gymvec_compat.core.transfer import from_numpy
+
+# Other libraries' names for the rows to reset. Passing one on would reset rows behind our back.
+_FOREIGN_ROW_KEYS = ("env_ids", "env_idx", "reset_ids")
+
+
+def parse_seed(seed: Any, num_envs: int, seeds_each_row: bool) -> Seed:
+    if not isinstance(seed, list | tuple | np.ndarray):
+        return parse_single_seed(seed)
+    if not seeds_each_row:
+        raise TypeError(
+            f"Got a list of {len(seed)} seeds, but all rows of this simulator share one random "
+            "generator. Pass one integer."
+        )
+    if len(seed) != num_envs:
+        raise ValueError(
+            f"Got {len(seed)} seeds for {num_envs} rows. Pass one for each row, or one integer."
+        )
+    return [parse_single_seed(each) for each in seed]
+
+
+def parse_single_seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
+        raise TypeError(f"seed={seed!r} is not an integer. Pass one that is 0 or more, or None.")
+    if not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed={seed} is out of range. Pass an integer from 0 to 2**63 - 1.")
+    return int(seed)
+
+
+def parse_reset_options(options: Any, num_envs: int) -> tuple[torch.Tensor | None, dict[str, Any]]:
+    """A copy of the mask, if there is one, and a copy of the other options."""
+    if options is None:
+        return None, {}
+    if not isinstance(options, Mapping):
+        raise TypeError(
+            f"options must be a dict, not {type(options).__name__}. To reset some rows, pass "
+            "options={'reset_mask': mask}."
+        )
+    others = {key: value for key, value in options.items() if key != "reset_mask"}
+    for key in others:
+        if key in _FOREIGN_ROW_KEYS or suggestion(key, ["reset_mask"], cutoff=0.85):
+            raise ValueError(
+                f"{key!r} is not a reset option here. To reset some rows, pass "
+                f"options={{'reset_mask': mask}} with {num_envs} booleans."
+            )
+    if "reset_mask" not in options:
+        return None, others
+    return parse_mask(options["reset_mask"], num_envs), others
+
+
+def parse_mask(mask: Any, num_envs: int) -> torch.Tensor:
+    expected = f"Pass {num_envs} booleans, one for each row, such as terminated | truncated"
+    if not isinstance(mask, torch.Tensor):
+        try:
+            mask = np.asarray(mask)
+        except (ValueError, TypeError) as error:
+            raise TypeError(f"reset_mask is not an array ({error}). {expected}.") from error
+    if mask.dtype != (torch.bool if isinstance(mask, torch.Tensor) else np.bool_):
+        raise TypeError(f"reset_mask has dtype {mask.dtype}, not bool. {expected}, not indices.")
+    if tuple(mask.shape) != (num_envs,):
+        raise ValueError(
+            f"reset_mask has shape {tuple(mask.shape)}, not ({num_envs},). {expected}."
+        )
+    return mask.clone() if isinstance(mask, torch.Tensor) else from_numpy(mask)

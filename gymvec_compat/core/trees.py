@@ -1,0 +1,45 @@
+"""Nested dicts and tuples of arrays, as observations and actions are."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import torch
+
+Tree: TypeAlias = Any
+
+
+def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply ``function`` to each leaf of ``tree`` and the matching leaves of ``others``."""
+    if isinstance(tree, torch.Tensor):
+        return function(tree, *others)
+    if isinstance(tree, Mapping):
+        return {
+            key: tree_map(function, child, *[other[key] for other in others])
+            for key, child in tree.items()
+        }
+    if isinstance(tree, tuple | list):
+        children = [tree_map(function, *group) for group in zip(tree, *others, strict=True)]
+        return children if isinstance(tree, list) else tuple(children)
+    return function(tree, *others)
+
+
+def tree_leaves(tree: Tree) -> Iterator[Any]:
+    """Yield the leaves in the order that :func:`tree_map` visits them."""
+    if isinstance(tree, Mapping):
+        tree = tuple(tree.values())
+    if isinstance(tree, tuple | list):
+        for child in tree:
+            yield from tree_leaves(child)
+    else:
+        yield tree
+
+
+def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """A contiguous copy outside any autograd graph."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def copy_tree(tree: Tree) -> Tree:
+    return tree_map(copy_tensor, tree)

@@ -1,0 +1,1 @@
+"""Tools for working on a simulator from outside: hooks, snapshots and replayed observations."""

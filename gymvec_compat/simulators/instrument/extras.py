@@ -1,0 +1,93 @@
+"""Reading an ``extras`` dict that the task reuses, without repeating old log entries."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from gymvec_compat.core.info import FINAL_KEYS, Info, copy_info
+from gymvec_compat.simulators.instrument.state import version_of
+
+
+# Python shares small numbers and constants, so writing the same one twice leaves no trace. An
+# equal stand-in of another type does: the next write replaces it.
+class _ReportedInt(int):
+    pass
+
+
+class _ReportedFloat(float):
+    pass
+
+
+class _ReportedStr(str):
+    pass
+
+
+_STAND_INS: dict[type, type] = {
+    bool: _ReportedInt,
+    int: _ReportedInt,
+    float: _ReportedFloat,
+    str: _ReportedStr,
+}
+
+
+class ExtrasReader:
+    """Turns ``extras`` into an info whose logs hold only what was written since the last read."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._reported: dict[tuple[Any, ...], tuple[Any, int]] = {}
+
+    def __call__(self, extras: Mapping[str, Any]) -> Info:
+        return copy_info(self._fresh(extras, ()), self._device) if extras else {}
+
+    def _fresh(self, extras: Mapping[str, Any], path: tuple[str, ...]) -> Info:
+        fresh: Info = {}
+        for key, value in extras.items():
+            if key in FINAL_KEYS:
+                continue
+            if not isinstance(value, dict):
+                fresh[key] = value
+            elif _is_log(key, extras):
+                if entries := self._new_entries(value, (*path, key)):
+                    fresh[key] = entries
+            else:
+                fresh[key] = self._fresh(value, (*path, key))
+        return fresh
+
+    def _new_entries(self, log: dict[str, Any], path: tuple[str, ...]) -> Info:
+        entries: Info = {}
+        for key, value in log.items():
+            if isinstance(value, dict):
+                if nested := self._new_entries(value, (*path, key)):
+                    entries[key] = nested
+                continue
+            version = version_of(value) if isinstance(value, torch.Tensor) else 0
+            reported = self._reported.get((path, key))
+            if reported is None or reported[0] is not value or reported[1] != version:
+                entries[key] = value
+                log[key] = _stand_in(value)
+                self._reported[path, key] = (log[key], version)
+        return entries
+
+
+def without_logs(extras: Mapping[str, Any]) -> Info:
+    """The other entries of ``extras``, to read without marking any log entry as reported."""
+    return {
+        key: without_logs(value) if isinstance(value, dict) else value
+        for key, value in extras.items()
+        if not _is_log(key, extras)
+    }
+
+
+def _is_log(key: str, extras: Mapping[str, Any]) -> bool:
+    # Tasks in the style of legged_gym call their log "episode".
+    return key == "log" or (key == "episode" and "_episode" not in extras)
+
+
+def _stand_in(value: Any) -> Any:
+    """An equal value that is another object. A tensor's still shares its memory."""
+    if isinstance(value, torch.Tensor):
+        return value.detach()
+    return _STAND_INS[type(value)](value) if type(value) in _STAND_INS else copy.copy(value)

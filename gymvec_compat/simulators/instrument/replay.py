@@ -1,0 +1,151 @@
+"""Observing a second time without a trace, where observing has state or draws random numbers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.instrument.generators import GeneratorStates, seed_generators
+from gymvec_compat.simulators.instrument.snapshot import Snapshot, Snapshots
+from gymvec_compat.simulators.instrument.state import version_of
+
+T = TypeVar("T")
+
+_HIDDEN_STATE = (
+    "gives another result when it is repeated from the same state, so it keeps state out of "
+    "reach (in a closure, a global, a __slots__ class or the engine; an attribute would do)"
+)
+
+
+class ObservationReplay:
+    """Remembers how things stood before the last observation pass, so that it can be redone.
+
+    A reset between two steps needs a new observation. A plain second pass would push a second
+    frame into every other row's history, and draw other noise for them.
+    """
+
+    def __init__(self, snapshots: Snapshots, device: torch.device, remedy: str) -> None:
+        self._snapshots, self._device, self._remedy = snapshots, device, remedy
+        self._before: Snapshot | None = None
+        self._draws: GeneratorStates | None = None
+        self._is_open = False
+        self._is_redoing = False
+        self._resume_from: GeneratorStates | None = None
+        self._flaw: str | None = None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why a pass cannot be redone, with the remedy; ``None`` if it can."""
+        flaw = self._flaw or (self._before and self._before.irreversible)
+        return f"Observing this task {flaw}. {self._remedy}" if flaw else None
+
+    def rule_out(self, flaw: str) -> None:
+        """Record a reason, as a predicate of "Observing this task", found by other means."""
+        self._flaw = flaw
+
+    def require(self) -> None:
+        if obstacle := self.obstacle:
+            raise UnsupportedError(obstacle)
+
+    def begin_pass(self) -> None:
+        """Call just before the task observes."""
+        self._before, self._is_open = self._snapshots.take(), True
+        if self._is_redoing and self._draws is not None:
+            self._resume_from = self._resume_from or self._generator_states(self._before)
+            self._draws.restore()
+        else:
+            self._draws = self._generator_states(self._before)
+
+    def end_pass(self) -> None:
+        """Call before control returns to the user, whose own changes must survive a redo."""
+        if self._is_open and self._before is not None:
+            self._before.seal()
+        self._is_open = False
+
+    def forget(self) -> None:
+        self._before, self._draws, self._is_open = None, None, False
+
+    def rewind(self, draws: bool = True) -> None:
+        """Take back the last pass, and unless told otherwise its random draws."""
+        self.end_pass()
+        self.require()
+        if self._before is not None and self._draws is not None:
+            self._before.undo()
+            if draws:
+                self._draws.restore()
+        self._before = None
+
+    @contextmanager
+    def redo(self, seed: int | None, rewind: bool = True) -> Iterator[None]:
+        """Within this, reset some rows and observe: other rows see what they saw before.
+
+        ``seed`` governs the reset alone. The pass draws what the last one drew.
+        """
+        if rewind:
+            self.rewind(draws=False)
+        if seed is not None:
+            own = self._snapshots.scope.find().generators
+            self._resume_from = GeneratorStates(self._device, own)
+            seed_generators(seed, self._device, own)
+        self._is_redoing = rewind
+        try:
+            yield
+        finally:
+            self.end_pass()
+            if self._resume_from is not None:
+                self._resume_from.restore()
+            self._is_redoing, self._resume_from = False, None
+
+    def peek(self, look: Callable[[], T], snapshots: Snapshots | None = None) -> T:
+        """Run ``look``, which must return copies, and take back all that it did."""
+        before = (snapshots or self._snapshots).take()
+        draws = self._generator_states(before)
+        try:
+            return look()
+        finally:
+            before.seal()
+            before.undo()
+            draws.restore()
+            self._flaw = self._flaw or before.irreversible
+
+    def verify(self, observe: Callable[[], Tree]) -> Tree:
+        """Check that a snapshot holds all of observing's state, and return an observation."""
+        first = self.peek(lambda: copy_tree(observe()))
+        if self._flaw is None and not self.peek(lambda: agree(first, observe())):
+            self._flaw = _HIDDEN_STATE
+        return first
+
+    def _generator_states(self, snapshot: Snapshot) -> GeneratorStates:
+        return GeneratorStates(self._device, snapshot.generators)
+
+
+class PassOutput:
+    """What an observation pass returned, to tell whether ``step`` returns just that."""
+
+    def __init__(self, obs: Tree) -> None:
+        self._leaves = [(leaf, version_of(leaf)) for leaf in tree_leaves(obs)]
+
+    def is_returned_in(self, obs: Tree) -> bool:
+        returned = list(tree_leaves(obs))
+        return len(returned) == len(self._leaves) and all(
+            version_of(leaf) == writes and (leaf is other or agree(leaf, other))
+            for (leaf, writes), other in zip(self._leaves, returned, strict=True)
+        )
+
+
+def agree(first: Tree, second: Tree) -> bool:
+    """Equal, but for the rounding by which two runs of a GPU kernel can differ."""
+    ones, others = list(tree_leaves(first)), list(tree_leaves(second))
+    return len(ones) == len(others) and all(map(_leaves_agree, ones, others))
+
+
+def _leaves_agree(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if one.shape != other.shape or one.dtype != other.dtype:
+        return False
+    if not one.is_floating_point():
+        return torch.equal(one, other)
+    tolerance = 1e-5 if one.is_cuda else 0.0
+    return torch.allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)

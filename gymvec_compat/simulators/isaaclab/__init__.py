@@ -1,0 +1,69 @@
+"""Isaac Lab 2.3 and 3.0: direct, manager-based and multi-agent envs."""
+
+import sys
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
+
+from gymvec_compat.core.options import Options
+from gymvec_compat.core.simulator import Simulator
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.isaaclab.direct import DirectWorkflow
+from gymvec_compat.simulators.isaaclab.manager import ManagerWorkflow
+from gymvec_compat.simulators.isaaclab.marl import JoinedAgentsWorkflow, MultiAgentWorkflow
+from gymvec_compat.simulators.isaaclab.simulator import IsaacLabSimulator
+from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
+
+
+def is_env_class(cls: type) -> bool:
+    return any(is_isaac_code(base) or _is_warp(base) for base in cls.__mro__)
+
+
+def is_task(spec: EnvSpec) -> bool:
+    """Judged without importing the task, which may need a runtime that has not started."""
+    creator: Any = spec.entry_point
+    if "env_cfg_entry_point" in spec.kwargs:
+        return True
+    if isinstance(creator, str):
+        module, _, name = creator.partition(":")
+        if module.startswith(("isaaclab.", "isaaclab_tasks.")):
+            return True
+        creator = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return isinstance(creator, type) and is_env_class(creator)
+
+
+def adapt(env: Any, options: Options) -> Simulator:
+    if options.native_mode not in (None, AutoresetMode.SAME_STEP):
+        raise ValueError(
+            f"native_mode={options.native_mode} contradicts Isaac Lab, which resets in the same "
+            "step. Leave it out; autoreset_mode chooses the mode that you get."
+        )
+    if getattr(env, "_is_closed", False):
+        raise UnsupportedError("This Isaac Lab env has been closed. Make a new one.")
+    return IsaacLabSimulator(_workflow(env))
+
+
+def _is_warp(cls: type) -> bool:
+    return cls.__module__.startswith("isaaclab_experimental.envs")
+
+
+def _workflow(env: Any) -> Workflow:
+    bases = type(env).__mro__
+    if any(map(_is_warp, bases)):
+        raise UnsupportedError(
+            f"{type(env).__name__} uses Isaac Lab's Warp front end, which resets by mask inside "
+            "captured kernels, out of reach in every mode. Use the task's torch front end."
+        )
+    names = {base.__name__ for base in bases if is_isaac_code(base)}
+    is_converted = type(env).__module__ == "isaaclab.envs.utils.marl"
+    if "ManagerBasedRLEnv" in names:
+        return ManagerWorkflow(env)
+    if "DirectRLEnv" in names:
+        return JoinedAgentsWorkflow(env) if is_converted else DirectWorkflow(env)
+    if "DirectMARLEnv" in names and not is_converted:
+        return MultiAgentWorkflow(env)
+    raise UnsupportedError(
+        f"{type(env).__name__} is not one of Isaac Lab's reinforcement-learning envs. Pass a "
+        "DirectRLEnv, a ManagerBasedRLEnv, a DirectMARLEnv, or multi_agent_to_single_agent(env)."
+    )

@@ -1,0 +1,149 @@
+"""Following a reset plan inside one ``step``, at the point where Isaac Lab resets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.simulator import ResetPlan
+from gymvec_compat.core.trees import copy_tree, tree_leaves
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.instrument.hooks import Hook
+from gymvec_compat.simulators.instrument.state import version_of
+from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
+
+
+@dataclass(frozen=True)
+class ResetPointCalls:
+    #: With the rows that ended and will be reset later, if any. Flags and rewards are final.
+    defer: Callable[[Rows | None], None]
+    #: With the rows that ended, just before their reset.
+    capture: Callable[[Rows], None]
+    #: With the task's own reset, to run it.
+    reset: Callable[[Callable[[], None]], None]
+
+
+class ResetPoint:
+    """Rewrites ``reset_buf`` once the rewards are computed, and watches the reset that follows.
+
+    Isaac Lab then resets the planned rows by its own code, in its own order, before its one
+    observation pass. That keeps Same-Step bit-identical to the bare env.
+    """
+
+    terminated: torch.Tensor
+    truncated: torch.Tensor
+
+    def __init__(self, workflow: Workflow, calls: ResetPointCalls) -> None:
+        env = self._env = workflow.env
+        self._workflow, self._calls = workflow, calls
+        reward_owner, reward_name = workflow.reward_method()
+        self._native_rewards = getattr(reward_owner, reward_name)
+        self._native_reset = env._reset_idx
+        self._is_button_pressed = getattr(env.sim, "consume_reset_request", lambda: False)
+        self.hooks: list[Hook] = [
+            (reward_owner, reward_name, self._after_rewards),
+            (env, "_reset_idx", self._reset_idx),
+            (env.sim, "consume_reset_request", lambda: False),
+        ]
+        # Checking what a task's own step logic does costs a synchronisation, so only then.
+        self._has_custom_step = not all(
+            is_isaac_code(getattr(env, name))
+            for name in ("step", "_reset_envs_from_buffer")
+            if hasattr(env, name)
+        )
+        self.start(ResetPlan())
+
+    def start(self, plan: ResetPlan) -> None:
+        self._plan = plan
+        self._to_reset: torch.Tensor | None = None
+        self._has_reset = self.is_resetting = False
+        self.ended: Rows | None = None
+
+    def finish(self, terminated: torch.Tensor, truncated: torch.Tensor) -> None:
+        """Check, given the flags that ``step`` returned, that nothing happened unseen."""
+        if self._to_reset is None:
+            raise self._refusal("never computed its rewards in the usual place")
+        if not self._has_custom_step:
+            return
+        if not self._has_reset and (missed := Rows.where(self._to_reset)):
+            raise self._refusal(f"did not call _reset_idx() for rows {missed}, which were due")
+        returned = self._plan.flags(terminated, truncated)
+        if not all(map(torch.equal, returned, (self.terminated, self.truncated))):
+            raise self._refusal("changed its terminated or truncated flags after the reset point")
+        if self.ended and not self._plan.reset_ended:
+            restarted = self._lengths[self.ended.ids] > self._env.episode_length_buf[self.ended.ids]
+            if restarted.any():
+                raise self._refusal(f"reset rows {self.ended} without _reset_idx()")
+
+    def _after_rewards(self, *args: Any, **kwargs: Any) -> Any:
+        env, plan = self._env, self._plan
+        if self.is_resetting or self._to_reset is not None:
+            return self._native_rewards(*args, **kwargs)
+        asked, version = env.reset_buf, version_of(env.reset_buf)
+        reward = self._native_rewards(*args, **kwargs)
+
+        terminated, truncated = self._workflow.flags()
+        was_edited = env.reset_buf is not asked or version_of(asked) != version
+        if was_edited and not torch.equal(env.reset_buf.bool(), terminated | truncated):
+            raise self._refusal("changed reset_buf while it computed rewards")
+        # A visualiser's reset button ends every running episode, as it does in the bare env.
+        if is_pressed := self._is_button_pressed():
+            terminated = terminated | ~truncated
+        self.terminated, self.truncated = plan.flags(terminated, truncated)
+        if is_pressed or plan.cut is not None or plan.end_together:
+            self._workflow.raise_flags(self.terminated, self.truncated)
+
+        ended = self.terminated | self.truncated
+        if plan.reset_ended:
+            self._to_reset = ended
+        else:
+            self.ended = Rows.where(ended)
+            self._to_reset = plan.restart.mask if plan.restart else torch.zeros_like(ended)
+            env.reset_buf = ended.clone()
+            self._calls.defer(self.ended)
+            if self._has_custom_step:
+                self._lengths = env.episode_length_buf.clone()
+        env.reset_buf = self._to_reset.clone()
+        return reward
+
+    def _reset_idx(self, env_ids: Any) -> None:
+        if self.is_resetting:
+            self._native_reset(env_ids)
+            return
+        if self._has_custom_step and isinstance(env_ids, torch.Tensor) and not env_ids.numel():
+            return
+        if self._to_reset is None or self._has_reset or not self._is_due(env_ids):
+            raise self._refusal("called _reset_idx() for rows that it did not report as ended")
+        self._has_reset = self.is_resetting = True
+        if self._plan.reset_ended:
+            self.ended = Rows(self._to_reset, torch.as_tensor(env_ids).long())
+            self._calls.capture(self.ended)
+
+        # Some resets clear the buffers that ``step`` is about to return.
+        outcome = {name: getattr(self._env, name) for name in self._workflow.outcome_names}
+        before = {name: (_marks(value), copy_tree(value)) for name, value in outcome.items()}
+        self._calls.reset(lambda: self._native_reset(env_ids))
+        for name, (marks, value) in before.items():
+            if _marks(getattr(self._env, name)) != marks:
+                setattr(self._env, name, value)
+        self.is_resetting = False
+
+    def _is_due(self, env_ids: Any) -> bool:
+        if not self._has_custom_step:
+            return True
+        assert self._to_reset is not None
+        asked = torch.zeros_like(self._to_reset)
+        asked[env_ids] = True
+        return torch.equal(asked, self._to_reset)
+
+    def _refusal(self, deed: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{type(self._env).__name__}.step() {deed}, so no mode can be exact. Let episodes end "
+            "through the task's terminations or _get_dones(), and reset in _reset_idx()."
+        )
+
+
+def _marks(tree: Any) -> list[tuple[int, int]]:
+    return [(id(leaf), version_of(leaf)) for leaf in tree_leaves(tree)]

@@ -1,0 +1,61 @@
+"""Where an Isaac Lab task's own state ends and the engine's begins."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from gymvec_compat.simulators.instrument.snapshot import Snapshots
+from gymvec_compat.simulators.instrument.state import StateScope
+
+_MANAGERS = (
+    "action",
+    "command",
+    "curriculum",
+    "event",
+    "observation",
+    "recorder",
+    "reward",
+    "termination",
+)
+_ENGINE_MODULES = (
+    *(
+        f"isaaclab.{name}"
+        for name in (
+            *("actuators", "app", "assets", "markers", "physics", "renderers", "scene", "sensors"),
+            *("sim", "terrains", "ui", "visualizers", "utils.warp", "envs.ui", "envs.utils"),
+        )
+    ),
+    *("isaaclab_newton", "isaaclab_ov", "isaaclab_physx", "isaaclab_visualizers"),
+)
+# The manager replaces a class in a term's config by its instance, which is where state lives.
+_CONFIG_LINKS = ("func", "modifiers", "noise")
+_ENTITY_FAMILIES = (
+    "articulations",
+    "rigid_objects",
+    "rigid_object_collections",
+    "deformable_objects",
+    "surface_grippers",
+    "sensors",
+)
+
+
+def task_snapshots(env: Any, managers: Iterable[str]) -> Snapshots:
+    """Snapshots of the env's own attributes and of the named managers."""
+    left_out = {f"{name}_manager" for name in _MANAGERS}.difference(managers)
+    excluded = [getattr(env, name) for name in (*left_out, "cfg") if hasattr(env, name)]
+    scope = StateScope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS)
+    return Snapshots(scope, env.num_envs, _engine_tensors(env))
+
+
+def scene_entities(env: Any) -> list[Any]:
+    return [each for name in _ENTITY_FAMILIES for each in getattr(env.scene, name, {}).values()]
+
+
+def _engine_tensors(env: Any) -> Iterator[torch.Tensor]:
+    """The buffers of assets and sensors, which refresh lazily and remember that they did."""
+    for entity in scene_entities(env):
+        for value in getattr(vars(entity).get("_data"), "__dict__", {}).values():
+            for each in value.values() if isinstance(value, dict) else [value]:
+                if isinstance(each, torch.Tensor):
+                    yield each

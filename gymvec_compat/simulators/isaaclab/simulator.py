@@ -1,0 +1,252 @@
+"""Isaac Lab behind the simulator protocol."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+from gymvec_compat.core.approximations import Approximations
+from gymvec_compat.core.info import Info, select_rows
+from gymvec_compat.core.rows import Rows, take_rows
+from gymvec_compat.core.simulator import ResetPlan, Seed, Simulator, Step
+from gymvec_compat.core.spaces import fit_space
+from gymvec_compat.core.transfer import resolve_device
+from gymvec_compat.core.trees import Tree
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.instrument.extras import ExtrasReader, without_logs
+from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
+from gymvec_compat.simulators.instrument.replay import ObservationReplay, PassOutput
+from gymvec_compat.simulators.instrument.saved_rows import SavedRows
+from gymvec_compat.simulators.instrument.state import in_creation_mode
+from gymvec_compat.simulators.isaaclab.events import advance_interval_events, interval_events
+from gymvec_compat.simulators.isaaclab.reset_point import ResetPoint, ResetPointCalls
+from gymvec_compat.simulators.isaaclab.scopes import task_snapshots
+from gymvec_compat.simulators.isaaclab.sensors import only_these_rows_sensed
+from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
+
+_NEXT_STEP_OBSERVES_ONCE = "autoreset_mode='NextStep' without masked resets observes only once."
+_OTHER_MODES_ARE_EXACT = "autoreset_mode='NextStep' and 'Disabled' are exact."
+_EPISODE_MANAGERS = ("action", "command", "event", "reward", "termination")
+
+
+class IsaacLabSimulator(Simulator):
+    def __init__(self, workflow: Workflow) -> None:
+        env = self._env = workflow.env
+        self._workflow = workflow
+        self.native = workflow.outer
+        self.num_envs = env.num_envs
+        self.device = resolve_device(env.device)
+        observing = task_snapshots(env, ["observation_manager"])
+        self._native_mode = in_creation_mode(observing.scope)
+        self._replay = ObservationReplay(observing, self.device, _NEXT_STEP_OBSERVES_ONCE)
+        self._episode_state = task_snapshots(env, [f"{n}_manager" for n in _EPISODE_MANAGERS])
+        self._read_extras = ExtrasReader(self.device)
+        self._reset_point = ResetPoint(
+            workflow, ResetPointCalls(self._defer, self._capture, self._timed_reset)
+        )
+        self._hooks = [workflow.pass_hook(self._run_pass)]
+        # Isaac Lab's own final observation disturbs the other rows' history.
+        if getattr(env.cfg, "compute_final_obs", False):
+            self._hooks.append((env.cfg, "compute_final_obs", False))
+
+        #: The bookkeeping of rows that ended, from where the bare env would have reset them.
+        self._deferred: SavedRows | None = None
+        self._final: tuple[Tree, Info] = (None, {})
+        self._pass_output: PassOutput | None = None
+        self._is_verified = False
+        self._reset_steps_physics = False
+
+        observations, self.single_action_space = workflow.declared_spaces()
+        with self._native_mode():
+            self.single_observation_space = fit_space(observations, self._sample_observation())
+
+    @property
+    def task(self) -> Any:
+        return self._env
+
+    def prepare(self, mode: AutoresetMode, approximations: Approximations) -> None:
+        if mode is not AutoresetMode.NEXT_STEP:
+            self._replay.require()
+        if mode is not AutoresetMode.SAME_STEP:
+            return
+        if names := interval_events(self._env):
+            approximations.use(
+                "interval_events",
+                f"Isaac Lab applies the events {names} after it resets. {_OTHER_MODES_ARE_EXACT}",
+                "a final observation misses an interval event that is due on its very step",
+            )
+        if commands := getattr(self._workflow, "commands", None):
+            commands.on_stale = lambda: approximations.use(
+                "commands",
+                "A command term writes to the simulation, so its update cannot be tried out "
+                f"before the reset. {_OTHER_MODES_ARE_EXACT}",
+                "the commands in a final observation can be one update behind",
+            )
+
+    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
+        if options and (rows is not None or is_isaac_code(self.native.reset)):
+            raise ValueError(
+                f"Isaac Lab would ignore the reset options {list(options)}. The one option is "
+                "'reset_mask'; leave the others out."
+            )
+        if isinstance(seed, int) and seed >= 2**32:
+            raise ValueError(f"seed={seed} is too large for Isaac Lab. Pass one below 2**32.")
+        if rows is not None and rows.is_partial:
+            self._replay.require()
+
+    def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
+        if not self._reset_steps_physics:
+            return None
+        return (
+            f"{type(self._env).__name__}._reset_idx() steps the physics, for all rows. Every mode "
+            "is exact as long as all rows end, and are reset, together."
+        )
+
+    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
+        return time_limit or mode is not AutoresetMode.SAME_STEP
+
+    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        self._replay.forget()
+        self._deferred = None
+        self._reset_point.start(ResetPlan())
+        native_reset = self._env._reset_idx
+        timed: Hook = (
+            self._env,
+            "_reset_idx",
+            lambda ids: self._timed_reset(lambda: native_reset(ids)),
+        )
+        obs, extras = self._call(
+            lambda: self.native.reset(seed=seed, options=options or None), [timed]
+        )
+        return obs, self._read_extras(extras)
+
+    def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        assert not isinstance(seed, list)
+        workflow, deferred = self._workflow, self._deferred
+        late = None
+        if deferred is not None:
+            late = rows if rows is deferred.rows else Rows.where(rows.mask & deferred.rows.mask)
+            left = None if rows is deferred.rows else Rows.where(deferred.rows.mask & ~rows.mask)
+            self._deferred = deferred.narrowed_to(left) if left else None
+
+        can_redo = self._replay.obstacle is None
+        with self._native_mode(), self._replay.redo(seed, rewind=can_redo):
+            if can_redo and rows.is_partial:
+                self._verify_once()
+            if deferred is not None and late is not None:
+                deferred.narrowed_to(late).put_back()
+            workflow.reset_between_steps(rows.ids.to(workflow.id_dtype, copy=True))
+            if late is not None:
+                workflow.catch_up(late)
+                advance_interval_events(self._env, late)
+            obs = self._run_pass(workflow.observe)
+        return obs, self._read_extras(self._env.extras)
+
+    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+        workflow, point = self._workflow, self._reset_point
+        self._replay.forget()
+        self._final = (None, {})
+        point.start(plan)
+        with self._native_mode():
+            hooks = point.hooks + (self._before_filler(plan.restart) if plan.restart else [])
+        obs, *outcome, extras = self._call(
+            lambda: self.native.step(workflow.native_actions(actions)), hooks
+        )
+        reward, terminated, truncated = workflow.outcome(*outcome)
+        point.finish(terminated, truncated)
+        if plan.reset_ended and point.ended:
+            self._replay.require()
+
+        info = self._read_extras(extras)
+        workflow.add_info(info, plan)
+        final_obs, final_info = self._final
+        if plan.reset_ended and point.ended:
+            workflow.add_info(final_info, plan)
+            final_info = select_rows(final_info, point.ended.mask)
+        flags = (point.terminated, point.truncated)
+        return Step(obs, plan.reward(reward), *flags, info, point.ended, final_obs, final_info)
+
+    def _call(self, call: Callable[[], Any], hooks: list[Hook]) -> Any:
+        """Call ``step`` or ``reset``, noting how things stand before its observation pass."""
+        self._pass_output = None
+        with self._native_mode(), Hooks(self._hooks + hooks):
+            result = call()
+            self._replay.end_pass()
+        output = self._pass_output
+        if output is None or (
+            self._workflow.returns_pass_output and not output.is_returned_in(result[0])
+        ):
+            self._replay.rule_out("is not all done by its observation terms or _get_observations()")
+        return result
+
+    def _run_pass(self, observe: Callable[[], Tree]) -> Tree:
+        if self._reset_point.is_resetting:
+            return observe()
+        self._replay.begin_pass()
+        obs = observe()
+        self._pass_output = PassOutput(obs)
+        return obs
+
+    def _capture(self, ended: Rows) -> None:
+        def look() -> tuple[Tree, Info]:
+            obs = take_rows(self._workflow.observe(), ended.ids)
+            return obs, self._read_extras(without_logs(self._env.extras))
+
+        with only_these_rows_sensed(self._env, ended.mask):
+            self._verify_once()
+            self._final = self._workflow.look_ahead(self._replay, look)
+
+    def _defer(self, ended: Rows | None) -> None:
+        due = self._deferred
+        self._deferred = SavedRows(self._episode_state, ended) if ended else None
+        if due is not None:
+            due.put_back()
+
+    def _before_filler(self, rows: Rows) -> list[Hook]:
+        hooks: list[Hook] = []
+        if self._deferred is not None and self._workflow.watches_episode_end():
+            self._deferred.put_back()
+            hooks = self._workflow.end_episodes(rows.ids.to(self._workflow.id_dtype))
+            self._deferred = SavedRows(self._episode_state, rows)
+        # Or the filler step would time out, and some tasks log or act on a time-out as it comes.
+        self._env.episode_length_buf.masked_fill_(rows.mask, 0)
+        return hooks
+
+    def _timed_reset(self, reset: Callable[[], None]) -> None:
+        before = self._physics_clock()
+        reset()
+        self._reset_steps_physics |= self._physics_clock() != before
+
+    def _physics_clock(self) -> int:
+        sim = self._env.sim
+        if hasattr(sim, "get_physics_step_count"):
+            return int(sim.get_physics_step_count())
+        return int(sim.current_time_step_index)
+
+    def _verify_once(self) -> None:
+        """Again on real states, since those before the first reset may hide a fault."""
+        if not self._is_verified:
+            self._is_verified = True
+            self._replay.verify(self._workflow.observe)
+        self._replay.require()
+
+    def _sample_observation(self) -> Tree:
+        """An observation to fit the space to. A reset here would change the user's first one."""
+
+        def sample(warm_up: Callable[[], Any]) -> Tree:
+            warm_up()
+            return self._replay.verify(self._workflow.observe)
+
+        managers = [f"{name}_manager" for name in (*_EPISODE_MANAGERS, "observation")]
+        whole_task, failure = task_snapshots(self._env, managers), None
+        for warm_up in self._workflow.warm_ups():
+            try:
+                return self._replay.peek(functools.partial(sample, warm_up), whole_task)
+            except Exception as error:
+                failure = error
+        raise UnsupportedError(
+            f"{type(self._env).__name__} cannot observe before its first reset ({failure!r}), so "
+            "its true observation space is unknown. Make it with gym.make(), call reset() once, "
+            "and pass it to gymvec_compat.wrap()."
+        ) from failure

@@ -1,0 +1,47 @@
+"""Timing that holds up on a busy machine, and the record that each suite yields."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    value: float
+    #: What ``value`` is: ``"% of bare"``, ``"x"``, ``"µs"`` and so on.
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def meets_target(self) -> bool | None:
+        if self.at_least is not None:
+            return self.value >= self.at_least
+        return None if self.at_most is None else self.value <= self.at_most
+
+
+def clock() -> float:
+    """Seconds, once the GPU has caught up."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds_per_call(
+    calls: Mapping[str, Callable[[], object]], rounds: int = 30, batch: int = 50
+) -> dict[str, float]:
+    """The median time of each call. They take turns, so that drift hits them all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    gc.collect()
+    for _ in range(rounds + 1):
+        for name, call in calls.items():
+            start = clock()
+            for _ in range(batch):
+                call()
+            samples[name].append((clock() - start) / batch)
+    return {name: statistics.median(times[1:]) for name, times in samples.items()}

@@ -1,0 +1,3 @@
+from gymvec_compat.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,112 @@
+"""Show one episode boundary in the three autoreset modes, and the steps a second."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gymnasium.vector import AutoresetMode, VectorEnv
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gymvec_compat.cli.task import add_task_arguments, open_task
+from gymvec_compat.core.trees import Tree, tree_leaves
+from gymvec_compat.tasks import CARTPOLE_ID, ISAAC_ASSET_ROOT
+
+_MODES = (AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
+_EPISODE_STEPS = 5
+_TIMED_SECONDS = 1.0
+_VALUES_SHOWN = 2
+
+
+@dataclass(frozen=True)
+class _Run:
+    #: What row 0 returned on each step.
+    cells: list[str]
+    steps_a_second: float
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "id", nargs="?", default=CARTPOLE_ID, help=f"a task (default: {CARTPOLE_ID})"
+    )
+    add_task_arguments(parser, num_envs=None)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    arguments.num_envs = arguments.num_envs or (4096 if arguments.id == CARTPOLE_ID else 64)
+    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ISAAC_ASSET_ROOT))
+    console, runs = Console(file=sys.stdout, markup=False, highlight=False), []
+    with open_task(arguments) as make_vec:
+        for mode in _MODES:
+            envs = make_vec(autoreset_mode=mode, max_episode_steps=_EPISODE_STEPS, seed=0)
+            with closing(envs):
+                runs.append(_run(envs))
+                title = f"{arguments.id}: {envs.num_envs} envs on {envs.unwrapped.device}"  # type: ignore[attr-defined]
+        console.print(_table(title, runs))
+    return 0
+
+
+def _run(envs: VectorEnv[Any, Any, Any]) -> _Run:
+    envs.action_space.seed(0)
+    steps = _steps(envs, envs.action_space.sample())
+    envs.reset(seed=0)
+    cells = [_describe(*next(steps)) for _ in range(_EPISODE_STEPS + 2)]
+    count, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < _TIMED_SECONDS:
+        next(steps)
+        count += envs.num_envs
+    return _Run(cells, count / elapsed)
+
+
+def _steps(envs: VectorEnv[Any, Any, Any], actions: Any) -> Iterator[tuple[Any, ...]]:
+    """Each step's results, and the observation of the masked reset that followed it, if any."""
+    resets_by_hand = envs.metadata["autoreset_mode"] is AutoresetMode.DISABLED
+    while True:
+        obs, reward, terminated, truncated, info = envs.step(actions)
+        after_reset = None
+        if resets_by_hand and (ended := terminated | truncated).any():
+            after_reset, _ = envs.reset(options={"reset_mask": ended})
+        yield obs, reward, terminated, truncated, info, after_reset
+
+
+def _describe(
+    obs: Tree,
+    reward: torch.Tensor,
+    terminated: torch.Tensor,
+    truncated: torch.Tensor,
+    info: dict[str, Any],
+    after_reset: Tree,
+) -> str:
+    flags = " terminated" * int(terminated[0]) + " truncated" * int(truncated[0])
+    lines = [f"obs   {_values(obs)}", f"r {reward[0]:+.3f}{flags}"]
+    if flags and "final_obs" in info:
+        lines.append(f"final {_values(info['final_obs'])}")
+    if flags and after_reset is not None:
+        lines.append(f"reset {_values(after_reset)}")
+    return "\n".join(lines)
+
+
+def _values(obs: Tree) -> str:
+    first_row = next(tree_leaves(obs))[0].flatten()
+    return " ".join(f"{value:+.3f}" for value in first_row[:_VALUES_SHOWN].tolist())
+
+
+def _table(title: str, runs: list[_Run]) -> Table:
+    caption = (
+        f"Row 0, its episode cut at {_EPISODE_STEPS} steps; the first values of each observation. "
+        "final: info['final_obs']. reset: what reset(options={'reset_mask': ...}) returns."
+    )
+    table = Table("step", title=title, caption=caption, box=box.ROUNDED, show_lines=True)
+    for mode in _MODES:
+        table.add_column(mode.value, no_wrap=True)
+    for step in range(_EPISODE_STEPS - 1, _EPISODE_STEPS + 3):
+        table.add_row(str(step), *(run.cells[step - 1] for run in runs))
+    table.add_row("speed", *(f"{run.steps_a_second:,.0f} steps/s" for run in runs))
+    return table

@@ -1,0 +1,87 @@
+"""What every command does first: name a task, and start the runtime that it needs."""
+
+import argparse
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from gymvec_compat.core.transfer import resolve_device
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.registration import register
+from gymvec_compat.simulators import isaaclab
+from gymvec_compat.simulators.isaaclab.config import launched, task_config
+
+
+def positive_integer(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
+    return int(text)
+
+
+def add_task_arguments(parser: argparse.ArgumentParser, num_envs: int | None) -> None:
+    """Add the options that :func:`open_task` reads. The command adds ``id`` itself."""
+    parser.add_argument(
+        "--num-envs", type=positive_integer, default=num_envs, help="rows in the batch"
+    )
+    parser.add_argument("--device", help="the simulator's device (default: the task's, or cpu)")
+    parser.add_argument(
+        "--override",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an Isaac Lab preset or config override, such as physics=newton_mjwarp; repeatable",
+    )
+
+
+@contextmanager
+def open_task(arguments: argparse.Namespace) -> Iterator[Callable[..., VectorEnv[Any, Any, Any]]]:
+    """Give ``make_vec`` for the task, with the command's options filled in.
+
+    The id may be ``module:id``. Within this, what simulators print goes to standard error, so
+    take hold of ``sys.stdout`` first.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))
+        spec = _find_task(arguments.id)
+        keywords = {"num_envs": arguments.num_envs, "device": arguments.device}
+        if isaaclab.is_task(spec):
+            device = arguments.device and resolve_device(arguments.device, "--device")
+            cfg = task_config(
+                spec.id,
+                num_envs=arguments.num_envs,
+                device=device,
+                seed=None,
+                cfg=None,
+                overrides=arguments.override,
+            )
+            stack.enter_context(launched(cfg))
+            keywords["cfg"] = cfg
+        elif arguments.override:
+            keywords["overrides"] = arguments.override
+        yield functools.partial(gym.make_vec, spec.id, **keywords)
+
+
+def _find_task(name: str) -> gym.envs.registration.EnvSpec:
+    module, _, task_id = name.strip().rpartition(":")
+    if module:
+        # As under ``python -m``, the user's own modules are found where the command is run.
+        sys.path.insert(0, os.getcwd())
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise ValueError(f"Cannot import {module!r} for the task {name!r}: {error}.") from error
+    needs_isaac_lab = task_id.lower().startswith("isaac") and task_id not in gym.registry
+    if needs_isaac_lab and importlib.util.find_spec("isaaclab_tasks") is None:
+        raise UnsupportedError(
+            f"{task_id} needs Isaac Lab, which is not installed. On Python 3.12, install this "
+            "package with its extra: pip install '.[isaaclab]'."
+        )
+    return gym.spec(register(task_id)[0])

@@ -1,0 +1,41 @@
+"""``wrap``: from an existing env to a correct vector env."""
+
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from gymvec_compat.core.env import ConvertedEnv, outside_inference_mode
+from gymvec_compat.core.options import Options, parse_options
+from gymvec_compat.simulators import adapt
+from gymvec_compat.wrappers._apply import apply_wrappers
+
+
+def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
+    """Convert a batched env into a Gymnasium ``VectorEnv``. Closing the result closes ``env``.
+
+    Args:
+        env: An Isaac Lab env, a batched torch env in its style, or any ``VectorEnv``.
+
+    Keyword Args:
+        autoreset_mode: ``"SameStep"`` (the default), ``"NextStep"`` or ``"Disabled"``.
+        array_type: ``"torch"`` (the default) or ``"numpy"``.
+        output_device: Where returned tensors live. By default, on the simulator's device.
+        obs_group: One observation group to return instead of the dict.
+        final_obs_format: ``"dense"`` (torch's default) or ``"object"`` (NumPy's).
+        max_episode_steps: A further time limit, counted for each row.
+        action_bounds: ``(low, high)``, declared in the action space; actions are clipped to it.
+        wrappers: Callables applied in order to the vector env.
+        native_mode: What ``env`` does when a row ends, if its metadata does not say.
+        native_reset: ``"mask"`` declares that an unknown ``VectorEnv`` honours ``reset_mask``.
+        approximate: The approximations allowed, from ``"commands"``, ``"interval_events"`` (both
+            by default) and ``"full_reset"``.
+
+    Raises:
+        UnsupportedError: The conversion cannot be exact. The message names the remedy.
+    """
+    return convert(env, parse_options(options))
+
+
+@outside_inference_mode
+def convert(env: Any, options: Options) -> VectorEnv[Any, Any, Any]:
+    return apply_wrappers(ConvertedEnv(adapt(env, options), options), options.wrappers)

@@ -1,0 +1,133 @@
+"""What ``make_vec`` runs: check the keywords, build the task, convert it."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
+
+from gymvec_compat.conversion import convert
+from gymvec_compat.core.env import outside_inference_mode
+from gymvec_compat.core.options import OPTION_NAMES, parse_count, parse_options, suggestion
+from gymvec_compat.core.reset_arguments import parse_single_seed
+from gymvec_compat.core.transfer import CPU, resolve_device
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators import isaaclab
+from gymvec_compat.simulators.instrument.generators import seed_generators
+from gymvec_compat.simulators.isaaclab.config import check_can_start, task_config
+
+_MAKE_KEYWORDS = ("num_envs", "device", "seed", "cfg", "overrides", "render_mode")
+
+
+@outside_inference_mode
+def make_vector_env(
+    spec: EnvSpec, vector_creator: Any, /, num_envs: int = 1, **keywords: Any
+) -> VectorEnv[Any, Any, Any]:
+    options = parse_options({name: keywords.pop(name) for name in OPTION_NAMES if name in keywords})
+    num_envs = parse_count("num_envs", num_envs)
+    seed = parse_single_seed(keywords.pop("seed", None))
+    device = keywords.pop("device", None)
+    device = None if device is None else resolve_device(device)
+
+    if vector_creator is None and isaaclab.is_task(spec):
+        env = _build_isaac_lab(spec, num_envs, device, seed, keywords)
+    else:
+        env = _build_other(spec, vector_creator, num_envs, device, seed, keywords)
+    try:
+        envs = convert(env, options)
+        if num_envs not in (1, envs.num_envs):
+            raise ValueError(
+                f"{spec.id} made {envs.num_envs} rows, not num_envs={num_envs}. Have its "
+                "constructor use num_envs."
+            )
+    except BaseException:
+        # The caller never gets the env, and Isaac Lab allows no second one while it lives.
+        getattr(env, "close", lambda: None)()
+        raise
+    return envs
+
+
+def _build_isaac_lab(
+    spec: EnvSpec,
+    num_envs: int,
+    device: torch.device | None,
+    seed: int | None,
+    keywords: dict[str, Any],
+) -> Any:
+    cfg, overrides = keywords.pop("cfg", None), keywords.pop("overrides", None)
+    cfg = task_config(
+        spec.id, num_envs=num_envs, device=device, seed=seed, cfg=cfg, overrides=overrides
+    )
+    check_can_start(spec.id, cfg)
+    creator = _load(spec.entry_point)
+    _reject_misspelt(spec, keywords, tuple(inspect.signature(creator).parameters))
+    env = creator(cfg=cfg, **keywords)
+    # Some tasks read their id from the spec that gym.make gives them.
+    getattr(env, "unwrapped", env).spec = copy.deepcopy(spec)
+    return env
+
+
+def _build_other(
+    spec: EnvSpec,
+    vector_creator: Any,
+    num_envs: int,
+    device: torch.device | None,
+    seed: int | None,
+    keywords: dict[str, Any],
+) -> Any:
+    creator = _load(vector_creator or spec.entry_point)
+    parameters = inspect.signature(creator).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    _reject_misspelt(spec, keywords, tuple(parameters))
+    if keywords.get("overrides") is not None and "overrides" not in parameters:
+        raise ValueError(f"overrides are Isaac Lab's, and {spec.id} is not its task. Use keywords.")
+
+    cfg = None
+    if keywords.get("cfg") is not None:
+        cfg = keywords["cfg"] = copy.deepcopy(keywords["cfg"])
+    wanted = {"num_envs": num_envs if num_envs != 1 or cfg is None else None}
+    for name, value in (wanted | {"device": device and str(device), "seed": seed}).items():
+        if value is None:
+            continue
+        if name in parameters:
+            keywords[name] = value
+        elif _set_in_config(cfg, name, value) or name == "seed":
+            continue
+        elif takes_any:
+            keywords[name] = value
+        elif value not in (1, "cpu"):
+            raise UnsupportedError(
+                f"{spec.id} takes no {name}. Give its constructor that parameter. For a single "
+                "env, use gymvec_compat.wrap(gym.make_vec(id, vectorization_mode='sync'))."
+            )
+    if "num_envs" in parameters and parameters["num_envs"].default is inspect.Parameter.empty:
+        keywords.setdefault("num_envs", num_envs)
+    if seed is not None:
+        seed_generators(
+            seed, device or (resolve_device("cuda") if torch.cuda.is_available() else CPU)
+        )
+    return creator(**keywords)
+
+
+def _set_in_config(cfg: Any, name: str, value: Any) -> bool:
+    """Set ``name`` where a config in Isaac Lab's style keeps it."""
+    for owner in (cfg, getattr(cfg, "scene", None), getattr(cfg, "sim", None)):
+        if hasattr(owner, name):
+            setattr(owner, name, value)
+            return True
+    return False
+
+
+def _load(entry_point: Any) -> Callable[..., Any]:
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+def _reject_misspelt(spec: EnvSpec, keywords: dict[str, Any], accepted: tuple[str, ...]) -> None:
+    """Many tasks swallow unknown keywords, so a slip in one of ours would go unnoticed."""
+    ours = (*OPTION_NAMES, *_MAKE_KEYWORDS)
+    for name in keywords.keys() - {*ours, *accepted, *spec.kwargs}:
+        if hint := suggestion(name, ours, cutoff=0.75):
+            raise TypeError(f"make_vec() does not know {name!r}, and nor does {spec.id}.{hint}")

@@ -1,0 +1,1 @@
+"""Mock envs, Hypothesis strategies and a checker, for authors of simulators and tasks."""

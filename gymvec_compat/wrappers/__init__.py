@@ -1,0 +1,1 @@
+"""Vector wrappers for torch and NumPy envs, right in all three autoreset modes."""

@@ -1,0 +1,8 @@
+"""Suites on real simulators and trainers. A missing package fails them; nothing skips."""
+
+import os
+
+from gymvec_compat.tasks import ISAAC_ASSET_ROOT
+
+# Isaac Lab reads this when it is imported.
+os.environ["ISAACSIM_ASSET_ROOT"] = str(ISAAC_ASSET_ROOT)

@@ -1,0 +1,120 @@
+"""Gymnasium's vector wrappers that have no namesake: used where they work, else refused."""
+
+import functools
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import vector
+
+from gymvec_compat.core.trees import tree_map
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.wrappers._action import ActionWrapper
+from gymvec_compat.wrappers._arrays import as_tensors, choose
+from gymvec_compat.wrappers._final_obs import (
+    FinalObs,
+    format_final_obs,
+    is_object_array,
+    read_final_obs,
+)
+from gymvec_compat.wrappers._layers import Envs, find, mode_of
+
+_CONVERSIONS = ("ArrayConversion", "JaxToNumpy", "JaxToTorch", "NumpyToTorch")
+_REMEDIES = {
+    "Autoreset": "Pass autoreset_mode='SameStep' or 'NextStep' instead",
+    "OrderEnforcing": "Leave it out: a step before reset() raises already",
+    "PassiveEnvChecker": "Leave it out, and use gymvec_compat.testing.check_vector_env",
+    "DiscretizeAction": "Use gymvec_compat.wrappers.TransformAction with a function for a batch",
+}
+
+
+def borrow(envs: Envs, name: str, arguments: dict[str, Any]) -> Envs:
+    """``envs`` in Gymnasium's vector wrapper ``name``."""
+    if name in _CONVERSIONS:
+        raise UnsupportedError(
+            f"Gymnasium's {name} cannot convert every final_obs. Leave it out, and pass "
+            "array_type='torch' or 'numpy', with output_device= if need be."
+        )
+    if name not in vector.__all__:
+        remedy = _REMEDIES.get(
+            name,
+            "Use gymvec_compat.wrappers.TransformObservation, TransformAction or TransformReward "
+            "with a function for a batch, or write a gymnasium.vector.VectorWrapper",
+        )
+        raise UnsupportedError(f"Gymnasium's {name} wraps a single env only. {remedy}.")
+
+    original = getattr(vector, name)
+    if issubclass(original, vector.VectorizeTransformObservation):
+        _require(envs, name, "Observation", unless=AutoresetMode.SAME_STEP)
+        original = _with_final_obs(original)
+    elif issubclass(original, vector.VectorizeTransformReward):
+        _require(envs, name, "Reward", unless=AutoresetMode.NEXT_STEP)
+    elif issubclass(original, vector.VectorizeTransformAction):
+        _require(envs, name, "Action")
+        return _ActionCopies(_build(original, envs, arguments))
+    elif name != "HumanRendering":
+        raise UnsupportedError(
+            f"Gymnasium's {name} is not known to keep final_obs and masked resets right. To use "
+            f"it as it is, pass lambda envs: {name}(envs, ...)."
+        )
+    elif not isinstance(find(envs, "native", envs).unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        raise UnsupportedError(
+            "Gymnasium's HumanRendering needs render() to give a frame for each row. Use the "
+            "simulator's own viewer, or gymvec_compat.wrappers.RecordVideo."
+        )
+    return _build(original, envs, arguments)
+
+
+def _require(envs: Envs, name: str, kind: str, unless: AutoresetMode | None = None) -> None:
+    needs = [] if find(envs, "array_type") == "numpy" else ["array_type='numpy'"]
+    if mode_of(envs) is unless:
+        others = " or ".join(repr(mode.value) for mode in AutoresetMode if mode is not unless)
+        needs.append(f"autoreset_mode={others}")
+    if needs:
+        raise UnsupportedError(
+            f"Gymnasium's {name} is right only with {' and '.join(needs)}. Pass that, or use "
+            f"gymvec_compat.wrappers.Transform{kind} with a function for a batch."
+        )
+
+
+def _build(original: Any, envs: Envs, arguments: dict[str, Any]) -> Envs:
+    name = original.__name__
+    try:
+        built: Envs = original(envs, **arguments)
+    except (AssertionError, AttributeError, TypeError, ValueError, gym.error.Error) as error:
+        raise UnsupportedError(
+            f"Gymnasium's {name} does not accept this env or these arguments "
+            f"({error or type(error).__name__}). Correct them (obs_group= gives one group "
+            "instead of the dict), or use a Transform wrapper from gymvec_compat.wrappers."
+        ) from error
+    if hasattr(built, "wrapper") and not hasattr(built.wrapper, "func"):
+        raise UnsupportedError(
+            f"Gymnasium's {name} needs a Transform wrapper, which "
+            f"{type(built.wrapper).__name__} is not. Pass that class in wrappers= by itself."
+        )
+    return built
+
+
+@functools.cache
+def _with_final_obs(original: Any) -> type:
+    """A subclass that also transforms the ``final_obs`` of a masked reset."""
+
+    def reset(self: Any, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        final = read_final_obs(info, as_tensors(obs))
+        obs = self.observations(obs)
+        if final is not None:
+            batch = as_tensors(self.observations(tree_map(np.asarray, final.batch)))
+            final = FinalObs(choose(final.mask, batch, as_tensors(obs)), final.mask)
+            info["final_obs"] = format_final_obs(final, obs, not is_object_array(info["final_obs"]))
+        return obs, info
+
+    return type(original.__name__, (original,), {"reset": reset, "__doc__": original.__doc__})
+
+
+class _ActionCopies(ActionWrapper):
+    """Gymnasium's action wrappers take NumPy arrays only, and write into them."""
+
+    def _before_step(self, actions: Any) -> Any:
+        return self._for_env(self._read_actions(actions))

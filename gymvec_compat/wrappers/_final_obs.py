@@ -1,0 +1,57 @@
+"""``info["final_obs"]`` as a batch of tensors, whichever format it has."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.rows import put_rows, take_rows
+from gymvec_compat.core.trees import Tree, copy_tree, tree_map
+from gymvec_compat.wrappers._arrays import as_tensor, as_tensors, like
+
+
+@dataclass(slots=True)
+class FinalObs:
+    """A batch like the observation. Rows outside ``mask`` equal the observation's."""
+
+    batch: Tree
+    mask: torch.Tensor
+
+
+def is_object_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == object
+
+
+def read_final_obs(info: Info, obs: Tree) -> FinalObs | None:
+    """``obs`` is the observation that came with ``info``, as tensors."""
+    if "final_obs" not in info:
+        return None
+    final_obs, mask = info["final_obs"], as_tensor(info["_final_obs"])
+    if not is_object_array(final_obs):
+        return FinalObs(as_tensors(final_obs), mask)
+
+    def stack(batch: torch.Tensor, *rows: Any) -> torch.Tensor:
+        stacked = torch.stack(rows) if torch.is_tensor(rows[0]) else as_tensor(np.array(rows))
+        return stacked.to(batch).reshape(len(rows), *batch.shape[1:])
+
+    ids = mask.nonzero().squeeze(1)
+    rows = tree_map(stack, obs, *final_obs[ids.cpu().numpy()])
+    return FinalObs(put_rows(copy_tree(obs), ids, rows), mask)
+
+
+def format_final_obs(final: FinalObs, model: Tree, dense: bool) -> Any:
+    """A value for ``info["final_obs"]``, in the array library of ``model``."""
+    if dense:
+        return like(final.batch, model)
+    ids = final.mask.nonzero().squeeze(1)
+    rows = like(take_rows(final.batch, ids), model)
+    objects = np.empty(len(final.mask), dtype=object)
+    for index, row in enumerate(ids.tolist()):
+        objects[row] = row_of(rows, index)
+    return objects
+
+
+def row_of(batch: Tree, index: int) -> Tree:
+    return tree_map(lambda leaf: leaf[index], batch)

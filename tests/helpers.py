@@ -54,3 +54,13 @@ def rows_of(value, rows):
     if isinstance(value, tuple | list):
         return tuple(rows_of(each, rows) for each in value)
     return value[rows]
+
+
+def step_through(envs, actions, steps):
+    """The results of some steps. In Disabled, ended rows are reset before the next one."""
+    results = []
+    for _ in range(steps):
+        if results and envs.metadata["autoreset_mode"] is DISABLED:
+            envs.reset(options={"reset_mask": results[-1][2] | results[-1][3]})
+        results.append(envs.step(actions))
+    return results

@@ -125,6 +125,10 @@ class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
         if final_rows is not None:
             step.info["final_info"] = step.final_info
             step.info["_final_info"] = final_rows.mask.clone()
+        if step.ended and plan.own_time_outs is not None and getattr(self, "finite_horizon", False):
+            # The task's own time-outs end its return, but trainers must bootstrap from ours.
+            cut_short = step.truncated & ~plan.own_time_outs
+            step.info["cut_short"] = cut_short | step.info.get("cut_short", False)
         self._shown = step.obs
         values = (step.reward, step.terminated, step.truncated)
         result = self._outputs.deliver(step.obs, values, step.info, final_rows, step.final_obs)

@@ -28,12 +28,16 @@ class ResetPlan:
     cut: torch.Tensor | None = None
     #: Truncate every running row as soon as one ends (the ``"full_reset"`` approximation).
     end_together: bool = False
+    #: Set by :meth:`flags` where it adds truncations: those that the simulator gave itself.
+    own_time_outs: torch.Tensor | None = None
 
     def flags(
         self, terminated: torch.Tensor, truncated: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """New boolean tensors: the simulator's flags with this plan applied."""
         terminated, truncated = _as_flag(terminated), _as_flag(truncated)
+        if self.own_time_outs is None and (self.cut is not None or self.end_together):
+            self.own_time_outs = truncated.clone()
         if self.cut is not None:
             truncated |= self.cut
         if self.restart is not None:

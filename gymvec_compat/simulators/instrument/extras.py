@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from gymvec_compat.core.info import FINAL_KEYS, Info, copy_info
@@ -90,4 +91,6 @@ def _stand_in(value: Any) -> Any:
     """An equal value that is another object. A tensor's still shares its memory."""
     if isinstance(value, torch.Tensor):
         return value.detach()
+    if isinstance(value, np.generic):
+        return np.array(value)
     return _STAND_INS[type(value)](value) if type(value) in _STAND_INS else copy.copy(value)

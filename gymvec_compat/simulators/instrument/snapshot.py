@@ -85,7 +85,7 @@ class Snapshot:
             if live.flags.writeable
             and (live.nbytes <= _SMALL_BYTES or source.should_copy_large(key, live))
         ]
-        self._tensors: list[tuple[Any, torch.Tensor, int, torch.Tensor | None]] = []
+        self._tensors: list[tuple[Any, torch.Tensor, int, Any]] = []
         for key, live in {id(live): (key, live) for _, key, live in state.tensors}.values():
             if is_writable(live):
                 version = version_of(live)
@@ -109,7 +109,11 @@ class Snapshot:
             if array.tobytes() != copy.tobytes():
                 self._changed_arrays.append((array, copy))
                 self._source.note_change(key, array)
-        self._versions_after = [version_of(live) for _, live, _, _ in self._tensors]
+        self._versions_after = [
+            # Inference tensors count no writes, so their contents have to tell.
+            live._version if before >= 0 else before - (not torch.equal(live, saved))
+            for _, live, before, saved in self._tensors
+        ]
         for (key, live, before, saved), after in zip(
             self._tensors, self._versions_after, strict=True
         ):
@@ -130,7 +134,7 @@ class Snapshot:
                 continue
             # Warp kernels and ``.data`` write without a trace, so an untouched tensor is put
             # back too, unless it is an engine's or somebody has written to it since.
-            if old != new or (version_of(tensor) == new and not is_external(tensor)):
+            if old != new or (new >= 0 and tensor._version == new and not is_external(tensor)):
                 with write_mode(tensor):
                     tensor.data.copy_(saved)
 

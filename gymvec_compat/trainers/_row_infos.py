@@ -1,0 +1,34 @@
+"""From batched arrays to one value for each row, for a trainer that wants lists."""
+
+from typing import Any
+
+import numpy as np
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.trees import Tree
+
+
+def rows_of(batch: Tree) -> list[Tree]:
+    """Each row of an array, or of a flat dict of arrays."""
+    if isinstance(batch, dict):
+        return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+    return list(batch)
+
+
+def add_entries(infos: list[Info], ids: Any, info: Info, num_envs: int) -> None:
+    """Write the per-row entries of ``info`` that the rows ``ids`` have into their ``infos``."""
+    for key, value in info.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in info:
+            continue
+        values: Any
+        if isinstance(value, dict):
+            values = [{} for _ in infos]
+            add_entries(values, ids, value, num_envs)
+        elif isinstance(value, np.ndarray) and value.shape[:1] == (num_envs,):
+            values = value[ids]
+        else:
+            continue
+        has = info[f"_{key}"][ids].tolist() if f"_{key}" in info else [True] * len(infos)
+        for row_info, row_value, is_there in zip(infos, values, has, strict=True):
+            if is_there:
+                row_info[key] = row_value

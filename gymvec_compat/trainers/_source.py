@@ -1,0 +1,74 @@
+"""What every trainer reads from: a Same-Step env, with flags that say when to bootstrap."""
+
+from typing import Any
+
+import gymnasium as gym
+import torch
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from gymvec_compat.conversion import wrap
+from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.trees import Tree
+from gymvec_compat.wrappers._base import Wrapper
+from gymvec_compat.wrappers._layers import layers
+
+_TRAINERS_CHOICE = ("autoreset_mode", "array_type", "final_obs_format")
+
+
+class Source:
+    """``envs`` in Same-Step, converted only if it has to be.
+
+    It gives tensors and a dense ``final_obs``. With ``numpy``, it may give NumPy arrays and either
+    format as well, and a conversion does.
+    """
+
+    def __init__(self, envs: Any, options: dict[str, Any], numpy: bool = False) -> None:
+        for name in options.keys() & {*_TRAINERS_CHOICE}:
+            raise TypeError(
+                f"{name}={options[name]!r} was given, but the trainer decides that. Leave it out."
+            )
+        while isinstance(envs, gym.wrappers.vector.DictInfoToList) or hasattr(envs, "_lists_info"):
+            envs = envs.env
+        given = layers(envs) if isinstance(envs, VectorEnv) else ()
+        if any(value is not None for value in options.values()) or not _is_ready(envs, numpy):
+            envs = _convert(envs, options, numpy)
+        self.envs: VectorEnv[Any, Any, Any] = envs
+        self.num_envs: int = envs.num_envs
+        self.device: torch.device = envs.output_device
+        self.native = envs.native
+        #: Where users expect attributes to be found, from the outside in.
+        self.owners = (*layers(envs), *given, self.native)
+        self._finite_horizon = getattr(envs, "finite_horizon", False)
+
+    def step(self, actions: Any) -> tuple[Tree, Any, Any, Any, Info]:
+        """As the env's step, but a finite-horizon task's own time-outs are terminations."""
+        obs, reward, terminated, truncated, info = self.envs.step(actions)
+        if self._finite_horizon:
+            cut_short = truncated & info.get("cut_short", False)
+            terminated, truncated = terminated | (truncated ^ cut_short), cut_short
+        return obs, reward, terminated, truncated, info
+
+    def owner_of(self, name: str) -> Any:
+        """The outermost wrapper, or else the simulator's env, that has the attribute ``name``."""
+        for owner in self.owners:
+            if hasattr(owner, name):
+                return owner
+        raise AttributeError(f"Neither {self.envs} nor its simulator has the attribute {name!r}.")
+
+
+def _is_ready(envs: Any, numpy: bool) -> bool:
+    """Only this package's layers say truly what arrays they give."""
+    if not all(isinstance(layer, ConvertedEnv | Wrapper) for layer in layers(envs)):
+        return False
+    if envs.autoreset_mode is not AutoresetMode.SAME_STEP:
+        return False
+    return numpy or (envs.array_type, envs.final_obs_format) == ("torch", "dense")
+
+
+def _convert(envs: Any, options: dict[str, Any], numpy: bool) -> Any:
+    # Wrappers get tensors, as in wrap's default, and may return any kind of env.
+    wrappers = options.get("wrappers")
+    array_type = "numpy" if numpy and not wrappers else "torch"
+    converted = wrap(envs, array_type=array_type, **options)
+    return Source(converted, {}, numpy).envs if wrappers else converted

@@ -1,0 +1,123 @@
+"""RSL-RL."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium import spaces
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.trees import Tree
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.trainers._extras import needs_extra
+from gymvec_compat.trainers._source import Source
+from gymvec_compat.trainers._spaces import check_actions, for_networks
+
+with needs_extra("rsl-rl"):
+    from rsl_rl.algorithms import PPO
+    from rsl_rl.env import VecEnv
+    from tensordict import TensorDict
+
+__all__ = ["FinalObsPPO", "RslRlEnv"]
+
+
+class RslRlEnv(VecEnv):  # type: ignore[misc]
+    """What :func:`~gymvec_compat.trainers.to_rsl_rl` returns.
+
+    The groups of a Dict observation keep their names. Any other is the group ``policy``.
+    """
+
+    def __init__(self, envs: Any, **options: Any) -> None:
+        self._source = source = Source(envs, options)
+        self.action_space = source.envs.action_space
+        check_actions(source.envs.single_action_space, "RSL-RL", spaces.Box)
+        self._action_shape: Any = self.action_space.shape
+        self._has_groups = isinstance(source.envs.single_observation_space, spaces.Dict)
+        self.num_envs, self.device = source.num_envs, source.device
+        self._batch_size = torch.Size([self.num_envs])
+        self.num_actions = math.prod(self._action_shape[1:])
+        self.cfg = getattr(source.envs, "cfg", {})
+        #: The simulator's own env, where RND and symmetry functions expect it.
+        self.unwrapped = source.native
+        self.reset()  # The runners never do.
+
+    @property
+    def max_episode_length(self) -> int:
+        return int(self._of_task("max_episode_length"))
+
+    @property
+    def episode_length_buf(self) -> Any:
+        return self._of_task("episode_length_buf")
+
+    @episode_length_buf.setter
+    def episode_length_buf(self, value: Any) -> None:
+        self._of_task("episode_length_buf")
+        self._source.envs.episode_length_buf = value  # type: ignore[attr-defined]
+
+    def get_observations(self) -> Any:
+        return self._obs
+
+    def reset(self, seed: int | None = None) -> tuple[Any, Info]:
+        obs, info = self._source.envs.reset(seed=seed)
+        self._obs = TensorDict(self._groups(obs), self._batch_size)
+        return self._obs, info
+
+    def step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor, torch.Tensor, Info]:
+        if len(self._action_shape) != 2 and actions.shape == (self.num_envs, self.num_actions):
+            actions = actions.reshape(self._action_shape)
+        obs, reward, terminated, truncated, info = self._source.step(actions)
+        self._obs = TensorDict(self._groups(obs), self._batch_size)
+        dones = terminated | truncated
+        info["time_outs"] = dones ^ terminated
+        if "final_obs" in info:
+            info["final_obs"] = self._groups(info["final_obs"])
+        # RSL-RL would average these over all rows, and drop "log" for them.
+        info.pop("episode", None)
+        info.pop("_episode", None)
+        return self._obs, reward.float(), dones.long(), info
+
+    def close(self) -> None:
+        self._source.envs.close()
+
+    def _groups(self, obs: Tree) -> Tree:
+        return for_networks(obs if self._has_groups else {"policy": obs})
+
+    def _of_task(self, name: str) -> Any:
+        if not hasattr(self._source.envs, name):
+            raise AttributeError(
+                f"This task has no {name}, so RSL-RL cannot stagger its episodes. Pass "
+                "init_at_random_ep_len=False to learn(), or give the task that attribute."
+            )
+        return getattr(self._source.envs, name)
+
+
+class FinalObsPPO(PPO):  # type: ignore[misc]
+    """RSL-RL's PPO, but a time-out bootstraps from the final observation, not the one before.
+
+    Choose it with ``algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"``. Its
+    settings and checkpoints are those of ``PPO``.
+    """
+
+    def process_env_step(
+        self, obs: Any, rewards: torch.Tensor, dones: torch.Tensor, extras: Info
+    ) -> None:
+        extras = dict(extras)
+        time_outs = extras.pop("time_outs", None)
+        if time_outs is not None and "final_obs" in extras:
+            values = self._value_of(TensorDict(extras["final_obs"], obs.batch_size))
+            # Not a product: the last observation of a terminated row may be NaN.
+            rewards = rewards + self.gamma * values.where(time_outs.to(self.device).bool(), 0.0)
+        elif time_outs is not None and time_outs.any():
+            raise UnsupportedError(
+                "Rows timed out, but the env gave no extras['final_obs']. Wrap it with "
+                "gymvec_compat.trainers.to_rsl_rl instead of its simulator's wrapper."
+            )
+        super().process_env_step(obs, rewards, dones, extras)
+
+    @torch.no_grad()
+    def _value_of(self, obs: Any) -> Any:
+        """A recurrent critic sees ``obs`` after the episode's history, and then forgets it."""
+        hidden_state = self.critic.get_hidden_state()
+        values = self.critic(obs.to(self.device)).squeeze(1)
+        self.critic.reset(hidden_state=hidden_state)
+        return values

@@ -1,0 +1,180 @@
+"""skrl, with torch."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import torch
+from gymnasium import spaces
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.spaces import Space
+from gymvec_compat.core.trees import Tree
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.trainers._extras import needs_extra
+from gymvec_compat.trainers._source import Source
+from gymvec_compat.trainers._spaces import Groups
+
+with needs_extra("skrl"):
+    from skrl import config
+    from skrl.agents.torch import Agent
+    from skrl.envs.wrappers.torch import Wrapper
+    from skrl.utils.spaces.torch import unflatten_tensorized_space
+
+__all__ = ["SkrlEnv", "use_final_obs"]
+
+A = TypeVar("A")
+
+# Where a step's info holds the true next observations and states, flattened as skrl takes them.
+_NEXT_OBSERVATIONS, _NEXT_STATES = "final_next_observations", "final_next_states"
+
+
+class SkrlEnv(Wrapper):  # type: ignore[misc]
+    """What :func:`~gymvec_compat.trainers.to_skrl` returns.
+
+    The group ``policy`` gives the observations, and ``critic`` the states. ``truncated`` is false
+    where ``terminated`` is true, because skrl bootstraps wherever it is set.
+    """
+
+    num_agents = 1
+
+    def __init__(self, envs: Any, **options: Any) -> None:
+        self._source = source = Source(envs, options)
+        super().__init__(source.envs)
+        self._device = source.device
+        self._groups = Groups(source.envs.single_observation_space)
+        self._action_space = source.envs.single_action_space
+        self._has_flat_actions = len(self._action_space.shape or ()) == 1
+        self._states: torch.Tensor | None = None
+        self._was_seeded = False
+        #: With one row: what its autoreset gave, until the next call.
+        self._restarted: tuple[torch.Tensor, Info] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_source":
+            raise AttributeError(name)
+        return getattr(self._source.owner_of(name), name)
+
+    @property
+    def observation_space(self) -> Space:
+        return self._groups.policy_space
+
+    @property
+    def state_space(self) -> Space | None:
+        return self._groups.critic_space
+
+    @property
+    def action_space(self) -> Space:
+        return self._action_space
+
+    def reset(self) -> tuple[torch.Tensor, Info]:
+        """The first reset takes skrl's seed, as its own wrappers' do."""
+        restarted, self._restarted = self._restarted, None
+        if restarted is not None:
+            # skrl's trainers reset a lone row when it ends, which this one has done already.
+            return restarted
+        obs, info = self._source.envs.reset(seed=None if self._was_seeded else config.torch.key)
+        self._was_seeded = True
+        observations, self._states = self._flat_groups(obs)
+        return observations, info
+
+    def step(self, actions: torch.Tensor) -> tuple[Any, Any, Any, Any, Info]:
+        if not self._has_flat_actions:
+            actions = unflatten_tensorized_space(self._action_space, actions)
+        obs, reward, terminated, truncated, info = self._source.step(actions)
+        observations, self._states = self._flat_groups(obs)
+        self._restarted = None
+        if "final_obs" in info:
+            info[_NEXT_OBSERVATIONS], info[_NEXT_STATES] = self._flat_groups(info["final_obs"])
+            truncated = truncated & ~terminated
+            if self._source.num_envs == 1:
+                self._restarted = observations.clone(), {}
+        columns = reward.float().unsqueeze(1), terminated.unsqueeze(1), truncated.unsqueeze(1)
+        return observations, *columns, info
+
+    def state(self) -> torch.Tensor | None:
+        return self._states
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        """skrl's trainers call this on every step, unless they are headless."""
+        return None if self._source.envs.render_mode is None else self._source.envs.render()
+
+    def close(self) -> None:
+        self._source.envs.close()
+
+    def _flat_groups(self, obs: Tree) -> tuple[torch.Tensor, torch.Tensor | None]:
+        groups = self._groups
+        observations = _flatten(groups.policy_space, groups.policy(obs))
+        if groups.critic_space is None:
+            return observations, None
+        return observations, _flatten(groups.critic_space, groups.critic(obs))
+
+
+def _flatten(space: Any, obs: Tree) -> torch.Tensor:
+    """skrl's layout: one row of numbers for each env, with a dict's parts in sorted order."""
+    if isinstance(obs, torch.Tensor):
+        flat = obs if obs.ndim == 2 else obs.reshape(len(obs), -1)
+        return flat.float() if type(space) is spaces.Box else flat
+    keys = sorted(obs) if isinstance(obs, Mapping) else range(len(obs))
+    return torch.cat([_flatten(space[key], obs[key]) for key in keys], dim=1)
+
+
+def use_final_obs(agent: A) -> A:
+    """Make ``agent`` store, and bootstrap from, final observations and states. Returns it.
+
+    Its env must come from :func:`~gymvec_compat.trainers.to_skrl`. Only this instance changes, and
+    none of its settings: an on-policy agent needs ``time_limit_bootstrap=True``, and gets one
+    warning without it.
+    """
+    if not isinstance(agent, Agent):
+        raise TypeError(
+            f"use_final_obs needs a single agent of skrl.agents.torch, not {type(agent).__name__}. "
+            "With a Runner, pass runner.agent."
+        )
+    _hook(agent)
+    return agent
+
+
+def _hook(agent: Any) -> None:
+    if isinstance(agent.record_transition, _RecordFinalObs):
+        return
+    name, bootstraps = type(agent).__name__, getattr(agent.cfg, "time_limit_bootstrap", None)
+    is_recurrent = any(cls.__name__.endswith("_RNN") for cls in type(agent).__mro__)
+    if bootstraps is not None and is_recurrent:
+        raise UnsupportedError(
+            f"skrl's {name} bootstraps from the observation before a time-out, and never reads "
+            "the next one. Train it without use_final_obs, or use an agent that is not recurrent."
+        )
+    if bootstraps is not None and not bootstraps:
+        warnings.warn(
+            f"This {name} has time_limit_bootstrap=False, so its returns leak across a truncation: "
+            "the next episode's rewards are credited to the one that timed out. Set "
+            "time_limit_bootstrap=True in the agent's config.",
+            stacklevel=3,
+        )
+    agent.record_transition = _RecordFinalObs(agent.record_transition)
+
+
+class _RecordFinalObs:
+    """Stands in for one agent's ``record_transition``."""
+
+    def __init__(self, record: Any) -> None:
+        self._record = record
+
+    def __call__(self, **transition: Any) -> None:
+        info = transition["infos"]
+        if _NEXT_OBSERVATIONS in info:
+            rows, all_rows = len(transition["next_observations"]), len(info[_NEXT_OBSERVATIONS])
+            if rows != all_rows:
+                raise UnsupportedError(
+                    f"This agent has {rows} of the env's {all_rows} rows, and skrl does not say "
+                    "which. Give each agent an env of its own instead of a scope."
+                )
+            transition["next_observations"] = info[_NEXT_OBSERVATIONS]
+            transition["next_states"] = info[_NEXT_STATES]
+        elif transition["truncated"].any():
+            raise UnsupportedError(
+                "Rows timed out, but the env gave no final observations. Wrap it with "
+                "gymvec_compat.trainers.to_skrl instead of wrap_env or its simulator's wrapper."
+            )
+        self._record(**transition)

@@ -1,0 +1,166 @@
+"""TorchRL."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.transfer import from_numpy
+from gymvec_compat.core.trees import Tree, copy_tree
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.trainers._extras import needs_extra
+from gymvec_compat.trainers._source import Source
+from gymvec_compat.trainers._spaces import named
+
+with needs_extra("torchrl"):
+    from tensordict import TensorDict
+    from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, Unbounded
+    from torchrl.envs import EnvBase
+
+__all__ = ["TorchRlEnv"]
+
+_FLAGS = ("done", "terminated", "truncated")
+
+
+class TorchRlEnv(EnvBase):  # type: ignore[misc]
+    """What :func:`~gymvec_compat.trainers.to_torchrl` returns.
+
+    The groups of a Dict observation keep their names. Any other is under ``"observation"``.
+
+    The env beneath resets a row in the step that ends it. That step shows the final observation
+    here, and the first one is held until TorchRL asks for the row's reset.
+    """
+
+    def __init__(self, envs: Any, **options: Any) -> None:
+        source = Source(envs, options)
+        super().__init__(device=source.device, batch_size=torch.Size([source.num_envs]))
+        self._source = source
+        space = source.envs.single_observation_space
+        self._has_groups = isinstance(space, spaces.Dict)
+        space = space if self._has_groups else spaces.Dict(observation=space)
+        self._dtypes = _dtypes(space)
+        self.observation_spec = self._spec(space)
+        self.full_action_spec = self._spec(spaces.Dict(action=source.envs.single_action_space))
+        column = (source.num_envs, 1)
+        self.reward_spec = Unbounded(column, device=self.device, dtype=torch.float32)
+        flag = Categorical(2, column, device=self.device, dtype=torch.bool)
+        flags = {key: flag.clone() for key in _FLAGS}
+        self.full_done_spec = Composite(flags, shape=self.batch_size, device=self.device)
+        self.is_closed = False
+
+        #: The latest info, which has the task's ``log``.
+        self.last_info: Info = {}
+        self._next_seed: int | None = None
+        #: The rows that have ended and not been asked for yet, and a batch with their first obs.
+        self._held: torch.Tensor | None = None
+        self._held_obs: Tree = None
+
+    @property
+    def unwrapped(self) -> Any:
+        """The simulator's own env."""
+        return self._source.native
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self._source.envs.close()
+        self.is_closed = True
+
+    def __del__(self) -> None:
+        """Leave the env open, as it may be the user's. TorchRL closes here."""
+
+    def _step(self, tensordict: Any) -> Any:
+        if "_step" in tensordict and not tensordict.get("_step").all():
+            raise UnsupportedError(
+                "A '_step' mask was given, but a batched simulator steps all rows together. Use "
+                "rollout(..., break_when_any_done=False), not break_when_all_done."
+            )
+        if self._held is not None:
+            raise ResetNeeded(
+                f"Rows {Rows.where(self._held)} have ended. Use step_and_maybe_reset, or call "
+                "reset with them in '_reset' before the next step."
+            )
+        actions = _actions(self._source.envs.single_action_space, tensordict.get("action"))
+        obs, reward, terminated, truncated, self.last_info = self._source.step(actions)
+        done = terminated | truncated
+        if "final_obs" in self.last_info:
+            self._held, self._held_obs, obs = done.clone(), obs, self.last_info["final_obs"]
+        values = zip(
+            ("reward", *_FLAGS), (reward.float(), done, terminated, truncated), strict=True
+        )
+        return self._tensordict(obs, {key: value.unsqueeze(1) for key, value in values})
+
+    def _reset(
+        self, tensordict: Any = None, seed: int | None = None, options: Any = None, **ignored: Any
+    ) -> Any:
+        mask = None if tensordict is None else tensordict.get("_reset", None)
+        if mask is not None:
+            mask = mask.to(self.device).reshape(self.batch_size)
+        is_plain = seed is None and not options
+        if mask is not None and self._held is not None and is_plain and mask.equal(self._held):
+            obs, self._held = self._held_obs, None
+        elif mask is None or mask.all():
+            seed = self._next_seed if seed is None else seed
+            obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
+            self._held = self._next_seed = None
+        else:
+            held = torch.zeros_like(mask) if self._held is None else self._held
+            options = {**(options or {}), "reset_mask": mask & ~held if is_plain else mask}
+            obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
+            held = held & ~mask
+            self._held, self._held_obs = (held, copy_tree(obs)) if held.any() else (None, None)
+        flags = torch.zeros(3, *self.batch_size, 1, dtype=torch.bool, device=self.device)
+        return self._tensordict(obs, dict(zip(_FLAGS, flags, strict=True)))
+
+    def _set_seed(self, seed: int | None) -> None:
+        """Takes effect in the next reset of all rows."""
+        self._next_seed = seed
+
+    def _tensordict(self, obs: Tree, columns: dict[str, torch.Tensor]) -> Any:
+        obs = _conform(self._dtypes, obs if self._has_groups else {"observation": obs})
+        return TensorDict(obs | columns, self.batch_size, self.device)
+
+    def _spec(self, space: Any) -> Any:
+        if (parts := named(space)) is not None:
+            specs = {key: self._spec(part) for key, part in parts.items()}
+            return Composite(specs, shape=self.batch_size, device=self.device)
+        shape = (*self.batch_size, *space.shape)
+        layout = {"shape": shape, "device": self.device, "dtype": _dtypes(space)}
+        if isinstance(space, spaces.MultiBinary):
+            return Binary(**layout)
+        if isinstance(space, spaces.Box):
+            if not space.is_bounded():
+                return Unbounded(**layout)
+            low, high = space.low, space.high
+        elif space.start.any():
+            count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            low, high = space.start, space.start + count - 1
+        elif isinstance(space, spaces.Discrete):
+            return Categorical(int(space.n), **layout)
+        else:
+            return MultiCategorical(from_numpy(space.nvec), **layout)
+        limits = (from_numpy(np.broadcast_to(limit, shape)) for limit in (low, high))
+        return Bounded(*limits, **layout)
+
+
+def _dtypes(space: Any) -> Tree:
+    if (parts := named(space)) is not None:
+        return {key: _dtypes(part) for key, part in parts.items()}
+    return from_numpy(np.zeros((), space.dtype)).dtype
+
+
+def _conform(dtypes: Tree, obs: Tree) -> Tree:
+    """A simulator may use narrower integers than its space, which TorchRL's specs reject."""
+    if (parts := named(obs)) is not None:
+        return {key: _conform(dtypes[key], part) for key, part in parts.items()}
+    return obs if obs.dtype is dtypes else obs.to(dtypes)
+
+
+def _actions(space: Any, actions: Any) -> Tree:
+    if isinstance(space, spaces.Tuple):
+        return tuple(_actions(part, actions[str(index)]) for index, part in enumerate(space))
+    if isinstance(space, spaces.Dict):
+        return {key: _actions(part, actions[key]) for key, part in space.items()}
+    return actions

@@ -1,5 +1,6 @@
 """The wrappers compute on tensors. NumPy arrays are viewed as tensors, without a copy."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -53,3 +54,12 @@ def choose(mask: torch.Tensor, chosen: Tree, other: Tree) -> Tree:
         return tree_map(where, other, chosen)
     # On a CPU, copying a few rows by index is many times faster than torch.where.
     return copy_rows(copy_tree(other), mask.cpu().nonzero().squeeze(1), chosen)
+
+
+def named_leaves(tree: Tree, name: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with the expression that reaches it from ``name``."""
+    if isinstance(tree, Mapping | tuple | list):
+        for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from named_leaves(child, f"{name}[{key!r}]")
+    else:
+        yield name, tree

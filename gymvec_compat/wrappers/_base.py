@@ -1,6 +1,5 @@
 """What all the wrappers share: the mode, masked resets, filler rows and forwarded attributes."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import gymnasium as gym
@@ -17,6 +16,8 @@ from gymvec_compat.core.trees import Tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._arrays import as_tensor
 from gymvec_compat.wrappers._layers import Envs, Forwarded, find, layers, mode_of
+from gymvec_compat.wrappers._restarts import FillerSteps
+from gymvec_compat.wrappers._step import Step
 
 if TYPE_CHECKING:
     _VectorWrapper = VectorWrapper[Any, Any, Any, Any, Any]
@@ -25,18 +26,7 @@ else:
 
 W = TypeVar("W", bound="Wrapper")
 
-
-@dataclass(slots=True)
-class Step:
-    """One step's result, in the env's own array type. A wrapper replaces what it changes."""
-
-    obs: Tree
-    reward: Any
-    terminated: Any
-    truncated: Any
-    info: Any
-    #: In Next-Step, a mask of the rows that this step only restarted. Otherwise ``None``.
-    filler: torch.Tensor | None = None
+_INTERRUPTED = "failed in an earlier call, after the env had moved on"
 
 
 class Wrapper(_VectorWrapper):
@@ -58,6 +48,8 @@ class Wrapper(_VectorWrapper):
 
     #: Whether the hooks read or write info, which must then be a dict.
     _uses_info: ClassVar[bool] = False
+    #: Whether it keeps statistics, which a step that nobody sees would spoil.
+    _counts_steps: ClassVar[bool] = False
 
     def __init__(self, env: Envs) -> None:
         name = type(self).__name__
@@ -76,6 +68,7 @@ class Wrapper(_VectorWrapper):
         self._device = resolve_device(find(env, "output_device", CPU))
         #: In Next-Step, the rows that the next step restarts.
         self._waiting: torch.Tensor | None = None
+        self._filler_steps: FillerSteps | None = None
         self._needs_full_reset: str | None = None
 
     def _before_step(self, actions: Any) -> Any:
@@ -110,6 +103,8 @@ class Wrapper(_VectorWrapper):
             rows = None if restarts_all else as_tensor(really).to(self._device, copy=True)
             waiting = self._waiting
             self._waiting = None if rows is None or waiting is None else waiting & ~rows
+        if self._filler_steps is not None:
+            self._filler_steps.cancel(rows)
 
         self._needs_full_reset = _INTERRUPTED
         result = self._after_reset(obs, dict(info) if self._uses_info else info, rows)
@@ -141,7 +136,23 @@ class Wrapper(_VectorWrapper):
         """Leave the env open. Gymnasium 1.2 closes it here, even after a refused construction."""
 
     def _step_env(self, actions: Any) -> Step:
+        own = self._filler_steps
+        if own is not None and own.rows is not None and self._waiting is not None:
+            return own.step(self.env, actions, self._waiting, self._reset_rows)
         return Step(*self.env.step(actions))
+
+    def _restart_next(self, rows: torch.Tensor) -> None:
+        """In Next-Step, restart ``rows`` on the next step, though the env has not ended them.
+
+        The lowest wrapper acts that step out, so those above it see an ordinary filler step.
+        """
+        self._waiting = rows if self._waiting is None else self._waiting | rows
+        if isinstance(self.env, Wrapper):
+            self.env._restart_next(rows)
+            return
+        if self._filler_steps is None:
+            self._filler_steps = FillerSteps(self.env, self._device, self._is_numpy)
+        self._filler_steps.add(rows)
 
     def _reset_rows(
         self, mask: torch.Tensor, seed: Any = None, options: dict[str, Any] | None = None
@@ -177,9 +188,6 @@ class Wrapper(_VectorWrapper):
     def _set_action_space(self, single: Space) -> None:
         self.single_action_space = single
         self.action_space = batch_space(single, self.num_envs)
-
-
-_INTERRUPTED = "failed in an earlier call, after the env had moved on"
 
 
 def _lists_info(layer: Envs) -> bool:

@@ -107,7 +107,8 @@ def _with_final_obs(original: Any) -> type:
         if final is not None:
             batch = as_tensors(self.observations(tree_map(np.asarray, final.batch)))
             final = FinalObs(choose(final.mask, batch, as_tensors(obs)), final.mask)
-            info["final_obs"] = format_final_obs(final, obs, not is_object_array(info["final_obs"]))
+            dense = not is_object_array(info["final_obs"])
+            info["final_obs"] = format_final_obs(final, tensors=False, dense=dense)
         return obs, info
 
     return type(original.__name__, (original,), {"reset": reset, "__doc__": original.__doc__})

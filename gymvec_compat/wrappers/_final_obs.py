@@ -8,8 +8,9 @@ import torch
 
 from gymvec_compat.core.info import Info
 from gymvec_compat.core.rows import put_rows, take_rows
-from gymvec_compat.core.trees import Tree, copy_tree, tree_map
-from gymvec_compat.wrappers._arrays import as_tensor, as_tensors, like
+from gymvec_compat.core.transfer import to_numpy
+from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves, tree_map
+from gymvec_compat.wrappers._arrays import as_tensor, as_tensors
 
 
 @dataclass(slots=True)
@@ -41,12 +42,13 @@ def read_final_obs(info: Info, obs: Tree) -> FinalObs | None:
     return FinalObs(put_rows(copy_tree(obs), ids, rows), mask)
 
 
-def format_final_obs(final: FinalObs, model: Tree, dense: bool) -> Any:
-    """A value for ``info["final_obs"]``, in the array library of ``model``."""
+def format_final_obs(final: FinalObs, tensors: bool, dense: bool) -> Any:
+    """A value for ``info["final_obs"]``."""
     if dense:
-        return like(final.batch, model)
+        return final.batch if tensors else tree_map(to_numpy, final.batch)
     ids = final.mask.nonzero().squeeze(1)
-    rows = like(take_rows(final.batch, ids), model)
+    rows = take_rows(final.batch, ids.to(next(tree_leaves(final.batch)).device))
+    rows = rows if tensors else tree_map(to_numpy, rows)
     objects = np.empty(len(final.mask), dtype=object)
     for index, row in enumerate(ids.tolist()):
         objects[row] = row_of(rows, index)

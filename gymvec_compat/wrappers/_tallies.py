@@ -98,7 +98,7 @@ class DeviceTally(Tally):
         self._unread = torch.zeros((), dtype=torch.long, device=device)
 
     @property
-    def lengths(self) -> torch.Tensor:
+    def lengths(self) -> Any:
         return self._lengths.long()
 
     def add(self, reward: Any) -> None:

@@ -11,8 +11,9 @@ from gymvec_compat.core.env import ConvertedEnv, outside_inference_mode
 from gymvec_compat.core.transfer import CPU
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers import _arrays
-from gymvec_compat.wrappers._base import Step, Wrapper
+from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._layers import Envs
+from gymvec_compat.wrappers._step import Step
 from gymvec_compat.wrappers._tallies import DeviceTally, History, HostTally, Tally
 
 
@@ -29,6 +30,7 @@ class RecordEpisodeStatistics(Wrapper):
     """
 
     _uses_info = True
+    _counts_steps = True
 
     def __init__(self, env: Envs, buffer_length: int = 100, stats_key: str = "episode") -> None:
         super().__init__(env)
@@ -37,11 +39,13 @@ class RecordEpisodeStatistics(Wrapper):
                 f"buffer_length={buffer_length!r} is not a count. Pass how many episodes to keep, "
                 "such as 100."
             )
-        self._key, self._mask_key = stats_key, f"_{stats_key}"
-        self._is_same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-        self._info_tells_ends = self._is_same_step and isinstance(self.unwrapped, ConvertedEnv)
-        self._history = History(int(buffer_length))
-        self._tally = self._new_tally()
+        self._key: str = stats_key
+        self._mask_key: str = f"_{stats_key}"
+        self._is_same_step: bool = self.autoreset_mode is AutoresetMode.SAME_STEP
+        is_ours = isinstance(self.unwrapped, ConvertedEnv)
+        self._info_tells_ends: bool = self._is_same_step and is_ours
+        self._history: History = History(int(buffer_length))
+        self._tally: Tally = self._new_tally()
 
     @property
     def episode_count(self) -> int:

@@ -1,0 +1,72 @@
+"""Finding the first NaN or infinity."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.spaces import check_array_space
+from gymvec_compat.core.trees import Tree
+from gymvec_compat.wrappers._action import ActionWrapper
+from gymvec_compat.wrappers._arrays import as_tensor, as_tensors, choose, named_leaves, per_row
+from gymvec_compat.wrappers._final_obs import read_final_obs
+from gymvec_compat.wrappers._layers import Envs
+from gymvec_compat.wrappers._step import Step
+
+
+class CheckFinite(ActionWrapper):
+    """Raises ``ValueError``, naming the row and key, at a NaN or an infinity.
+
+    It looks at actions before the step, and at observations, ``final_obs`` and rewards after it.
+    Each look synchronises a GPU once.
+
+    Args:
+        env: The vector env.
+        allow_inf: Look for NaN only, as when a depth image has infinities.
+    """
+
+    _uses_info = True
+
+    def __init__(self, env: Envs, allow_inf: bool = False) -> None:
+        super().__init__(env)
+        check_array_space(env.single_observation_space)
+        check_array_space(env.single_action_space)
+        self.allow_inf = allow_inf
+
+    def _before_step(self, actions: Any) -> Any:
+        remedy = "The env was not stepped. Check the policy's weights and inputs."
+        self._check({"actions": self._read_actions(actions)}, remedy, ignored=self._waiting)
+        return actions
+
+    def _after_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
+        self._check({"obs": as_tensors(obs)}, "It came from reset(). Check the start states.")
+        return obs, info
+
+    def _after_step(self, step: Step) -> None:
+        values = {"obs": as_tensors(step.obs), "reward": as_tensor(step.reward)}
+        if final := read_final_obs(step.info, values["obs"]):
+            values["final_obs"] = choose(final.mask, final.batch, values["obs"])
+        self._check(values, "It came from step(). Check the task, and call reset() to go on.")
+
+    def _check(
+        self, values: dict[str, Tree], remedy: str, ignored: torch.Tensor | None = None
+    ) -> None:
+        found = []
+        for root, tree in values.items():
+            for name, leaf in named_leaves(tree, root):
+                if leaf.is_floating_point():
+                    wrong = leaf.isnan() if self.allow_inf else ~leaf.isfinite()
+                    wrong = wrong if ignored is None else wrong & ~per_row(ignored, leaf)
+                    found.append((name, leaf, wrong))
+        if not found or not torch.stack([w.any().to(self._device) for *_, w in found]).any():
+            return
+        name, leaf, wrong = next(each for each in found if each[2].any())
+        row, *element = wrong.nonzero()[0].tolist()
+        value = leaf[(row, *element)].item()
+        rows = Rows.where(wrong.reshape(len(wrong), -1).any(1))
+        where = f"row {row}" + (f", element {element}" if element else "")
+        raise ValueError(
+            f"{name} has {'NaN' if np.isnan(value) else value} in {where} (rows affected: {rows}). "
+            f"{remedy}"
+        )

@@ -3,12 +3,13 @@
 import copy
 import inspect
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
+from gymvec_compat.core.options import suggestion
 from gymvec_compat.errors import UnsupportedError
 
 
@@ -95,12 +96,30 @@ def _load(task_id: str, overrides: list[str]) -> Any:
     if "overrides" not in inspect.signature(parse_env_cfg).parameters:
         raise UnsupportedError("overrides need Isaac Lab 3. Change a config, and pass it as cfg.")
     try:
-        return parse_env_cfg(task_id, overrides=overrides)
-    except SystemExit as error:  # how Hydra reports an override that it cannot apply
+        cfg = parse_env_cfg(task_id, overrides=overrides)
+    except (SystemExit, AttributeError) as error:  # Hydra exits on what it cannot apply
         raise ValueError(
-            f"Isaac Lab could not apply overrides={overrides}. Each is a preset such as "
-            "'physics=newton_mjwarp', or a path such as 'env.episode_length_s=2.0'."
+            f"Isaac Lab could not apply overrides={overrides} ({error!r}). Each is a preset such "
+            "as 'physics=newton_mjwarp', or a path such as 'env.episode_length_s=2.0'."
         ) from error
+    # Isaac Lab adds a misspelt setting to the config, where nothing reads it.
+    for override in overrides:
+        *path, name = override.partition("=")[0].split(".")
+        if path[:1] == ["env"] and name not in getattr(
+            _follow(cfg, path[1:]), "__dataclass_fields__", [name]
+        ):
+            others = [each for each in overrides if each != override]
+            settings = vars(_follow(parse_env_cfg(task_id, overrides=others), path[1:]))
+            if name not in settings:
+                hint = suggestion(name, settings) or " Check its spelling."
+                raise ValueError(f"The override {override!r} names no setting of {task_id}.{hint}")
+    return cfg
+
+
+def _follow(cfg: Any, path: list[str]) -> Any:
+    for name in path:
+        cfg = cfg[name] if isinstance(cfg, Mapping) else getattr(cfg, name)
+    return cfg
 
 
 @contextmanager

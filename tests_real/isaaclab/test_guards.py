@@ -1,0 +1,227 @@
+"""Tasks that do what the stock ones with traps do: handled, or refused with the remedy."""
+
+from contextlib import closing
+
+import pytest
+import torch
+from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
+
+import gymvec_compat
+from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
+from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
+from tests_real.isaaclab import replay
+from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, Case, small_camera
+
+ACTIONS = torch.zeros(4, 1)
+ROW_0 = {"reset_mask": [True, False, False, False]}
+
+
+class TestDirectTasks:
+    """One env serves them all: each test gives it the class that it needs."""
+
+    @pytest.fixture(scope="class")
+    def cartpole(self):
+        with closing(Case(DIRECT).bare()) as env:
+            env.reset()
+            yield env
+
+    @pytest.fixture
+    def as_task(self, cartpole):
+        def change_class(cls):
+            cartpole.__class__ = cls
+            return cartpole
+
+        yield change_class
+        cartpole.__class__ = CartpoleEnv
+
+    def staggered(self, env, mode=SAME_STEP, **options):
+        envs = wrap(env, autoreset_mode=mode, **options)
+        replay.start(envs, env)
+        return envs
+
+    def test_observing_that_trains_a_network_works_only_in_next_step(self, as_task):
+        class Task(CartpoleEnv):
+            def _get_observations(self):
+                obs = super()._get_observations()
+                with torch.inference_mode(False), torch.enable_grad():
+                    self.optimizer.zero_grad()
+                    self.encoder(torch.ones(4)).square().sum().backward()
+                    self.optimizer.step()
+                return obs
+
+        env = as_task(Task)
+        env.encoder = torch.nn.Linear(4, 1)
+        env.optimizer = torch.optim.Adam(env.encoder.parameters())
+        for mode in (SAME_STEP, DISABLED):
+            with pytest.raises(UnsupportedError, match=r"trains a network.*'NextStep'"):
+                wrap(env, autoreset_mode=mode)
+        envs = self.staggered(env, NEXT_STEP, max_episode_steps=4)
+        with pytest.raises(UnsupportedError, match="trains a network"):
+            envs.reset(options=ROW_0)
+        step_through(envs, ACTIONS, 6)
+        assert env.optimizer.state[env.encoder.bias]["step"] == 7
+        del env.encoder, env.optimizer
+
+    @pytest.mark.parametrize("mode", MODES)
+    def test_a_reset_that_steps_physics_is_for_all_rows_or_none(self, as_task, mode):
+        class Task(CartpoleEnv):
+            def _reset_idx(self, env_ids):
+                super()._reset_idx(env_ids)
+                self.sim.step(render=False)
+
+        envs = wrap(as_task(Task), autoreset_mode=mode)
+        envs.reset()
+        with pytest.raises(UnsupportedError, match=r"steps the physics.*full_reset"):
+            envs.reset(options=ROW_0)
+        truncated = [result[3].tolist() for result in step_through(envs, ACTIONS, 8)]
+        assert truncated == [[step == 5] * 4 for step in range(8)]
+        if mode is not SAME_STEP:
+            with pytest.raises(UnsupportedError, match="steps the physics"):
+                step_through(self.staggered(envs.native, mode), ACTIONS, 3)
+            envs = self.staggered(envs.native, mode, approximate=["full_reset"])
+            with pytest.warns(ApproximationWarning, match="full_reset"):
+                assert step_through(envs, ACTIONS, 3)[-1][3].all()
+
+    def test_a_mask_native_reset_is_refused_at_construction(self, as_task):
+        class Task(CartpoleEnv):
+            def _reset_envs_from_buffer(self):
+                self.episode_length_buf.masked_fill_(self.reset_buf, 0)
+
+        with pytest.raises(UnsupportedError, match="by mask"):
+            wrap(as_task(Task))
+
+    @pytest.mark.parametrize("mode", MODES)
+    def test_a_reset_that_dodges_the_hook_is_refused_when_a_row_first_ends(self, as_task, mode):
+        class Task(CartpoleEnv):
+            def _reset_envs_from_buffer(self):
+                ids = (self.reset_terminated | self.reset_time_outs).nonzero().squeeze(1).int()
+                if len(ids):
+                    CartpoleEnv._reset_idx(self, ids)
+                return ids
+
+        envs = self.staggered(as_task(Task), mode)
+        step_through(envs, ACTIONS, 2)
+        with pytest.raises(UnsupportedError, match=r"rows \[0\]"):
+            envs.step(ACTIONS)
+
+    def test_a_reset_from_elsewhere_in_the_step_is_refused(self, as_task):
+        class Task(CartpoleEnv):
+            def _pre_physics_step(self, actions):
+                super()._pre_physics_step(actions)
+                self._reset_idx(torch.tensor([1], dtype=torch.int32))
+
+        with pytest.raises(UnsupportedError, match="did not report as ended"):
+            self.staggered(as_task(Task)).step(ACTIONS)
+
+    def test_a_step_that_changes_the_observation_works_only_in_next_step(self, as_task):
+        class Task(CartpoleEnv):
+            def step(self, action):
+                obs, *rest = super().step(action)
+                return {"policy": obs["policy"] * 2}, *rest
+
+        step_through(self.staggered(as_task(Task), NEXT_STEP), ACTIONS, 4)
+        with pytest.raises(UnsupportedError, match="'NextStep'"):
+            step_through(self.staggered(as_task(Task)), ACTIONS, 3)
+
+    @pytest.mark.parametrize("mode", MODES)
+    def test_a_reset_that_clears_reward_and_flags_does_not_reach_the_caller(self, as_task, mode):
+        class Task(CartpoleEnv):
+            def _get_rewards(self):
+                return torch.ones(4)
+
+            def _reset_idx(self, env_ids):
+                super()._reset_idx(env_ids)
+                getattr(self, "reward_buf", torch.ones(4))[env_ids] = 0
+                self.reset_time_outs[env_ids] = False
+
+            def step(self, action):
+                obs, reward, *rest = super().step(action)
+                return obs, reward * 2, *rest
+
+        _, reward, _, truncated, _ = step_through(self.staggered(as_task(Task), mode), ACTIONS, 3)[
+            -1
+        ]
+        assert (reward.tolist(), truncated.tolist()) == ([2] * 4, [True, False, False, False])
+
+    @pytest.mark.parametrize("mode", MODES)
+    def test_a_visualisers_reset_button_ends_every_episode(self, cartpole, mode):
+        envs = wrap(cartpole, autoreset_mode=mode, obs_group="policy")
+        envs.reset(seed=0)
+        expected = step_through(envs, ACTIONS, 2)[-1][0]
+        envs.reset(seed=0)
+        envs.step(ACTIONS)
+        cartpole.sim._reset_requested = True
+        obs, _, terminated, _, info = envs.step(ACTIONS)
+        assert terminated.all()
+        assert_same(info.get("final_obs", obs), expected)
+
+    def test_a_masked_reset_works_after_a_step_in_inference_mode(self, cartpole):
+        envs = self.staggered(cartpole, DISABLED)
+        with torch.inference_mode():
+            shown = envs.step(ACTIONS)[0]["policy"]
+        obs = envs.reset(options=ROW_0)[0]["policy"]
+        assert (obs == shown).all(1).tolist() == [False, True, True, True]
+
+    def test_options_and_seeds_that_isaac_lab_cannot_take_are_refused(self, cartpole):
+        envs = self.staggered(cartpole)
+        with pytest.raises(ValueError, match="would ignore"):
+            envs.reset(options={"mask": ROW_0["reset_mask"]})
+        with pytest.raises(ValueError, match="too large"):
+            envs.reset(seed=2**32)
+        assert step_through(envs, ACTIONS, 3)[-1][3].tolist() == [True, False, False, False]
+
+
+def test_a_task_that_cannot_observe_before_its_first_reset_is_left_as_it_was():
+    class Task(CartpoleEnv):
+        def _reset_idx(self, env_ids):
+            super()._reset_idx(env_ids)
+            self.goal = torch.rand(self.num_envs, 2)
+
+        def _get_observations(self):
+            return super()._get_observations() | {"goal": self.goal}
+
+    with closing(Case(DIRECT, cls=Task).bare()) as env:
+        expected = replay.forked(replay.run_bare, env, 4)
+        envs = wrap(env)
+        assert envs.single_observation_space["goal"].shape == (2,)
+        assert_same([result[:4] for result in replay.run_converted(envs, 4)], expected)
+
+
+@pytest.mark.parametrize("feature", ["commands that write to the scene", "interval events"])
+def test_an_approximation_that_is_not_allowed_is_refused(feature):
+    with (
+        closing(FEATURES[feature].bare()) as env,
+        pytest.raises(UnsupportedError, match=rf"'NextStep'.*{FEATURES[feature].approximation}"),
+    ):
+        replay.run_converted(gymvec_compat.wrap(env, approximate=()), 3)
+
+
+def test_the_first_image_after_a_masked_reset_shows_the_new_episode():
+    def start_at(position):
+        env.cfg.initial_cart_position_range = env.cfg.initial_pole_angle_range = (position,) * 2
+
+    with closing(Case(CAMERA, small_camera).bare()) as env:
+        envs = wrap(env, obs_group="policy")
+        start_at(0.7)
+        expected = envs.reset()[0][0]
+        start_at(-0.7)
+        envs.reset()
+        shown = envs.step(ACTIONS)[0]
+        start_at(0.7)
+        obs, _ = envs.reset(options=ROW_0)
+    assert (expected - shown[0]).abs().max() > 0.1
+    assert_same(obs[0], expected)
+    assert_same(obs[1:], shown[1:])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_several_agents_report_their_own_rewards_and_flags(mode):
+    with closing(FEATURES["multi-agent"].bare()) as env:
+        results = replay.run_converted(wrap(env, autoreset_mode=mode, max_episode_steps=3), 5)
+    assert sum(result[3].any() for result in results) >= 2
+    for _, reward, terminated, truncated, info, _ in results:
+        assert_same(info["cart"]["reward"] + info["pendulum"]["reward"], reward)
+        for agent in ("cart", "pendulum"):
+            assert_same(
+                (info[agent]["terminated"], info[agent]["truncated"]), (terminated, truncated)
+            )

@@ -7,9 +7,9 @@ from types import ModuleType
 
 import gymnasium as gym
 
-from gymvec_compat.cli import demo
+from gymvec_compat.cli import check, demo
 
-_COMMANDS: dict[str, ModuleType] = {"demo": demo}
+_COMMANDS: dict[str, ModuleType] = {"demo": demo, "check": check}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

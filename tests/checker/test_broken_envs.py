@@ -1,0 +1,166 @@
+"""Each deliberate fault breaks the rule that names it."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
+
+from gymvec_compat import wrap
+from gymvec_compat.testing import CounterEnv, CounterTask, SameStepCounterEnv, counter_vector_env
+from tests.checker.toy import STYLES, Toy, report_of
+from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
+
+RANDOM = STYLES[1:]
+SAME, NEXT, DEFERRED = [SAME_STEP], [NEXT_STEP], [NEXT_STEP, DISABLED]
+ONE = STYLES[:1]
+
+FAULTS = [
+    ("four values", "calls", SAME, ONE),
+    ("float64 observations", "observations", NEXT, ONE),
+    ("final is float64", "observations", SAME, ONE),
+    ("column reward", "rewards_and_flags", SAME, ONE),
+    ("integer flags", "rewards_and_flags", NEXT, ONE),
+    ("scalar truncated", "rewards_and_flags", NEXT, ONE),
+    ("stale final keys", "final_masks", SAME, ONE),
+    ("mask misses time-outs", "final_masks", SAME, ONE),
+    ("no final keys", "final_masks", SAME, ONE),
+    ("no final keys", "final_obs", SAME, ONE),
+    ("final has the wrong shape", "final_obs", SAME, ONE),
+    ("final is the reset observation", "final_obs", SAME, STYLES),
+    ("final is the previous observation", "final_obs", SAME, STYLES),
+    ("final is wrong on time-outs", "final_obs", SAME, STYLES),
+    ("final is zeros", "final_obs", SAME, STYLES),
+    ("shows the previous step at the end", "final_obs", DEFERRED, STYLES),
+    ("returns the final observation", "first_obs", SAME, STYLES),
+    ("autoreset keeps the history", "first_obs", SAME, STYLES),
+    ("rewards the reset step", "reset_step", NEXT, ONE),
+    ("flags the reset step", "reset_step", NEXT, ONE),
+    ("filler leaks at once", "filler_action", NEXT, STYLES),
+    ("filler leaks later", "filler_action", NEXT, STYLES),
+    ("mask skips running rows", "masked_reset", MODES, STYLES),
+    ("mask keeps the clock", "masked_reset", MODES, STYLES),
+    ("pending survives a mask", "pending_reset", NEXT, STYLES),
+    ("pending survives a full reset", "pending_reset", NEXT, STYLES),
+    ("mask resets all", "isolation", MODES, STYLES),
+    ("mask pushes all histories", "isolation", MODES, ONE),
+    ("mask stops all rows", "isolation", MODES, STYLES),
+    ("mask restarts all clocks", "isolation", MODES, STYLES),
+    ("mask cancels all pending", "isolation", NEXT, STYLES),
+    ("autoreset stops all rows", "isolation", SAME, STYLES[:2]),
+    ("ignores the seed", "seeding", SAME, RANDOM),
+    ("seeds once", "seeding", NEXT, RANDOM),
+    ("always seeds 0", "seeding", [DISABLED], RANDOM),
+    ("draws from the global generator", "seeding", SAME, RANDOM),
+    ("reuses its observation", "ownership", NEXT, ONE),
+    ("reuses its reward", "ownership", SAME, ONE),
+    ("clips the actions", "ownership", SAME, ONE),
+    ("hands out its state", "ownership", NEXT, ONE),
+]
+
+
+def broken_rules(make_env, **settings):
+    return {failure.rule for failure in report_of(make_env, **settings).failures}
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule", "mode", "style"),
+    [
+        (f, rule, mode, style)
+        for f, rule, modes, styles in FAULTS
+        for mode in modes
+        for style in styles
+    ],
+)
+def test_a_fault_breaks_its_rule(fault, rule, mode, style):
+    assert rule in broken_rules(lambda: Toy(mode, style, fault), rules=[rule])
+
+
+@pytest.mark.parametrize("style", STYLES[:2])
+@pytest.mark.parametrize(("real", "declared"), [(a, b) for a in MODES for b in MODES if a != b])
+def test_a_declared_mode_that_is_not_the_real_one(real, declared, style):
+    assert broken_rules(lambda: Toy(real, style, declared=declared))
+
+
+@pytest.mark.parametrize("declared", [NEXT_STEP, DISABLED])
+def test_same_step_in_disguise_without_final_keys(declared):
+    assert "final_obs" in broken_rules(lambda: Toy(SAME_STEP, "walk", "no final keys", declared))
+
+
+def test_disabled_that_resets_on_the_next_step():
+    assert "no_autoreset" in broken_rules(lambda: Toy(NEXT_STEP, "walk", declared=DISABLED))
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "rule"),
+    [
+        ("metadata", {}, "mode"),
+        ("metadata", {"autoreset_mode": "NextStep"}, "mode"),
+        ("autoreset_mode", SAME_STEP, "mode"),
+        ("action_space", spaces.Box(0.0, 1.0, (1,)), "spaces"),
+        ("observation_space", spaces.Box(-1.0, 1.0, (3, 3)), "spaces"),
+        ("single_action_space", None, "spaces"),
+        ("observation_space", spaces.Box(-1.0, 1.0, (4, 3)), "observations"),
+        ("step", lambda actions: 1 / 0, "calls"),
+    ],
+)
+def test_a_wrong_declaration(attribute, value, rule):
+    def make_env():
+        envs = Toy(NEXT_STEP)
+        setattr(envs, attribute, value)
+        return envs
+
+    assert rule in broken_rules(make_env, steps=12)
+
+
+class Doubling(VectorWrapper):
+    """Forgets the final observation."""
+
+    def reset(self, **keywords):
+        obs, info = self.env.reset(**keywords)
+        return 2 * obs, info
+
+    def step(self, actions):
+        obs, *rest = self.env.step(actions)
+        return 2 * obs, *rest
+
+
+class Nudging(VectorWrapper):
+    def step(self, actions):
+        *values, info = self.env.step(actions)
+        if "final_obs" in info:
+            info["final_obs"] = info["final_obs"] + 0.01
+        return *values, info
+
+
+@pytest.mark.parametrize("wrapper", [Doubling, Nudging])
+@pytest.mark.parametrize(
+    "make_env", [lambda: Toy(SAME_STEP, "noisy"), lambda: wrap(SameStepCounterEnv())]
+)
+def test_a_wrapper_that_mistreats_the_final_observation(wrapper, make_env):
+    assert broken_rules(lambda: wrapper(make_env()), steps=12) == {"final_obs"}
+
+
+def test_a_sub_env_whose_reset_overwrites_its_final_observation():
+    class Reusing(gym.ObservationWrapper):
+        buffer = None
+
+        def observation(self, obs):
+            self.buffer = np.zeros_like(obs) if self.buffer is None else self.buffer
+            self.buffer[:] = obs
+            return self.buffer
+
+    rows = [lambda: Reusing(CounterEnv(CounterTask(), 1))] * 2
+    failure = report_of(lambda: SyncVectorEnv(rows, autoreset_mode=SAME_STEP))["final_obs"]
+    assert (failure.step, failure.row, failure.expected, failure.got) == (3, 0, "3.0", "0.0")
+
+
+def test_sync_without_copies_does_not_hand_over_its_observations():
+    def make_env():
+        return SyncVectorEnv(counter_vector_env(CounterTask(), NEXT_STEP).env_fns, copy=False)
+
+    assert broken_rules(make_env) == {"ownership"}
+
+
+def test_gymnasiums_vectorised_cartpole_ignores_the_mask():
+    assert broken_rules(lambda: gym.make_vec("CartPole-v1", 4)) == {"isolation"}

@@ -1,0 +1,188 @@
+"""No false alarms, and nothing passed that was not exercised."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers import vector as gym_wrappers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gymvec_compat import testing, wrap
+from gymvec_compat.tasks.cartpole import CartpoleEnv
+from gymvec_compat.testing import CounterTask, Status, check_vector_env, counter_vector_env
+from tests.checker.toy import STYLES, Toy
+from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
+
+NO_ORACLE = {"oracle", "same_as_bare"}
+
+
+def not_passed(make_env, **settings):
+    report = check_vector_env(make_env, **settings)
+    return {result.rule for result in report.results if result.status is not Status.PASSED}
+
+
+def sync(env_id, mode, kind="sync", **keywords):
+    return gym.make_vec(env_id, 3, kind, {"autoreset_mode": mode}, **keywords)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("style", STYLES)
+def test_the_toy_passes_when_it_has_no_fault(mode, style):
+    assert not_passed(lambda: Toy(mode, style)) == NO_ORACLE
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_sync_cartpole_exercises_every_general_rule(mode):
+    assert not_passed(lambda: sync("CartPole-v1", mode)) == NO_ORACLE
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1", "Pendulum-v1"])
+def test_stochastic_sync_envs(mode, env_id):
+    missed = not_passed(lambda: sync(env_id, mode, max_episode_steps=6), steps=30)
+    assert not missed & {"final_obs", "isolation", "seeding", "ownership"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_async_vector_env():
+    assert not_passed(lambda: sync("CartPole-v1", NEXT_STEP, "async"), steps=40) <= NO_ORACLE
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("array_type", ["torch", "numpy"])
+def test_converted_cartpole_exercises_every_rule(mode, array_type):
+    def make_env():
+        return wrap(CartpoleEnv(4, "cpu"), autoreset_mode=mode, array_type=array_type)
+
+    assert not_passed(make_env) == set()
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(
+    task=testing.strategies.counter_tasks(),
+    mode=testing.strategies.autoreset_modes(),
+    source=st.sampled_from(
+        [None, testing.SameStepCounterEnv, testing.IdResetCounterEnv, testing.DisabledCounterEnv]
+    ),
+    form=st.sampled_from(["dense", "object"]),
+    limit=st.none() | st.integers(1, 3),
+)
+def test_counter_tasks_of_any_space(task, mode, source, form, limit):
+    def make_env():
+        if source is None:
+            return counter_vector_env(task, mode)
+        return wrap(
+            source(task), autoreset_mode=mode, final_obs_format=form, max_episode_steps=limit
+        )
+
+    assert "final_obs" not in not_passed(make_env, steps=12)
+
+
+class Centring(VectorWrapper):
+    """Running statistics with no switch to freeze them."""
+
+    mean = 0.0
+
+    def reset(self, **keywords):
+        obs, info = self.env.reset(**keywords)
+        return obs - self.mean, info
+
+    def step(self, actions):
+        obs, *rest = self.env.step(actions)
+        self.mean += 0.1 * (float(obs.mean()) - self.mean)
+        return obs - self.mean, *rest
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        gym_wrappers.NormalizeReward,
+        gym_wrappers.DictInfoToList,
+        gym_wrappers.FlattenObservation,
+        gym_wrappers.ClipAction,
+        lambda envs: gym_wrappers.TransformObservation(envs, lambda obs: obs.clip(-3, 3)),
+        Centring,
+    ],
+)
+def test_wrappers(wrapper):
+    assert "final_obs" not in not_passed(lambda: wrapper(Toy(NEXT_STEP, "walk")), steps=30)
+
+
+def test_episode_statistics_over_sync():
+    assert (
+        not_passed(lambda: gym_wrappers.RecordEpisodeStatistics(sync("CartPole-v1", NEXT_STEP)))
+        == NO_ORACLE
+    )
+
+
+def test_info_as_a_list_in_same_step():
+    def make_env():
+        return gym_wrappers.DictInfoToList(counter_vector_env(CounterTask(), SAME_STEP))
+
+    assert not_passed(make_env, steps=20) == NO_ORACLE
+
+
+class Speller(gym.Env):
+    observation_space = spaces.Dict(word=spaces.Text(9, min_length=0), size=spaces.Discrete(9))
+    action_space = spaces.Text(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.word = ""
+        return {"word": self.word, "size": 0}, {}
+
+    def step(self, action):
+        self.word += action
+        return {"word": self.word, "size": len(self.word)}, 1.0, len(self.word) == 3, False, {}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_text_spaces(mode):
+    assert (
+        not_passed(lambda: SyncVectorEnv([Speller] * 2, autoreset_mode=mode), steps=14) == NO_ORACLE
+    )
+
+
+def test_a_shared_generator_out_of_reach_is_not_called_a_leak():
+    class Hidden(Toy):
+        generator = property(
+            lambda self: self.read(), lambda self, new: setattr(self, "read", lambda: new)
+        )
+
+    report = check_vector_env(lambda: Hidden(DISABLED, "noisy"), steps=20)
+    assert report["isolation"].status is Status.NOT_EXERCISED
+
+
+def test_episodes_that_never_end_exercise_no_rule_on_endings():
+    missed = not_passed(lambda: Toy(NEXT_STEP, limits=(99, 99)), steps=10)
+    assert missed >= {"final_obs", "first_obs", "reset_step", "filler_action", "pending_reset"}
+
+
+def test_one_row_exercises_no_isolation():
+    assert "isolation" in not_passed(lambda: Toy(SAME_STEP, limits=(3,)), steps=20)
+
+
+def test_a_constant_observation_tells_nothing():
+    class Blind(Toy):
+        def observe(self):
+            return np.zeros((self.num_envs, 3), dtype=np.float32)
+
+    assert not_passed(lambda: Blind(SAME_STEP)) >= {"final_obs", "first_obs", "masked_reset"}
+
+
+def test_a_refused_masked_reset_is_not_exercised():
+    def make_env():
+        return wrap(gym.make_vec("CartPole-v1", 3), autoreset_mode=NEXT_STEP)
+
+    assert not_passed(make_env, steps=40) >= {"masked_reset", "isolation"}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_full_reset_is_reported_as_approximate(mode):
+    def make_env():
+        return wrap(gym.make_vec("CartPole-v1", 3), autoreset_mode=mode, approximate="full_reset")
+
+    report = check_vector_env(make_env, steps=40)
+    assert report.approximations == ("full_reset",)
+    assert report["isolation"].status is Status.APPROXIMATE

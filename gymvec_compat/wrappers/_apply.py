@@ -28,7 +28,8 @@ def apply_wrappers(envs: Envs, wrappers: Iterable[Callable[..., Any]]) -> Envs:
 def _apply(envs: Envs, wrapper: Callable[..., Any]) -> Any:
     original, args, keywords = _unpack(wrapper)
     if _is_gymnasiums(original):
-        return _serve(envs, original, _bind(original, args, keywords))
+        serve = _server(original)
+        return serve(envs, **_bind(original, args, keywords))
     try:
         return wrapper(envs)
     except (AssertionError, TypeError) as error:
@@ -70,7 +71,8 @@ def _bind(original: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> dic
     return named | more
 
 
-def _serve(envs: Envs, original: type, arguments: dict[str, Any]) -> Envs:
+def _server(original: type) -> Callable[..., Any]:
+    """What stands in for one of Gymnasium's classes."""
     name = original.__name__
     if name.startswith("Transform") and not issubclass(original, VectorEnv):
         raise UnsupportedError(
@@ -78,7 +80,4 @@ def _serve(envs: Envs, original: type, arguments: dict[str, Any]) -> Envs:
             f"batch. Write the function for a batch, and use gymnasium.wrappers.vector.{name} or "
             f"gymvec_compat.wrappers.{name}."
         )
-    if name in namesakes.__all__:
-        served: Envs = getattr(namesakes, name)(envs, **arguments)
-        return served
-    return borrow(envs, name, arguments)
+    return getattr(namesakes, name) if name in namesakes.__all__ else borrow(name)

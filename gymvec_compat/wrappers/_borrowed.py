@@ -1,6 +1,8 @@
 """Gymnasium's vector wrappers that have no namesake: used where they work, else refused."""
 
+import copy
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -29,8 +31,8 @@ _REMEDIES = {
 }
 
 
-def borrow(envs: Envs, name: str, arguments: dict[str, Any]) -> Envs:
-    """``envs`` in Gymnasium's vector wrapper ``name``."""
+def borrow(name: str) -> Callable[..., Envs]:
+    """A function that applies Gymnasium's vector wrapper ``name``."""
     if name in _CONVERSIONS:
         raise UnsupportedError(
             f"Gymnasium's {name} cannot convert every final_obs. Leave it out, and pass "
@@ -43,7 +45,10 @@ def borrow(envs: Envs, name: str, arguments: dict[str, Any]) -> Envs:
             "with a function for a batch, or write a gymnasium.vector.VectorWrapper",
         )
         raise UnsupportedError(f"Gymnasium's {name} wraps a single env only. {remedy}.")
+    return functools.partial(_apply, name)
 
+
+def _apply(name: str, envs: Envs, /, **arguments: Any) -> Envs:
     original = getattr(vector, name)
     if issubclass(original, vector.VectorizeTransformObservation):
         _require(envs, name, "Observation", unless=AutoresetMode.SAME_STEP)
@@ -82,6 +87,11 @@ def _build(original: Any, envs: Envs, arguments: dict[str, Any]) -> Envs:
     name = original.__name__
     try:
         built: Envs = original(envs, **arguments)
+        if isinstance(built, vector.VectorizeTransformObservation) and hasattr(
+            built.wrapper, "func"
+        ):
+            # Some fail on some spaces only once they see an observation.
+            built.observations(copy.deepcopy(envs.observation_space).sample())
     except (AssertionError, AttributeError, TypeError, ValueError, gym.error.Error) as error:
         raise UnsupportedError(
             f"Gymnasium's {name} does not accept this env or these arguments "

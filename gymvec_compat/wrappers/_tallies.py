@@ -118,7 +118,8 @@ class DeviceTally(Tally):
         order = ended.cumsum(0).add_(self._unread)
         self._unread = order[-1]
         is_kept = ended & (order > self._unread - self._size)
-        self._ring.index_copy_(1, torch.where(is_kept, order % self._size, self._size), totals)
+        slots = (order % self._size).masked_fill_(~is_kept, self._size)
+        self._ring.index_copy_(1, slots, totals)
         if restart:
             self.restart(ended)
         return {"r": totals[0], "l": totals[1].long(), "t": totals[2]}

@@ -32,4 +32,4 @@ def cartpoles(mode, **keywords):
 
 def gpu_code_paths(enabled=True):
     """Runs, on the CPU, the code that the wrappers use for tensors on a GPU."""
-    return mock.patch.object(_arrays, "on_host", lambda device: not enabled)
+    return mock.patch.object(_arrays, "on_host", return_value=not enabled)

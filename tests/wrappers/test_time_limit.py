@@ -1,0 +1,112 @@
+"""TimeLimit, beyond what the random stacks cover."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+from gymvec_compat import UnsupportedError, wrap
+from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv
+from gymvec_compat.wrappers import ClipAction, NormalizeReward, TimeLimit
+from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP, assert_same, step_through
+from tests.wrappers.helpers import ZEROS, cartpoles, counters
+
+
+def test_seeded_cartpoles_start_as_under_gymnasiums_limit(mode):
+    ours, theirs = TimeLimit(cartpoles(mode), 4), cartpoles(mode, max_episode_steps=4)
+    results = []
+    for envs in (ours, theirs):
+        envs.reset(seed=0)
+        results.append([])
+        for _ in range(16):
+            results[-1].append(result := envs.step(np.array([0, 1, 1])))
+            if mode is DISABLED and result[3].any():
+                envs.reset(options={"reset_mask": result[3].copy()})
+    assert_same(*results)
+
+
+def test_the_simulators_log_counts_real_steps_only(mode, array_type):
+    envs = TimeLimit(counters(mode, array_type, task=CounterTask((9,))), 3)
+    envs.reset()
+    infos = [result[4] for result in step_through(envs, [0.0], 3)]
+    if mode is NEXT_STEP:
+        infos.append(envs.step([0.0])[4])
+    elif mode is DISABLED:
+        infos.append(envs.reset(options={"reset_mask": [True]})[1])
+    infos.append(envs.step([0.0])[4])
+    logs = [float(info["log"]["episode_return"]) for info in infos if info.get("log")]
+    assert logs == [3.0]
+
+
+def test_a_filler_rows_action_never_reaches_the_simulator():
+    seen = []
+
+    class Recording(SameStepCounterEnv):
+        def step(self, action):
+            seen.append(action.flatten().tolist())
+            return super().step(action)
+
+    envs = TimeLimit(wrap(Recording(CounterTask((9, 1))), autoreset_mode=NEXT_STEP), 2)
+    envs.reset()
+    step_through(envs, [0.5, 0.5], 2)
+    with pytest.raises(ValueError, match="shape"):
+        envs.step(ZEROS)
+    obs, reward, *_, info = envs.step([np.nan, 0.5])
+    assert seen[-1] == [0.0, 0.5]
+    assert (obs.flatten().tolist(), reward.tolist()) == ([0, 1], [0, 1])
+    assert info["log"]["episode_return"] == 2
+
+
+def test_a_step_after_a_cut_names_the_rows():
+    envs = TimeLimit(counters(DISABLED), 2)
+    envs.reset()
+    step_through(envs, ZEROS, 2)
+    envs.reset(options={"reset_mask": [True, False, True]})
+    with pytest.raises(gym.error.ResetNeeded, match=r"Rows \[1\]"):
+        envs.step(ZEROS)
+    envs.reset(options={"reset_mask": [False, True, False]})
+    assert envs.step(ZEROS)[0].flatten().tolist() == [1, 1, 1]
+
+
+def test_cuts_are_told_apart_from_a_finite_horizon(mode, array_type):
+    source = SameStepCounterEnv()
+    source.finite_horizon = True
+    envs = TimeLimit(wrap(source, autoreset_mode=mode, array_type=array_type), 2)
+    envs.reset()
+    *_, truncated, info = step_through(envs, ZEROS, 2)[-1]
+    assert truncated.tolist() == [True, True, True]
+    assert info["cut_short"].tolist() == [False, True, True]
+
+
+def test_the_tighter_limit_is_reported():
+    assert TimeLimit(counters(), 4).max_episode_steps == 4
+    assert ClipAction(TimeLimit(counters(max_episode_steps=3), 4)).max_episode_steps == 3
+
+
+def test_refused_where_rows_cannot_be_reset_alone():
+    def source():
+        return gym.make_vec("CartPole-v1", 3, vectorization_mode="vector_entry_point")
+
+    with pytest.raises(UnsupportedError, match="native_reset='mask'"):
+        TimeLimit(source(), 3)
+    with pytest.raises(UnsupportedError, match="max_episode_steps="):
+        TimeLimit(wrap(source(), autoreset_mode=NEXT_STEP, approximate="full_reset"), 3)
+
+
+def test_refused_where_it_would_spoil_statistics_beneath():
+    with pytest.raises(UnsupportedError, match="Put TimeLimit first"):
+        TimeLimit(gym.wrappers.vector.NormalizeReward(cartpoles(SAME_STEP)), 3)
+    with pytest.raises(UnsupportedError, match="Put TimeLimit first"):
+        TimeLimit(gym.vector.VectorWrapper(NormalizeReward(counters(NEXT_STEP))), 3)
+
+
+def test_works_through_another_librarys_wrapper(mode):
+    beneath = counters(mode)
+    results = []
+    for envs in (
+        TimeLimit(gym.vector.VectorWrapper(beneath), 3),
+        counters(mode, max_episode_steps=3),
+    ):
+        envs.reset()
+        results.append([result[:4] for result in step_through(envs, torch.zeros(3), 10)])
+    assert_same(*results)

@@ -1,12 +1,13 @@
 """Observation groups and action spaces, as trainers know them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.spaces import Space
+from gymvec_compat.core.spaces import Space, map_space
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 
@@ -55,6 +56,18 @@ def named(tree: Any) -> Mapping[str, Any] | None:
     if isinstance(tree, tuple | list | spaces.Tuple):
         return {str(index): part for index, part in enumerate(tree)}
     return None
+
+
+def as_floats(space: Space, applies: Callable[[Any], bool]) -> Space:
+    """``space`` with float32 in each Box whose dtype ``applies``."""
+
+    def convert(leaf: Any) -> Any:
+        if not (isinstance(leaf, spaces.Box) and applies(leaf.dtype)):
+            return leaf
+        with np.errstate(over="ignore"):
+            return spaces.Box(leaf.low.astype(np.float32), leaf.high.astype(np.float32))
+
+    return map_space(convert, space)
 
 
 def for_networks(tree: Tree) -> Tree:

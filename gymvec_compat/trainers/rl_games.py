@@ -16,6 +16,7 @@ from gymvec_compat.trainers._source import Source
 from gymvec_compat.trainers._spaces import (
     BOUND_ACTIONS,
     Groups,
+    as_floats,
     check_actions,
     for_networks,
     named,
@@ -148,10 +149,7 @@ def _network_space(space: Any) -> Space:
     """The space of what ``for_networks`` gives. rl_games sizes its buffers by it."""
     if (parts := named(space)) is not None:
         return spaces.Dict([(key, _network_space(part)) for key, part in parts.items()])
-    if space.dtype == np.float64:
-        with np.errstate(over="ignore"):
-            return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
-    return space  # type: ignore[no-any-return]
+    return as_floats(space, lambda dtype: dtype == np.float64)
 
 
 def use_final_obs(runner: R) -> R:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from gymnasium import spaces
 
@@ -13,7 +14,7 @@ from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers._extras import needs_extra
 from gymvec_compat.trainers._source import Source
-from gymvec_compat.trainers._spaces import Groups
+from gymvec_compat.trainers._spaces import Groups, as_floats
 
 with needs_extra("skrl"):
     from skrl import config
@@ -42,7 +43,8 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
         self._source = source = Source(envs, options)
         super().__init__(source.envs)
         self._device = source.device
-        self._groups = Groups(source.envs.single_observation_space)
+        space = as_floats(source.envs.single_observation_space, lambda dtype: dtype != np.float32)
+        self._groups = Groups(space)
         self._action_space = source.envs.single_action_space
         self._has_flat_actions = len(self._action_space.shape or ()) == 1
         self._states: torch.Tensor | None = None

@@ -1,0 +1,93 @@
+"""Each trainer's adapter beside today's wrappers, around the env that costs nothing.
+
+Needs Isaac Lab and the trainers. Ours give true final observations; Isaac Lab's give none here.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+
+from benchmarks.free_env import FreeEnv
+from benchmarks.measure import Result, seconds_per_call
+from gymvec_compat import trainers, wrap
+
+_ROWS = 4096
+
+
+def run(device: str) -> Iterator[Result]:
+    actions = torch.zeros(_ROWS, 12, device=device)
+    yield from _sb3(device, actions)
+    yield from _torchrl(device, actions)
+    yield from _thin_adapters(device, actions)
+
+
+def _sb3(device: str, actions: torch.Tensor) -> Iterator[Result]:
+    from isaaclab_rl.sb3 import Sb3VecEnvWrapper
+
+    ours = trainers.to_sb3(FreeEnv(_ROWS, device))
+    fast, full = (_isaac_labs(Sb3VecEnvWrapper, device, fast_variant=v) for v in (True, False))
+    ours, fast, full = (_stepper(env, actions.cpu().numpy()) for env in (ours, fast, full))
+    yield from _compare("SB3", ours, {"Isaac Lab's fast variant": (fast, 1)}, batch=50)
+    yield from _compare("SB3", ours, {"Isaac Lab's full variant": (full, 30)}, batch=5)
+
+
+def _torchrl(device: str, actions: torch.Tensor) -> Iterator[Result]:
+    from isaaclab_rl.torchrl import IsaacLabTorchRLWrapper
+    from torchrl.envs import GymWrapper
+
+    def stepper(env: Any) -> Callable[[], None]:
+        current = env.reset()
+
+        def step() -> None:
+            nonlocal current
+            current = env.step_and_maybe_reset(current.set("action", actions))[1]
+
+        return step
+
+    ours = stepper(trainers.to_torchrl(FreeEnv(_ROWS, device)))
+    isaac_labs = stepper(_isaac_labs(IsaacLabTorchRLWrapper, device))
+    same_step = wrap(FreeEnv(_ROWS, device), array_type="numpy", obs_group="policy")
+    stock = stepper(GymWrapper(same_step, device=device))
+    yield from _compare("TorchRL", ours, {"Isaac Lab's wrapper": (isaac_labs, 1)}, batch=20)
+    yield from _compare("TorchRL", ours, {"GymWrapper in Same-Step": (stock, 20)}, batch=5)
+
+
+def _thin_adapters(device: str, actions: torch.Tensor) -> Iterator[Result]:
+    adapters = {
+        "skrl": (trainers.to_skrl, 30),
+        "RSL-RL": (trainers.to_rsl_rl, 30),
+        "rl_games": (trainers.to_rl_games, None),
+    }
+    for name, (adapter, at_most) in adapters.items():
+        # Both step one env, so that they work on the same memory.
+        envs = wrap(FreeEnv(_ROWS, device))
+        calls = {"own": _stepper(envs, actions), name: _stepper(adapter(envs), actions)}
+        seconds = seconds_per_call(calls, rounds=200, batch=10)
+        added = 1e6 * (seconds[name] - seconds["own"])
+        yield Result(f"{name}: added to our own step", added, "µs", at_most=at_most)
+
+
+def _isaac_labs(wrapper: Any, device: str, **settings: Any) -> Any:
+    """Isaac Lab's wrappers check the env's class, and read two of its attributes."""
+    env: Any = FreeEnv(_ROWS, device)
+    env.cfg, env.obs_buf = SimpleNamespace(is_finite_horizon=False), {"policy": env.obs}
+    with mock.patch(f"{wrapper.__module__}.check_env_type"):
+        return wrapper(env, **settings)
+
+
+def _stepper(env: Any, actions: Any) -> Callable[[], object]:
+    env.reset()
+    return functools.partial(env.step, actions)
+
+
+def _compare(
+    trainer: str, ours: Callable[[], object], others: dict[str, tuple[Any, int]], batch: int
+) -> Iterator[Result]:
+    for name, (theirs, at_least) in others.items():
+        seconds = seconds_per_call({"ours": ours, "theirs": theirs}, batch=batch)
+        ratio = seconds["theirs"] / seconds["ours"]
+        yield Result(f"{trainer}: speed against {name}", ratio, "x", at_least=at_least)

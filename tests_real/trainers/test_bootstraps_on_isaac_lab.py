@@ -1,0 +1,156 @@
+"""The same reading on real Isaac Lab, through this package and through Isaac Lab's own wrappers.
+
+The table in docs/trainers.md has the counts asserted here.
+"""
+
+import importlib
+import sys
+from collections import Counter
+from contextlib import contextmanager
+
+import gymnasium
+import pytest
+import torch
+from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
+from isaaclab_rl.sb3 import Sb3VecEnvWrapper
+from isaaclab_rl.skrl import SkrlVecEnvWrapper
+from isaaclab_rl.torchrl import IsaacLabTorchRLWrapper
+from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
+from isaaclab_tasks.utils import parse_env_cfg
+
+from gymvec_compat import trainers, wrap
+from tests.trainers.counters import STEPS, Truth
+from tests_real.trainers import probes
+from tests_real.trainers.probes import PROBES, verdict
+
+NUM_ENVS, EPISODE_STEPS = 16, 4
+TIME_OUTS, ONLY_TERMINATED, BOTH_FLAGS = 32, 20, 16
+TERMINATIONS = ONLY_TERMINATED + BOTH_FLAGS
+
+
+@contextmanager
+def witnessed_cartpole(**settings):
+    """The stock task, and a function that gives what it really went through.
+
+    Of every four rows, one also terminates in the step of its time-out, and one a step earlier.
+    """
+    starts, ends = [], []
+    observe = lambda env: CartpoleEnv._get_observations(env)["policy"]  # noqa: E731
+
+    class Witness(CartpoleEnv):
+        def _pre_physics_step(self, actions):
+            starts.append(observe(self))
+            super()._pre_physics_step(actions)
+
+        def _get_dones(self):
+            terminated, timed_out = super()._get_dones()
+            kind, is_late = torch.arange(NUM_ENVS) % 4, self.episode_length_buf >= EPISODE_STEPS - 1
+            return terminated | (timed_out & (kind == 2)) | (is_late & (kind == 3)), timed_out
+
+        def _get_rewards(self):
+            reward = super()._get_rewards()
+            flags = self.reset_terminated.clone(), self.reset_time_outs.clone()
+            ends.append((observe(self), reward.clone(), *flags))
+            return reward
+
+    def truth():
+        final, reward, terminated, timed_out = map(torch.stack, zip(*ends, strict=True))
+        assert len(final) == STEPS
+        reset = torch.stack([*starts[1:], observe(env)])
+        return Truth(torch.stack(starts), final, reset, reward, terminated, timed_out & ~terminated)
+
+    cfg = parse_env_cfg(probes.TASK_ID, device="cpu", num_envs=NUM_ENVS)
+    cfg.seed, cfg.episode_length_s = 0, (EPISODE_STEPS - 0.5) * cfg.sim.dt * cfg.decimation
+    for name, value in settings.items():
+        setattr(cfg, name, value)
+    env = Witness(cfg)
+    try:
+        yield env, truth
+    finally:
+        env.close()
+
+
+@pytest.mark.parametrize("trainer", PROBES)
+def test_through_this_package(trainer):
+    adapter, probe = PROBES[trainer]
+    with witnessed_cartpole() as (env, truth):
+        seen = probe(adapter(env, action_bounds=(-1, 1)))
+        assert verdict(seen, truth()) == ({"final": TIME_OUTS}, {"nothing": TERMINATIONS})
+
+
+@pytest.mark.parametrize(("mode", "array_type"), [("NextStep", "numpy"), ("Disabled", "torch")])
+def test_from_another_mode(mode, array_type):
+    with witnessed_cartpole() as (env, truth):
+        envs = wrap(env, autoreset_mode=mode, array_type=array_type)
+        seen = probes.rsl_rl_ppo(trainers.to_rsl_rl(envs))
+        assert verdict(seen, truth()) == ({"final": TIME_OUTS}, {"nothing": TERMINATIONS})
+
+
+def test_the_time_outs_of_a_finite_horizon_are_terminal():
+    with witnessed_cartpole(is_finite_horizon=True) as (env, truth):
+        seen = probes.rsl_rl_ppo(trainers.to_rsl_rl(env))
+        assert verdict(seen, truth()) == ({"nothing": TIME_OUTS}, {"nothing": TERMINATIONS})
+
+
+def test_cuts_of_a_finite_horizon_bootstrap():
+    with witnessed_cartpole(is_finite_horizon=True) as (env, truth):
+        seen = probes.rsl_rl_ppo(trainers.to_rsl_rl(env, max_episode_steps=2))
+        truth = truth()
+        truth.timed_out[1::2] = True
+        assert verdict(seen, truth) == ({"final": STEPS // 2 * NUM_ENVS}, {})
+
+
+def isaac_rl_games(env):
+    # The wrapper imports OpenAI's Gym for its spaces, where rl_games itself now uses Gymnasium's.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "gym", gymnasium)
+        patch.setitem(sys.modules, "gym.spaces", gymnasium.spaces)
+        module = importlib.import_module("isaaclab_rl.rl_games.rl_games")
+    module.register_rl_games_env(module.RlGamesVecEnvWrapper(env, "cpu", torch.inf, 1.0))
+    agent = probes.rl_games_rollout(probes.rl_games_config(NUM_ENVS), use_final_obs=False)
+    return probes.read_rl_games(agent)
+
+
+def isaac_torchrl(env):
+    wrapper = IsaacLabTorchRLWrapper(env, clip_actions=1.0)
+    wrapper.is_closed = True  # Or it closes the env when it is collected as garbage.
+    return probes.torchrl_collector(wrapper)
+
+
+ISAAC_LABS_OWN = {
+    "SB3 PPO": lambda env: probes.sb3_ppo(Sb3VecEnvWrapper(env)),
+    "SB3 SAC": lambda env: probes.sb3_sac(Sb3VecEnvWrapper(env)),
+    "skrl PPO": lambda env: probes.skrl_ppo(SkrlVecEnvWrapper(env), use_final_obs=False),
+    "skrl SAC": lambda env: probes.skrl_sac(SkrlVecEnvWrapper(env), use_final_obs=False),
+    "TorchRL": isaac_torchrl,
+    "RSL-RL": lambda env: probes.rsl_rl_ppo(RslRlVecEnvWrapper(env), use_final_obs=False),
+    "rl_games": isaac_rl_games,
+}
+
+
+@pytest.mark.parametrize(
+    ("trainer", "compute_final_obs", "at_time_outs", "with_both_flags"),
+    [
+        ("SB3 PPO", False, "reset", "nothing"),
+        ("SB3 PPO", True, "final", "nothing"),
+        ("SB3 SAC", False, "reset", "nothing"),
+        ("SB3 SAC", True, "final", "nothing"),
+        ("skrl PPO", False, "reset", "reset"),
+        ("skrl PPO", True, "reset", "reset"),
+        ("skrl SAC", False, "reset", "nothing"),
+        ("skrl SAC", True, "reset", "nothing"),
+        ("TorchRL", False, "NaN", "nothing"),
+        ("TorchRL", True, "final", "nothing"),
+        ("RSL-RL", False, "previous", "previous"),
+        ("RSL-RL", True, "previous", "previous"),
+        ("rl_games", False, "previous", "previous"),
+        ("rl_games", True, "previous", "previous"),
+    ],
+)
+def test_through_isaac_labs_own_wrapper(trainer, compute_final_obs, at_time_outs, with_both_flags):
+    with witnessed_cartpole(compute_final_obs=compute_final_obs) as (env, truth):
+        time_outs, terminations = verdict(ISAAC_LABS_OWN[trainer](env), truth())
+    assert time_outs == {at_time_outs: TIME_OUTS}
+    assert Counter(terminations) == Counter(nothing=ONLY_TERMINATED) + Counter(
+        {with_both_flags: BOTH_FLAGS}
+    )

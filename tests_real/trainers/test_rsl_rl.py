@@ -1,0 +1,98 @@
+import gymnasium as gym
+import pytest
+import torch
+from gymnasium import spaces
+from rsl_rl.env import VecEnv
+from rsl_rl.runners import OnPolicyRunner
+from tensordict import TensorDict
+
+from gymvec_compat import UnsupportedError, wrap, wrappers
+from gymvec_compat.trainers import to_rsl_rl
+from tests.trainers.counters import STEPS, TASK, bare, counter_truth
+from tests_real.trainers import probes
+
+ROWS = len(TASK.lengths)
+TRUTH = counter_truth()
+
+
+def test_stock_ppo_still_runs_and_bootstraps_from_the_previous_observation():
+    seen = probes.rsl_rl_ppo(to_rsl_rl(bare()), use_final_obs=False)
+    assert probes.verdict(seen, TRUTH) == ({"previous": 12}, {"nothing": 12})
+
+
+@pytest.mark.parametrize("rnn_type", ["lstm", "gru"])
+def test_a_recurrent_critic_values_the_final_observation_after_its_own_episode(rnn_type):
+    cfg = probes.rsl_rl_config()
+    for model in ("actor", "critic"):
+        cfg[model].update(class_name="RNNModel", rnn_type=rnn_type, rnn_hidden_dim=8)
+    runner = OnPolicyRunner(to_rsl_rl(bare()), cfg)
+    runner.learn(1)
+    critic, storage = runner.alg.critic, runner.alg.storage
+
+    # Every episode shows 0, 1, 2 and so on, so one long episode gives the value of each count.
+    critic.reset()
+    with torch.no_grad():
+        each = (TensorDict(critic=torch.full((1, 3), float(n)), batch_size=1) for n in range(8))
+        values = torch.cat([critic(obs) for obs in each])[:, 0]
+    bonus = probes.DISCOUNT * values[TRUTH.final[..., 0].long()] * TRUTH.timed_out
+    torch.testing.assert_close(storage.rewards[..., 0], 1 + bonus)
+    torch.testing.assert_close(storage.values[..., 0], values[TRUTH.previous[..., 0].long()])
+
+
+def test_nan_in_the_last_observation_of_a_terminated_row_does_no_harm():
+    envs = wrappers.TransformObservation(
+        wrap(bare(lengths=(2, 4), endings=("truncated", "terminated"))),
+        lambda obs: {key: each.where(each < 4, torch.nan) for key, each in obs.items()},
+    )
+    rewards = probes.rsl_rl_ppo(to_rsl_rl(envs)).rewards
+    assert rewards[:, 1].tolist() == [1] * STEPS
+
+
+def test_the_runner_staggers_the_tasks_episodes_through_wrappers():
+    native = bare(lengths=(1000,) * ROWS)
+    native.max_episode_length = 900
+    env = to_rsl_rl(wrappers.RecordEpisodeStatistics(wrap(native, autoreset_mode="NextStep")))
+    assert isinstance(env, VecEnv)
+    assert env.unwrapped is native
+    OnPolicyRunner(env, probes.rsl_rl_config()).learn(1, init_at_random_ep_len=True)
+    assert len(native.episode_length_buf.unique()) > 1
+    assert env.get_observations()["policy"].eq(STEPS).all()
+
+
+def test_an_env_without_groups_or_counters():
+    runner = OnPolicyRunner(
+        to_rsl_rl(gym.make_vec("Pendulum-v1", 2, "sync")), probes.rsl_rl_config()
+    )
+    with pytest.raises(AttributeError, match="init_at_random_ep_len=False"):
+        runner.learn(1, init_at_random_ep_len=True)
+    runner.learn(1)
+    assert runner.alg.storage.observations["policy"].shape == (STEPS, 2, 3)
+
+
+def test_the_tasks_log_reaches_the_logger_beside_episode_statistics():
+    env = to_rsl_rl(wrappers.RecordEpisodeStatistics(wrap(bare())))
+    logger = OnPolicyRunner(env, probes.rsl_rl_config(), log_dir="logs").logger
+    logger.init_logging_writer()
+    for _ in range(3):
+        logger.process_env_step(*env.step(torch.zeros(ROWS, 1))[1:])
+    logger.writer.close()
+    assert [each["episode_return"] for each in logger.ep_extras if each] == [2, 3]
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+def test_flat_actions_are_given_the_shape_of_the_space(shape):
+    env = to_rsl_rl(bare(action_space=spaces.Box(-1, 1, shape), uses_actions=True))
+    assert env.step(torch.ones(ROWS, env.num_actions))[1].eq(7 if shape else 2).all()
+
+
+def test_what_cannot_be_made_exact_is_refused():
+    with pytest.raises(UnsupportedError, match="needs actions in a Box"):
+        to_rsl_rl(bare(action_space=spaces.Discrete(2)))
+    env = to_rsl_rl(bare())
+    step = env.step
+    env.step = lambda actions: (
+        *(result := step(actions))[:3],
+        {"time_outs": result[3]["time_outs"]},
+    )
+    with pytest.raises(UnsupportedError, match="to_rsl_rl"):
+        probes.rsl_rl_ppo(env)

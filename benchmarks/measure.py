@@ -5,8 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 @dataclass(frozen=True)
@@ -45,3 +47,24 @@ def seconds_per_call(
                 call()
             samples[name].append((clock() - start) / batch)
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
+
+
+class Operations(TorchDispatchMode):
+    """Within this, ``names`` collects the tensor operations that run, views aside."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: list[str] = []
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if not func.is_view:
+            self.names.append(func.overloadpacket.__name__)
+        return func(*args, **(kwargs or {}))
+
+
+def count_operations(call: Callable[[], object]) -> int:
+    with Operations() as operations:
+        call()
+    return len(operations.names)

@@ -263,3 +263,13 @@ def test_the_built_in_cartpole_has_gymnasiums_dynamics():
         if terminated:
             break
     assert terminated
+
+
+@pytest.mark.parametrize("draw", [np.random.normal, lambda: random.gauss(0, 1)])
+def test_a_spare_normal_variate_is_part_of_a_generators_state(draw):
+    class Env(Stateful):
+        def _get_observations(self):
+            return SameStepCounterEnv._get_observations(self) + draw()
+
+    results = step_through(started(Env()), ACTIONS, 12)
+    assert_same([result[0] for result in results], bare_run(Env(), 12))

@@ -115,7 +115,7 @@ def test_an_env_that_ignores_masks_passes_through_in_its_own_mode():
     [{}, {"autoreset_mode": DISABLED}, {"autoreset_mode": NEXT_STEP, "max_episode_steps": 5}],
 )
 def test_an_env_that_ignores_masks_is_refused_where_they_are_needed(options):
-    with pytest.raises(UnsupportedError, match="autoreset_mode='NextStep' is exact.*full_reset"):
+    with pytest.raises(UnsupportedError, match=r"autoreset_mode='NextStep' is exact.*full_reset"):
         wrap(vectorised_cartpoles(), **options)
 
 
@@ -180,3 +180,10 @@ def test_a_same_step_env_without_final_observations_is_refused():
 def test_a_wrapper_that_a_masked_reset_would_corrupt_is_refused():
     with pytest.raises(UnsupportedError, match="pass it in wrappers="):
         wrap(gym.wrappers.vector.NormalizeReward(cartpoles(NEXT_STEP)))
+
+
+def test_an_async_env_whose_autoresets_survive_a_reset_is_refused():
+    source = gym.make_vec("CartPole-v1", 1, "async", vector_kwargs={"shared_memory": False})
+    with pytest.raises(UnsupportedError, match="shared_memory=True"):
+        wrap(source)
+    source.close()

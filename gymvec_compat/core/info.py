@@ -21,7 +21,7 @@ def copy_info(info: Mapping[str, Any], device: torch.device) -> Info:
 
     def copy_leaf(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            return copy_tensor(leaf).to(device)
+            return copy_tensor(leaf) if leaf.device == device else leaf.detach().to(device)
         if isinstance(leaf, np.ndarray):
             return from_numpy(leaf).to(device) if leaf.dtype.kind in "biuf" else leaf.copy()
         return copy.copy(leaf) if isinstance(leaf, set | bytearray) else leaf
@@ -59,6 +59,8 @@ def select_rows(info: Info, mask: torch.Tensor) -> Info:
 
 def merge_rows(info: Info, reset_info: Info, mask: torch.Tensor) -> Info:
     """One info that speaks of ``mask``'s rows as ``reset_info`` does, and of others as ``info``."""
+    if not info and not reset_info:
+        return {}
     merged: Info = {}
     old = {key: (value, rows) for key, value, rows in _entries(info)}
     new = {key: (value, rows) for key, value, rows in _entries(reset_info)}

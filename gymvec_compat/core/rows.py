@@ -40,28 +40,28 @@ class Rows:
         return f"{self.ids[:_ROWS_NAMED].tolist()}" + (f" and {more} more" if more > 0 else "")
 
 
+def take_tensor_rows(tensor: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype in _INDEXABLE:
+        return tensor.view(_INDEXABLE[tensor.dtype]).index_select(0, ids).view(tensor.dtype)
+    return (tensor.detach() if tensor.requires_grad else tensor).index_select(0, ids)
+
+
+def put_tensor_rows(tensor: torch.Tensor, ids: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype in _INDEXABLE:
+        bits = _INDEXABLE[tensor.dtype]
+        tensor.view(bits).index_copy_(0, ids, rows.view(bits))
+        return tensor
+    return tensor.index_copy_(0, ids, rows if rows.dtype == tensor.dtype else rows.to(tensor.dtype))
+
+
 def take_rows(tree: Tree, ids: torch.Tensor) -> Tree:
     """Copies of the rows ``ids`` of each leaf."""
-
-    def take(leaf: torch.Tensor) -> torch.Tensor:
-        if leaf.dtype in _INDEXABLE:
-            return leaf.view(_INDEXABLE[leaf.dtype]).index_select(0, ids).view(leaf.dtype)
-        return (leaf.detach() if leaf.requires_grad else leaf).index_select(0, ids)
-
-    return tree_map(take, tree)
+    return tree_map(lambda leaf: take_tensor_rows(leaf, ids), tree)
 
 
 def put_rows(tree: Tree, ids: torch.Tensor, values: Tree) -> Tree:
     """Write ``values``, as :func:`take_rows` gives them, into ``tree``, and return it."""
-
-    def put(leaf: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        if leaf.dtype in _INDEXABLE:
-            bits = _INDEXABLE[leaf.dtype]
-            leaf.view(bits).index_copy_(0, ids, rows.view(bits))
-            return leaf
-        return leaf.index_copy_(0, ids, rows if rows.dtype == leaf.dtype else rows.to(leaf.dtype))
-
-    return tree_map(put, tree, values)
+    return tree_map(lambda leaf, rows: put_tensor_rows(leaf, ids, rows), tree, values)
 
 
 def copy_rows(tree: Tree, ids: torch.Tensor, source: Tree) -> Tree:

@@ -7,17 +7,22 @@ import torch
 
 Tree: TypeAlias = Any
 
+_SEQUENCES = (tuple, list)
+
 
 def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply ``function`` to each leaf of ``tree`` and the matching leaves of ``others``."""
-    if isinstance(tree, torch.Tensor):
+    # Exact types first: ``isinstance`` is slow for both tensors and abstract classes.
+    if type(tree) is torch.Tensor:
         return function(tree, *others)
-    if isinstance(tree, Mapping):
+    if type(tree) is dict or isinstance(tree, Mapping):
+        if not others:
+            return {key: tree_map(function, child) for key, child in tree.items()}
         return {
             key: tree_map(function, child, *[other[key] for other in others])
             for key, child in tree.items()
         }
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, _SEQUENCES):
         children = [tree_map(function, *group) for group in zip(tree, *others, strict=True)]
         return children if isinstance(tree, list) else tuple(children)
     return function(tree, *others)
@@ -25,13 +30,18 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 def tree_leaves(tree: Tree) -> Iterator[Any]:
     """Yield the leaves in the order that :func:`tree_map` visits them."""
-    if isinstance(tree, Mapping):
-        tree = tuple(tree.values())
-    if isinstance(tree, tuple | list):
-        for child in tree:
-            yield from tree_leaves(child)
+    if isinstance(tree, _SEQUENCES):
+        children: Any = tree
+    elif type(tree) is dict or (type(tree) is not torch.Tensor and isinstance(tree, Mapping)):
+        children = tree.values()
     else:
         yield tree
+        return
+    for child in children:
+        if type(child) is torch.Tensor:
+            yield child
+        else:
+            yield from tree_leaves(child)
 
 
 def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:

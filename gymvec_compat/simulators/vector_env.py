@@ -42,6 +42,11 @@ class VectorEnvSimulator(ManualResetSimulator):
         base = env.unwrapped
         self._env = env
         self._mode = native_mode(env, options)
+        if self._mode is AutoresetMode.NEXT_STEP and getattr(base, "shared_memory", True) is False:
+            raise UnsupportedError(
+                "With shared_memory=False, AsyncVectorEnv's pending autoresets survive a reset. "
+                "Make it with shared_memory=True, or with another autoreset_mode."
+            )
         self._obstacle = _mask_obstacle(env, self._mode, options)
         self.steps_ended_rows = self._mode is not AutoresetMode.DISABLED
         self.native = base.native if isinstance(base, ConvertedEnv) else env

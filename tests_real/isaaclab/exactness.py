@@ -32,7 +32,7 @@ class ExactnessTests:
     def test_the_defaults_are_bit_identical_to_the_bare_env(self, env):
         results, _ = converted_run(env, SAME_STEP)
         assert_same([result[:4] for result in results], forked(run_bare, env, STEPS))
-        assert sum(result[3].sum() for result in results) >= 5
+        assert sum((result[2] | result[3]).sum() for result in results) >= 5
 
     @each_mode
     def test_every_step_and_final_observation_is_the_oracles(self, case, env, mode):

@@ -30,6 +30,13 @@ def hard_pushes(env, step):
     return torch.tensor([[3.0], [-1.5], [0.0], [0.0]]).repeat(env.num_envs // 4, 1)
 
 
+def short_rail(cfg):
+    if hasattr(cfg, "max_cart_pos"):
+        cfg.max_cart_pos = 1.2
+    else:
+        cfg.terminations.cart_out_of_bounds.params["bounds"] = (-1.2, 1.2)
+
+
 def test_every_stock_task_gets_an_entry_point():
     stock = [spec for spec in gym.registry.values() if spec.id.startswith("Isaac")]
     assert len(stock) == 142
@@ -54,7 +61,7 @@ def test_300_steps_are_bit_identical_to_the_bare_env(task):
 @each_task
 def test_final_observations_at_terminations_and_time_outs_are_the_oracles(task):
     warm_up(Case(task))
-    with closing(Case(task).bare(episode_steps=24)) as env:
+    with closing(Case(task, short_rail).bare(episode_steps=24)) as env:
         for mode in MODES:
             results, _ = converted_run(env, mode, 26, actions=hard_pushes)
             ended = {t: r[2] | r[3] for t, r in enumerate(results) if (r[2] | r[3]).any()}

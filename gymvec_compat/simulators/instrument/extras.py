@@ -41,7 +41,8 @@ class ExtrasReader:
         self._reported: dict[tuple[Any, ...], tuple[Any, int]] = {}
 
     def __call__(self, extras: Mapping[str, Any]) -> Info:
-        return copy_info(self._fresh(extras, ()), self._device) if extras else {}
+        fresh = self._fresh(extras, ())
+        return copy_info(fresh, self._device) if fresh else fresh
 
     def _fresh(self, extras: Mapping[str, Any], path: tuple[str, ...]) -> Info:
         fresh: Info = {}

@@ -1,7 +1,9 @@
 """Saving, restoring and seeding the random generators that a simulator can draw from."""
 
+import ctypes
 import random
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,20 +11,67 @@ import torch
 
 GENERATOR_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
+_TWISTER_BYTES = 4 * (624 + 1)  # a Mersenne Twister's words, and its position among them
+
+
+class _GlobalTwister:
+    """NumPy's or Python's global generator, with its module standing for it.
+
+    Exporting either state costs as much as ten tensor operations, and few tasks draw from them.
+    So the state is exported again, or restored, only if the generator's memory has changed.
+    """
+
+    def __init__(self, module: Any, read_memory: Callable[[], bytes | None]) -> None:
+        self._module, self._read_memory = module, read_memory
+        self._last: tuple[bytes | None, Any] = (None, None)
+
+    def save(self) -> tuple[bytes | None, Any]:
+        memory = self._read_memory()
+        if memory is None or memory != self._last[0]:
+            state = _get_state(self._module)
+            # A spare normal variate is kept elsewhere, and drawing it changes no memory here.
+            has_spare = state["has_gauss"] if isinstance(state, dict) else state[2] is not None
+            self._last = (None if has_spare else memory, state)
+        return self._last
+
+    def restore(self, saved: tuple[bytes | None, Any]) -> None:
+        if saved[0] is None or saved[0] != self._read_memory():
+            _set_state(self._module, saved[1])
+
+
+def _numpy_memory() -> bytes | None:
+    bits: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call,unused-ignore]
+    if type(bits) is not np.random.MT19937:
+        return None
+    return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+
+
+def _python_memory() -> bytes | None:
+    if sys.implementation.name != "cpython":
+        return None
+    generator = random.getstate.__self__  # type: ignore[attr-defined]
+    return ctypes.string_at(id(generator) + object.__basicsize__, _TWISTER_BYTES)
+
+
+_TWISTERS = (_GlobalTwister(np.random, _numpy_memory), _GlobalTwister(random, _python_memory))
+
 
 class GeneratorStates:
     """The present states of the process's generators and of a task's ``own``."""
 
     def __init__(self, device: torch.device, own: Iterable[Any] = ()) -> None:
-        self._states = [(each, _get_state(each)) for each in (*_shared(device), *own)]
+        self._states = [(each, _get_state(each)) for each in (*_torch_generators(device), *own)]
+        self._twisters = [(twister, twister.save()) for twister in _TWISTERS]
 
     def restore(self) -> None:
+        for twister, saved in self._twisters:
+            twister.restore(saved)
         for generator, state in self._states:
             _set_state(generator, state)
 
 
 def seed_generators(seed: int, device: torch.device, own: Iterable[Any] = ()) -> None:
-    for generator in _shared(device):
+    for generator in (*_torch_generators(device), np.random, random):
         _seed(generator, seed)
     seed_own_generators(seed, own)
 
@@ -32,9 +81,8 @@ def seed_own_generators(seed: int, own: Iterable[Any]) -> None:
         _seed(generator, seed + offset)
 
 
-def _shared(device: torch.device) -> list[Any]:
-    """The modules stand for their hidden generators, whose methods they export."""
-    generators = [torch.default_generator, np.random, random]
+def _torch_generators(device: torch.device) -> list[torch.Generator]:
+    generators = [torch.default_generator]
     if device.type == "cuda":
         torch.cuda.init()  # type: ignore[no-untyped-call,unused-ignore]
         generators.append(torch.cuda.default_generators[device.index])

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.rows import Rows, put_rows, take_rows
+from gymvec_compat.core.rows import Rows, put_tensor_rows, take_tensor_rows
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
 from gymvec_compat.simulators.instrument.state import (
     is_external,
@@ -21,11 +21,17 @@ class SavedRows:
     def __init__(self, snapshots: Snapshots, rows: Rows) -> None:
         self.rows = rows
         self._snapshots = snapshots
-        self._saved: list[Any] = [
-            (container, key, tensor, version_of(tensor), take_rows(tensor, rows.ids))
-            for container, key, tensor in snapshots.scope.find().tensors
-            if _is_per_row(tensor, len(rows.mask)) and tensor.device == rows.ids.device
-        ]
+        self._saved: list[Any] = []
+        copies: dict[int, torch.Tensor] = {}
+        num_envs, device = len(rows.mask), rows.ids.device
+        for container, key, tensor in snapshots.scope.find().tensors:
+            # Isaac Lab keeps each reward term's sum as a column of one matrix.
+            if id(tensor._base) in copies and tensor.ndim == 1 and not tensor.is_contiguous():
+                continue
+            if _is_per_row(tensor, num_envs) and tensor.device == device:
+                if id(tensor) not in copies:
+                    copies[id(tensor)] = take_tensor_rows(tensor, rows.ids)
+                self._saved.append((container, key, tensor, version_of(tensor), copies[id(tensor)]))
 
     def narrowed_to(self, rows: Rows) -> "SavedRows":
         """The same for ``rows``, which must be among the saved ones."""
@@ -33,7 +39,9 @@ class SavedRows:
             return self
         narrowed, places = copy.copy(self), torch.searchsorted(self.rows.ids, rows.ids)
         narrowed.rows = rows
-        narrowed._saved = [(*where, take_rows(values, places)) for *where, values in self._saved]
+        narrowed._saved = [
+            (*where, take_tensor_rows(values, places)) for *where, values in self._saved
+        ]
         return narrowed
 
     def put_back(self, even_untouched: bool = False) -> None:
@@ -47,7 +55,7 @@ class SavedRows:
             if not is_due or self._snapshots.belongs_to_engine(live):
                 continue
             with write_mode(live):
-                put_rows(live.detach(), self.rows.ids, values)
+                put_tensor_rows(live.detach(), self.rows.ids, values)
 
 
 def _is_per_row(tensor: torch.Tensor, num_envs: int) -> bool:

@@ -90,7 +90,8 @@ class StateScope:
                 if kind == _TENSOR:
                     state.tensors.append((container, key, value))
                     continue
-                if not kind or id(value) in seen:
+                # A log is output, not state, and would be most of what is found.
+                if not kind or id(value) in seen or (kind == _DICT and key == "log"):
                     continue
                 seen.add(id(value))
                 if kind == _OBJECT:

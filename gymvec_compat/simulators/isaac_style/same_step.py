@@ -27,16 +27,22 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         super().__init__(env)
         self._step_hooks = [*self._pass_hooks, (env, "_reset_idx", self._swallow_reset)]
         self._asked_to_reset: list[Any] = []
+        self._keeps_flags = True
         self._before_filler: SavedRows | None = None
 
     def step(self, actions: Tree, plan: ResetPlan) -> Step:
         self._before_filler = SavedRows(self._snapshots, plan.restart) if plan.restart else None
-        return super().step(actions, plan)
+        self._keeps_flags = plan.cut is None and plan.restart is None and not plan.end_together
+        step = super().step(actions, plan)
+        if self._keeps_flags and not self._asked_for_just(step.ended):
+            self._check_resets(step.terminated, step.truncated)
+        return step
 
     def advance(self, actions: Tree) -> Transition:
         self._asked_to_reset = []
         transition = self._step(actions, self._step_hooks)
-        self._check_resets(transition[2], transition[3])
+        if not self._keeps_flags:
+            self._check_resets(transition[2], transition[3])
         return transition
 
     def reset_within_step(self, rows: Rows, obs: Tree) -> tuple[Tree, Info]:
@@ -52,6 +58,14 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
 
     def _swallow_reset(self, env_ids: Any = None) -> None:
         self._asked_to_reset.append(slice(None) if env_ids is None else env_ids)
+
+    def _asked_for_just(self, ended: Rows | None) -> bool:
+        """The usual case of :meth:`_check_resets`, in one comparison."""
+        if ended is None or len(self._asked_to_reset) != 1:
+            return ended is None and not self._asked_to_reset
+        (ids,) = self._asked_to_reset
+        is_alike = isinstance(ids, torch.Tensor) and ids.dtype == ended.ids.dtype
+        return is_alike and ids.device == ended.ids.device and torch.equal(ids, ended.ids)
 
     def _check_resets(self, terminated: torch.Tensor, truncated: torch.Tensor) -> None:
         """The rows that the env asked to reset must be those that its flags report."""

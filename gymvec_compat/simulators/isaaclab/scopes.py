@@ -1,6 +1,6 @@
 """Where an Isaac Lab task's own state ends and the engine's begins."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -28,6 +28,8 @@ _ENGINE_MODULES = (
     ),
     *("isaaclab_newton", "isaaclab_ov", "isaaclab_physx", "isaaclab_visualizers"),
 )
+# The managers' tables of names and shapes, which are filled once.
+_FIXED_TABLES = ("_names", "_dim", "_concatenate", "_time_major", "_specs", "_term_idx")
 # The manager replaces a class in a term's config by its instance, which is where state lives.
 _CONFIG_LINKS = ("func", "modifiers", "noise")
 _ENTITY_FAMILIES = (
@@ -40,10 +42,13 @@ _ENTITY_FAMILIES = (
 )
 
 
-def task_snapshots(env: Any, managers: Iterable[str]) -> Snapshots:
+def task_snapshots(env: Any, managers: Sequence[str]) -> Snapshots:
     """Snapshots of the env's own attributes and of the named managers."""
     left_out = {f"{name}_manager" for name in _MANAGERS}.difference(managers)
     excluded = [getattr(env, name) for name in (*left_out, "cfg") if hasattr(env, name)]
+    for name in managers:
+        members = getattr(getattr(env, name, None), "__dict__", {})
+        excluded += [value for key, value in members.items() if key.endswith(_FIXED_TABLES)]
     scope = StateScope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS)
     return Snapshots(scope, env.num_envs, _engine_tensors(env))
 

@@ -37,7 +37,7 @@ class Workflow(ABC):
     def __init__(self, env: Any, outer: Any = None) -> None:
         self.env = env
         self.outer = env if outer is None else outer
-        needed = ("_reset_idx", "reset_buf", "episode_length_buf", "extras", "scene", "sim")
+        needed = ("_reset_idx", "episode_length_buf", "extras", "scene", "sim")
         if missing := [name for name in needed if not hasattr(env, name)]:
             raise UnsupportedError(
                 f"This Isaac Lab env lacks {', '.join(missing)}. Use a version that gymvec-compat "

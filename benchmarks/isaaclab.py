@@ -1,0 +1,106 @@
+"""Throughput on real Isaac Lab, as a share of the bare env's.
+
+Bare and converted steps take turns on one env, and each is timed in units of its own physics
+time. Episodes are staggered, so that some row is reset in every step.
+"""
+
+import os
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, redirect_stdout
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+import gymvec_compat
+from benchmarks.measure import Result, clock
+from gymvec_compat.tasks import ISAAC_ASSET_ROOT
+
+_ROUNDS, _STEPS_A_TURN = 20, 6
+_EPISODE_STEPS = 50
+
+
+def _history_and_noise(cfg: Any) -> None:
+    from isaaclab.utils.noise import GaussianNoiseCfg
+
+    policy = cfg.observations.policy
+    policy.history_length, policy.enable_corruption = 5, True
+    policy.joint_pos_rel.noise = policy.joint_vel_rel.noise = GaussianNoiseCfg(std=0.01)
+
+
+def run(device: str) -> Iterator[Result]:
+    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ISAAC_ASSET_ROOT))
+    targets = {"SameStep": 98.0, "NextStep": 99.0, "Disabled": 95.0}
+    yield from _measure("Isaac-Cartpole", "", 1024, device, targets)
+    label = " with history and noise"
+    yield from _measure(
+        "Isaac-Cartpole", label, 1024, device, {"SameStep": 97.0}, _history_and_noise
+    )
+    yield from _measure("Isaac-Cartpole-Camera-Direct", "", 64, device, {"SameStep": 85.0})
+
+
+def _measure(
+    task: str,
+    label: str,
+    num_envs: int,
+    device: str,
+    targets: dict[str, float],
+    configure: Callable[[Any], None] = lambda cfg: None,
+) -> Iterator[Result]:
+    from isaaclab_tasks.utils import parse_env_cfg
+
+    with redirect_stdout(sys.stderr):
+        cfg = parse_env_cfg(task, device=device, num_envs=num_envs)
+        cfg.episode_length_s = _EPISODE_STEPS * cfg.sim.dt * cfg.decimation
+        configure(cfg)
+        env: Any = gym.make(task, cfg=cfg).unwrapped
+    with closing(env):
+        physics = _time_physics(env)
+        for mode, target in targets.items():
+            bare, ours, physics_seconds = _cost_in_physics_time(env, mode, physics)
+            work = f"{task}{label}, {num_envs} envs, {mode}"
+            yield Result(work, 100 * bare / ours, "% of bare", at_least=target)
+            yield Result(f"{work}: added to a step", 1e6 * (ours - bare) * physics_seconds, "µs")
+
+
+def _time_physics(env: Any) -> list[float]:
+    """A list that gets the duration of each physics step."""
+    durations, step = [], env.sim.step
+
+    def timed(*args: Any, **kwargs: Any) -> None:
+        start = clock()
+        step(*args, **kwargs)
+        durations.append(clock() - start)
+
+    env.sim.step = timed
+    return durations
+
+
+def _cost_in_physics_time(env: Any, mode: str, physics: list[float]) -> tuple[float, float, float]:
+    envs = gymvec_compat.wrap(env, autoreset_mode=mode)
+    envs.reset(seed=0)
+    env.episode_length_buf[:] = torch.arange(env.num_envs) % _EPISODE_STEPS
+    actions = torch.zeros(env.action_space.shape, device=env.device)
+
+    def converted_step(actions: torch.Tensor) -> None:
+        _, _, terminated, truncated, _ = envs.step(actions)
+        if mode == "Disabled":
+            envs.reset(options={"reset_mask": terminated | truncated})
+
+    for _ in range(40):  # past the first snapshots, which are more thorough
+        converted_step(actions)
+    costs: tuple[list[float], list[float]] = ([], [])
+    physics_seconds = []
+    for _ in range(_ROUNDS):
+        for step, samples in zip((env.step, converted_step), costs, strict=True):
+            for index in range(_STEPS_A_TURN):
+                physics.clear()
+                start = clock()
+                step(actions)
+                if index:  # the first step of a turn clears up after the other's last
+                    samples.append((clock() - start) / sum(physics))
+                    physics_seconds.append(sum(physics))
+    bare, ours = map(statistics.median, costs)
+    return bare, ours, statistics.median(physics_seconds)

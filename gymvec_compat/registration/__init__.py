@@ -4,16 +4,21 @@ import importlib
 import importlib.util
 import sys
 import warnings
+from collections.abc import Callable
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import ENV_ID_RE, EnvSpec
 
 from gymvec_compat.registration import entry_points
+from gymvec_compat.registration.catalogs import CATALOGS, catalog_of
 from gymvec_compat.registration.spec_kwargs import SpecKwargs
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.tasks import CARTPOLE_ID
 
-_STOCK_TASK_PACKAGES = ("isaaclab_tasks",)
+_TASK_PACKAGES: dict[str, Callable[[], object]] = {
+    "isaaclab_tasks": lambda: importlib.import_module("isaaclab_tasks"),
+    **{catalog.package: catalog.import_tasks for catalog in CATALOGS},
+}
 
 
 def register(*ids: str) -> list[str]:
@@ -30,30 +35,48 @@ def register(*ids: str) -> list[str]:
         gym.register(
             CARTPOLE_ID, "gymvec_compat.tasks.cartpole:CartpoleEnv", disable_env_checker=True
         )
-    if not ids or not all(task_id in gym.registry for task_id in ids):
-        _import_stock_tasks()
+    _mirror_catalogs()
+    for package, import_tasks in _TASK_PACKAGES.items():
+        # Each import takes seconds, so named ids get only those that it takes to find them.
+        if not ids or not all(task_id in gym.registry for task_id in ids):
+            _import_stock_tasks(package, import_tasks)
+            _mirror_catalogs()
     specs = [gym.spec(task_id) for task_id in ids] or list(filter(_is_ours, gym.registry.values()))
     for spec in specs:
         entry_points.install(spec)
         if not isinstance(spec.kwargs, SpecKwargs):
             spec.kwargs = SpecKwargs(spec.kwargs)
+        if spec.additional_wrappers and catalog_of(spec) is not None:
+            spec.kwargs.skip_wrappers_of(spec)
     return [spec.id for spec in specs]
 
 
-def _import_stock_tasks() -> None:
-    for package in _STOCK_TASK_PACKAGES:
-        if package not in sys.modules and importlib.util.find_spec(package) is not None:
-            try:
-                importlib.import_module(package)
-            except ImportError as error:
-                warnings.warn(
-                    f"{package} is installed but cannot be imported yet ({error}), so its tasks "
-                    "are not registered. Isaac Lab 2 needs AppLauncher to run before register().",
-                    stacklevel=3,
-                )
+def _import_stock_tasks(package: str, import_tasks: Callable[[], object]) -> None:
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        return
+    try:
+        import_tasks()
+    except Exception as error:  # one simulator's broken install must not hide the others' tasks
+        hint = " Isaac Lab 2 needs AppLauncher to run before register()."
+        warnings.warn(
+            f"{package} is installed but cannot be imported yet ({error!r}), so its tasks are not "
+            f"registered.{hint if package == 'isaaclab_tasks' else ''}",
+            stacklevel=3,
+        )
+
+
+def _mirror_catalogs() -> None:
+    """Give Gymnasium a spec for each task that only its simulator's registry knows."""
+    for catalog in CATALOGS:
+        for task_id in catalog.ids():
+            if task_id not in gym.registry and ENV_ID_RE.fullmatch(task_id):
+                gym.register(task_id, vector_entry_point=entry_points.name_of(task_id))
+                gym.registry[task_id].kwargs = SpecKwargs()
 
 
 def _is_ours(spec: EnvSpec) -> bool:
+    if catalog_of(spec) is not None:
+        return True
     if spec.vector_entry_point is not None:
         return entry_points.is_installed(spec)
     return spec.id == CARTPOLE_ID or isaaclab.is_task(spec)

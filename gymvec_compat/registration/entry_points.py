@@ -17,14 +17,19 @@ from gymvec_compat.registration.make import make_vector_env
 _replaced: dict[str, Any] = {}
 
 
+def name_of(task_id: str) -> str:
+    return f"{__name__}:{task_id}"
+
+
 def is_installed(spec: EnvSpec) -> bool:
-    return spec.vector_entry_point == f"{__name__}:{spec.id}"
+    return spec.vector_entry_point == name_of(spec.id)
 
 
 def install(spec: EnvSpec) -> None:
     if not is_installed(spec):
         _replaced[spec.id] = spec.vector_entry_point
-        spec.vector_entry_point = f"{__name__}:{spec.id}"
+        spec.vector_entry_point = name_of(spec.id)
+    _replaced.setdefault(spec.id, None)
 
 
 def __getattr__(task_id: str) -> Callable[..., Any]:

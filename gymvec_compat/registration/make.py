@@ -11,11 +11,13 @@ from gymnasium.vector import VectorEnv
 
 from gymvec_compat.conversion import convert
 from gymvec_compat.core.env import outside_inference_mode
-from gymvec_compat.core.options import OPTION_NAMES, parse_count, parse_options, suggestion
+from gymvec_compat.core.options import OPTION_NAMES, Options, parse_count, parse_options, suggestion
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.core.transfer import CPU, resolve_device
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.registration.catalogs import Catalog, Request, catalog_of
 from gymvec_compat.simulators import isaaclab
+from gymvec_compat.simulators.embodichain import EmbodiChainSimulator, close_without_exit
 from gymvec_compat.simulators.instrument.generators import seed_generators
 from gymvec_compat.simulators.isaaclab.config import check_can_start, task_config
 
@@ -32,7 +34,9 @@ def make_vector_env(
     device = keywords.pop("device", None)
     device = None if device is None else resolve_device(device)
 
-    if vector_creator is None and isaaclab.is_task(spec):
+    if catalog := catalog_of(spec):
+        env = _build_listed(catalog, spec, num_envs, device, seed, options, keywords)
+    elif vector_creator is None and isaaclab.is_task(spec):
         env = _build_isaac_lab(spec, num_envs, device, seed, keywords)
     else:
         env = _build_other(spec, vector_creator, num_envs, device, seed, keywords)
@@ -45,7 +49,10 @@ def make_vector_env(
             )
     except BaseException:
         # The caller never gets the env, and Isaac Lab allows no second one while it lives.
-        getattr(env, "close", lambda: None)()
+        if EmbodiChainSimulator.layout.matches(type(getattr(env, "unwrapped", env))):
+            close_without_exit(env)
+        elif hasattr(env, "close"):
+            env.close()
         raise
     return envs
 
@@ -70,6 +77,26 @@ def _build_isaac_lab(
     return env
 
 
+def _build_listed(
+    catalog: Catalog,
+    spec: EnvSpec,
+    num_envs: int,
+    device: torch.device | None,
+    seed: int | None,
+    options: Options,
+    keywords: dict[str, Any],
+) -> Any:
+    _reject_misspelt(spec, keywords, catalog.keywords)
+    if keywords.pop("overrides", None) is not None:
+        raise _overrides_error(spec)
+    cfg = copy.deepcopy(keywords.pop("cfg", None))
+    size = num_envs if num_envs != 1 or cfg is None else None
+    _seed_before_building(seed, device)
+    return catalog.build(
+        spec, Request(size, device, seed, cfg, options.max_episode_steps, keywords)
+    )
+
+
 def _build_other(
     spec: EnvSpec,
     vector_creator: Any,
@@ -83,7 +110,7 @@ def _build_other(
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     _reject_misspelt(spec, keywords, tuple(parameters))
     if keywords.get("overrides") is not None and "overrides" not in parameters:
-        raise ValueError(f"overrides are Isaac Lab's, and {spec.id} is not its task. Use keywords.")
+        raise _overrides_error(spec)
 
     cfg = None
     if keywords.get("cfg") is not None:
@@ -105,11 +132,19 @@ def _build_other(
             )
     if "num_envs" in parameters and parameters["num_envs"].default is inspect.Parameter.empty:
         keywords.setdefault("num_envs", num_envs)
+    _seed_before_building(seed, device)
+    return creator(**keywords)
+
+
+def _overrides_error(spec: EnvSpec) -> ValueError:
+    return ValueError(f"overrides are Isaac Lab's, and {spec.id} is not its task. Use keywords.")
+
+
+def _seed_before_building(seed: int | None, device: torch.device | None) -> None:
     if seed is not None:
         seed_generators(
             seed, device or (resolve_device("cuda") if torch.cuda.is_available() else CPU)
         )
-    return creator(**keywords)
 
 
 def _set_in_config(cfg: Any, name: str, value: Any) -> bool:

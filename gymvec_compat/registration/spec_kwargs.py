@@ -8,16 +8,26 @@ and report none deliver them. This is the only place that leans on that order.
 
 from typing import Any
 
-from gymnasium.envs.registration import VectorizeMode
+from gymnasium.envs.registration import EnvSpec, VectorizeMode
 
 _ENTRY_POINT_MODES = (None, VectorizeMode.VECTOR_ENTRY_POINT, "vector_entry_point")
 
 
 class SpecKwargs(dict[str, Any]):
     _uses_entry_point = False
+    _spec: EnvSpec | None = None
+
+    def skip_wrappers_of(self, spec: EnvSpec) -> None:
+        """``make_vec`` also raises on a spec's ``additional_wrappers``, such as ManiSkill's limit.
+
+        It copies the spec with these kwargs in it, so the copy of ``_spec`` is the one it checks.
+        """
+        self._spec = spec
 
     def pop(self, key: str, *default: Any) -> Any:
         if key == "wrappers" and self._uses_entry_point:
+            if self._spec is not None:
+                self._spec.additional_wrappers = ()
             (given,) = default
             if given or not isinstance(given, list | tuple):
                 # The spec of a wrapped env has wrappers already. The caller's go on top.

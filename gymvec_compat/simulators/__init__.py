@@ -4,25 +4,49 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
+from gymvec_compat.core import simulator as _core
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators import isaac_style, isaaclab
+from gymvec_compat.simulators import isaac_style, isaaclab, plugins
+from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
 from gymvec_compat.simulators.gym_layers import strip_layers
+from gymvec_compat.simulators.maniskill import ManiSkillSimulator
+from gymvec_compat.simulators.mjlab import MjlabSimulator
+from gymvec_compat.simulators.plugins.bridge import PluginSimulator
+from gymvec_compat.simulators.plugins.protocol import Simulator
+from gymvec_compat.simulators.selective.unwrap import bare_env
+from gymvec_compat.simulators.unilab import UniLabSimulator
 from gymvec_compat.simulators.vector_env import VectorEnvSimulator
 
+__all__ = ["Simulator"]
 
-def adapt(env: Any, options: Options) -> Simulator:
+_BUILT_IN = (MjlabSimulator, UniLabSimulator, ManiSkillSimulator, EmbodiChainSimulator)
+
+
+def adapt(env: Any, options: Options) -> _core.Simulator:
     """The adapter for ``env``. No simulator is imported to find it."""
+    if isinstance(env, Simulator):
+        return PluginSimulator(env)
+    base = getattr(env, "unwrapped", env)
+    if plugin := plugins.find(type(base)):
+        env, time_limit = bare_env(env)
+        return _limited(PluginSimulator(plugin(env)), time_limit)
+    for built_in in _BUILT_IN:
+        if built_in.layout.matches(type(base)):
+            return built_in(env)
+
     if isinstance(env, VectorEnv) and not isaac_style.has_isaac_methods(env):
         return VectorEnvSimulator(env, options)
-    if not hasattr(getattr(env, "unwrapped", env), "num_envs"):
+    if not hasattr(base, "num_envs"):
         raise UnsupportedError(
             f"{env!r} is not a batched env: it has no num_envs. Pass a batched simulator's env or "
             "a gymnasium.vector.VectorEnv; gymnasium.make_vec makes one of a single env."
         )
     env, time_limit = strip_layers(env)
     adapter = isaaclab.adapt if isaaclab.is_env_class(type(env)) else isaac_style.adapt
-    simulator = adapter(env, options)
+    return _limited(adapter(env, options), time_limit)
+
+
+def _limited(simulator: _core.Simulator, time_limit: int | None) -> _core.Simulator:
     simulator.max_episode_steps = time_limit
     return simulator

@@ -1,0 +1,155 @@
+"""ManiSkill's ``BaseEnv``, which never resets by itself."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.manual import Transition
+from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.simulator import ResetPlan, Seed, Step
+from gymvec_compat.core.spaces import fit_space
+from gymvec_compat.core.trees import Tree
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
+from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
+from gymvec_compat.simulators.selective.counted import CountedTask
+from gymvec_compat.simulators.selective.layout import Layout
+from gymvec_compat.simulators.selective.unwrap import bare_env
+
+#: What a seeded reset replaces, for all rows.
+_RANDOM_STATE = (
+    *("_main_seed", "_main_rng", "_batched_main_rng"),
+    *("_episode_seed", "_episode_rng", "_batched_episode_rng"),
+)
+
+
+class ManiSkillSimulator(SelectiveResetSimulator):
+    layout = Layout(
+        name="ManiSkill",
+        package="mani_skill",
+        tested=("3.0.1",),
+        base_class="BaseEnv",
+        base_modules=("mani_skill.envs.sapien_env",),
+        engine_modules=tuple(
+            f"mani_skill.{name}"
+            for name in ("agents", "envs.scene", "envs.utils", "render", "sensors", "utils")
+        ),
+    )
+    takes_options = True
+    seeds_each_row = True
+    episode_attributes = ("_elapsed_steps",)
+
+    def __init__(self, env: Any) -> None:
+        self._limit: int | None = None
+        self._ignores_terminations = False
+        #: ManiSkill's flattening wrappers, innermost first.
+        self._flatteners: list[Any] = []
+        env = self._unwrap(env)
+        self.layout.require(
+            env,
+            (*_RANDOM_STATE, "elapsed_steps", "reconfiguration_freq", "scene._reset_mask"),
+            {"reset": ("env_idx", "get_obs"), "step": ("get_info", "get_obs")},
+        )
+        self.layout.require(env, ("_init_raw_obs", "agent.controller", "single_action_space"))
+        super().__init__(env, env.elapsed_steps, [(env, "get_info"), (env, "get_obs")])
+        self.single_observation_space = fit_space(env.single_observation_space, env._init_raw_obs)
+        acting = [each for each in self._flatteners if isinstance(each, gym.ActionWrapper)]
+        self.single_action_space = [env, *acting][-1].single_action_space
+        self._reward_dtype = torch.float32
+
+    @property
+    def task(self) -> Any:
+        return CountedTask(self.native, self._limit)
+
+    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
+        super().check_reset(rows, seed, options)
+        if rows is not None and rows.is_partial and options.get("reconfigure"):
+            raise ValueError(
+                "'reconfigure' rebuilds the scene of every row, so it cannot go with a reset_mask "
+                "that leaves some out. Pass it without a mask."
+            )
+
+    def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
+        if not self.native.reconfiguration_freq:
+            return super().row_reset_obstacle(rows)
+        return (
+            "With a reconfiguration_freq, ManiSkill rebuilds the scene of every row on a reset. "
+            "reconfiguration_freq=0 is exact."
+        )
+
+    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+        if plan.restart is not None and not plan.restart.is_partial:
+            # No row would use this step. That is so after every episode of a lone env.
+            obs, info = self.reset_rows(plan.restart, None, {})
+            no_row = ~plan.restart.mask
+            return Step(obs, no_row.to(self._reward_dtype), no_row, no_row.clone(), info, None)
+        return super().step(actions, plan)
+
+    def _step(self, actions: Tree) -> Transition:
+        for layer in reversed(self._flatteners):
+            actions = layer.action(actions) if isinstance(layer, gym.ActionWrapper) else actions
+        obs, reward, terminated, truncated, info = self.native.step(actions)
+        if self._limit is not None:
+            truncated = truncated | (self.native.elapsed_steps >= self._limit)
+        if self._ignores_terminations:
+            terminated = torch.zeros_like(terminated)
+        self._reward_dtype = reward.dtype
+        return self._flattened(obs), reward, terminated, truncated, info
+
+    def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        obs, info = self.native.reset(seed=seed, options=dict(options))
+        return self._flattened(obs), info
+
+    def _reset_some(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        env = self.native
+        hooks: list[Hook] = []
+        if seed is not None:
+            hooks += [(env, name, getattr(env, name)) for name in _RANDOM_STATE]
+        if rows.is_partial:
+            found = env.agent.controller
+            hooks += [
+                (each, "reset", functools.partial(self._reset_controller, each.reset, rows))
+                for each in (found.values() if isinstance(found, dict) else [found])
+            ]
+        with Hooks(hooks):
+            return self._reset_all(seed, options | {"env_idx": rows.ids.clone()})
+
+    def _reset_controller(self, reset: Callable[[], None], rows: Rows) -> None:
+        """ManiSkill resets it with all rows selected, which drops the others' targets."""
+        with Hooks([(self.native.scene, "_reset_mask", rows.mask.clone())]):
+            reset()
+
+    def _flattened(self, obs: Tree) -> Tree:
+        for layer in self._flatteners:
+            obs = layer.observation(obs) if isinstance(layer, gym.ObservationWrapper) else obs
+        return obs
+
+    def _unwrap(self, env: Any) -> Any:
+        """The bare env. What ManiSkill's own wrappers around it do, the adapter takes over."""
+        limits: list[int | None] = []
+        if _is_from(env, "vector.wrappers.gymnasium"):
+            self.layout.require(env, ("_env", "ignore_terminations", "record_metrics"))
+            if env.record_metrics:
+                raise UnsupportedError(
+                    "ManiSkillVectorEnv's record_metrics would be bypassed. Leave it out: pass "
+                    "wrappers=[RecordEpisodeStatistics], and read info['final_info']['success']."
+                )
+            self._ignores_terminations, env = env.ignore_terminations, env._env
+        while _is_from(env, "utils.registration") or _is_from(env, "utils.wrappers.flatten"):
+            if _is_from(env, "utils.registration"):
+                self.layout.require(env, ["_max_episode_steps"])
+                limits.append(env._max_episode_steps)
+            else:
+                self._flatteners.insert(0, env)
+            env = env.env
+        env, limit = bare_env(env)
+        self._limit = min(filter(None, [*limits, limit]), default=None)
+        return env
+
+
+def _is_from(env: Any, module: str) -> bool:
+    return type(env).__module__ == f"mani_skill.{module}"

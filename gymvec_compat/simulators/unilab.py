@@ -1,0 +1,129 @@
+"""UniLab's ``TorchEnv``, manager-based or not."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from gymvec_compat.core.info import Info
+from gymvec_compat.core.manual import Transition
+from gymvec_compat.core.rows import Rows, copy_rows
+from gymvec_compat.core.simulator import ResetPlan, Seed, Step
+from gymvec_compat.core.transfer import to_numpy
+from gymvec_compat.core.trees import Tree
+from gymvec_compat.simulators.instrument.generators import seed_own_generators
+from gymvec_compat.simulators.instrument.hooks import Hooks
+from gymvec_compat.simulators.selective import managers
+from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
+from gymvec_compat.simulators.selective.layout import Layout
+from gymvec_compat.simulators.selective.unwrap import bare_env
+
+# A hundred wall-clock readings that differ on every run, and a handle on the backend's work.
+_NOT_INFO = ("timing", "update_state_timing", "completion")
+_REQUIRED = ("_autoreset", "_dtype", "_truncated_scratch", "state", "init_state", "obs_groups_spec")
+
+
+class UniLabSimulator(SelectiveResetSimulator):
+    layout = Layout(
+        name="UniLab",
+        package="unilab",
+        tested=("1.5.2",),
+        base_class="TorchEnv",
+        base_modules=("unilab.base.", "unilab.envs.manager_based_rl_env"),
+        engine_modules=("unisim", "unilab.base.entity", "unilab.base.reset_state"),
+    )
+    seed_limit = 2**63
+    episode_attributes = managers.EPISODE_ATTRIBUTES
+
+    def __init__(self, env: Any) -> None:
+        env, self.max_episode_steps = bare_env(env)
+        self.layout.require(env, _REQUIRED, {"step": ("_autoreset", "steps")})
+        self._has_managers = hasattr(env, "observation_manager")
+        if self._has_managers:
+            self.layout.require(
+                env,
+                (*managers.REQUIRED_ATTRIBUTES, "_manual_reset_pending", "rng.generator"),
+                {"step": ("_manual_reset_pending",), "reset": ("env_ids", "record_pre_reset")},
+            )
+            passes, terms = [(env.observation_manager, "compute")], managers.observation_terms(env)
+            super().__init__(env, env._truncated_scratch, passes, terms)
+        else:
+            self.layout.require(env, ["_scatter_reset_info_mask"])
+            super().__init__(env, env._truncated_scratch, ())
+        self._hooks.append((env, "_autoreset", False))
+
+        dtype = to_numpy(torch.zeros(1, dtype=env._dtype)).dtype
+        self.single_observation_space = spaces.Dict(
+            [
+                (name, spaces.Box(-np.inf, np.inf, (width,), dtype))
+                for name, width in env.obs_groups_spec.items()
+            ]
+        )
+        # Its step takes float32 only, whatever the task declares.
+        limits = (env.action_space.low, env.action_space.high)
+        low, high = (limit.astype(np.float32) for limit in limits)
+        self.single_action_space = spaces.Box(low, high)
+
+    @property
+    def task(self) -> Any:
+        return _Task(self.native)
+
+    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+        if plan.restart is None or not self._has_managers:
+            return super().step(actions, plan)
+        with self._native_mode():
+            ended_already = managers.end_episodes(self.native, plan.restart)
+            self.native._manual_reset_pending.masked_fill_(plan.restart.mask, False)
+        with Hooks(ended_already):
+            return super().step(actions, plan)
+
+    def _step(self, actions: Tree) -> Transition:
+        state = self.native.step(actions)
+        return state.obs, state.reward, state.terminated, state.truncated, self._info()
+
+    def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        assert not isinstance(seed, list)
+        env = self.native
+        # The first reset ignores a seed, so a seeded one has to be the second.
+        if env.state is None:
+            env.init_state()
+            if seed is None:
+                return env.state.obs, self._info()
+        if seed is not None and hasattr(env, "seed"):
+            env.seed(seed)
+        elif seed is not None:
+            seed_own_generators(seed, self._own_generators())
+        return self._reset_some(Rows.all(self.num_envs, self.device), seed, options)
+
+    def _reset_some(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        env = self.native
+        obs, info = env.reset(rows.ids.clone())
+        if not self._has_managers:
+            # What TorchEnv's own autoreset does around the task's reset.
+            env.state.info["steps"].masked_fill_(rows.mask, 0)
+            obs = copy_rows(env.state.obs, rows.ids, obs)
+            env._scatter_reset_info_mask(info, rows.mask)
+        return obs, {"steps": env.state.info["steps"], "log": info.get("log", {})}
+
+    def _own_generators(self) -> list[Any]:
+        stream = [self.native.rng.generator] if self._has_managers else []
+        return [*stream, *(each for each in super()._own_generators() if each not in stream)]
+
+    def _info(self) -> Info:
+        return {key: each for key, each in self.native.state.info.items() if key not in _NOT_INFO}
+
+
+class _Task:
+    """The env, with the step counters that count. Its ``episode_length_buf`` is only a mirror."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self.cfg = env, env.cfg
+        if limit := getattr(env, "max_episode_length", env.cfg.max_episode_steps):
+            self.max_episode_length = limit
+
+    @property
+    def episode_length_buf(self) -> torch.Tensor:
+        state = self._env.state
+        steps: torch.Tensor = self._env.episode_length_buf if state is None else state.info["steps"]
+        return steps

@@ -102,7 +102,7 @@ def _bare_factory(make_vec: Any, arguments: argparse.Namespace) -> Callable[[], 
             )
         cfg.compute_final_obs = True
     if cfg is not None:
-        return lambda: gym.make(*make_vec.args, cfg=copy.deepcopy(cfg), disable_env_checker=True)
+        return lambda: gym.make(make_vec.args[0], cfg=copy.deepcopy(cfg), disable_env_checker=True)
 
     def native() -> Any:
         # Every source can be converted to its own mode, and is left as it was by that.

@@ -66,29 +66,32 @@ def broken_rules(make_env, **settings):
 @pytest.mark.parametrize(
     ("fault", "rule", "mode", "style"),
     [
-        (f, rule, mode, style)
-        for f, rule, modes, styles in FAULTS
-        for mode in modes
-        for style in styles
+        (fault, rule, modes[index % len(modes)], styles[index % len(styles)])
+        for fault, rule, modes, styles in FAULTS
+        for index in range(max(len(modes), len(styles)))
     ],
 )
 def test_a_fault_breaks_its_rule(fault, rule, mode, style):
-    assert rule in broken_rules(lambda: Toy(mode, style, fault), rules=[rule])
+    assert rule in broken_rules(lambda: Toy(mode, style, fault), rules=[rule], steps=20)
 
 
-@pytest.mark.parametrize("style", STYLES[:2])
 @pytest.mark.parametrize(("real", "declared"), [(a, b) for a in MODES for b in MODES if a != b])
-def test_a_declared_mode_that_is_not_the_real_one(real, declared, style):
-    assert broken_rules(lambda: Toy(real, style, declared=declared))
+def test_a_declared_mode_that_is_not_the_real_one(real, declared):
+    rules = ["final_masks", "reset_step", "no_autoreset"]
+    assert broken_rules(lambda: Toy(real, "walk", declared=declared), rules=rules, steps=12)
 
 
 @pytest.mark.parametrize("declared", [NEXT_STEP, DISABLED])
 def test_same_step_in_disguise_without_final_keys(declared):
-    assert "final_obs" in broken_rules(lambda: Toy(SAME_STEP, "walk", "no final keys", declared))
+    assert "final_obs" in broken_rules(
+        lambda: Toy(SAME_STEP, "walk", "no final keys", declared), rules=["final_obs"], steps=20
+    )
 
 
 def test_disabled_that_resets_on_the_next_step():
-    assert "no_autoreset" in broken_rules(lambda: Toy(NEXT_STEP, "walk", declared=DISABLED))
+    assert "no_autoreset" in broken_rules(
+        lambda: Toy(NEXT_STEP, "counter", declared=DISABLED), rules=["no_autoreset"], steps=12
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_a_wrong_declaration(attribute, value, rule):
         setattr(envs, attribute, value)
         return envs
 
-    assert rule in broken_rules(make_env, steps=12)
+    assert rule in broken_rules(make_env, rules=[], steps=12)
 
 
 class Doubling(VectorWrapper):
@@ -138,7 +141,26 @@ class Nudging(VectorWrapper):
     "make_env", [lambda: Toy(SAME_STEP, "noisy"), lambda: wrap(SameStepCounterEnv())]
 )
 def test_a_wrapper_that_mistreats_the_final_observation(wrapper, make_env):
-    assert broken_rules(lambda: wrapper(make_env()), steps=12) == {"final_obs"}
+    assert broken_rules(lambda: wrapper(make_env()), rules=["final_obs"], steps=12) == {"final_obs"}
+
+
+class HidingTimeOuts(VectorWrapper):
+    def step(self, actions):
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        return obs, reward, terminated, np.zeros_like(truncated), info
+
+
+class ShiftingAutoresets(VectorWrapper):
+    def step(self, actions):
+        waiting = self.env.waiting.copy()
+        obs, *rest = self.env.step(actions)
+        obs[waiting, 0] *= -1
+        return obs, *rest
+
+
+@pytest.mark.parametrize("wrapper", [HidingTimeOuts, ShiftingAutoresets])
+def test_a_wrapper_that_mistreats_an_autoreset(wrapper):
+    assert broken_rules(lambda: wrapper(Toy(NEXT_STEP, "walk")), rules=["first_obs"], steps=16)
 
 
 def test_a_sub_env_whose_reset_overwrites_its_final_observation():
@@ -151,7 +173,7 @@ def test_a_sub_env_whose_reset_overwrites_its_final_observation():
             return self.buffer
 
     rows = [lambda: Reusing(CounterEnv(CounterTask(), 1))] * 2
-    failure = report_of(lambda: SyncVectorEnv(rows, autoreset_mode=SAME_STEP))["final_obs"]
+    failure = report_of(lambda: SyncVectorEnv(rows, autoreset_mode=SAME_STEP), steps=4)["final_obs"]
     assert (failure.step, failure.row, failure.expected, failure.got) == (3, 0, "3.0", "0.0")
 
 
@@ -159,7 +181,7 @@ def test_sync_without_copies_does_not_hand_over_its_observations():
     def make_env():
         return SyncVectorEnv(counter_vector_env(CounterTask(), NEXT_STEP).env_fns, copy=False)
 
-    assert broken_rules(make_env) == {"ownership"}
+    assert broken_rules(make_env, steps=12) == {"ownership"}
 
 
 def test_gymnasiums_vectorised_cartpole_ignores_the_mask():

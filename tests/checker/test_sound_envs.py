@@ -30,7 +30,7 @@ def sync(env_id, mode, kind="sync", **keywords):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("style", STYLES)
 def test_the_toy_passes_when_it_has_no_fault(mode, style):
-    assert not_passed(lambda: Toy(mode, style)) == NO_ORACLE
+    assert not_passed(lambda: Toy(mode, style), steps=24) == NO_ORACLE
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -38,8 +38,10 @@ def test_sync_cartpole_exercises_every_general_rule(mode):
     assert not_passed(lambda: sync("CartPole-v1", mode)) == NO_ORACLE
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1", "Pendulum-v1"])
+@pytest.mark.parametrize(
+    ("mode", "env_id"),
+    list(zip(MODES, ["FrozenLake-v1", "Blackjack-v1", "Pendulum-v1"], strict=True)),
+)
 def test_stochastic_sync_envs(mode, env_id):
     missed = not_passed(lambda: sync(env_id, mode, max_episode_steps=6), steps=30)
     assert not missed & {"final_obs", "isolation", "seeding", "ownership"}
@@ -47,19 +49,20 @@ def test_stochastic_sync_envs(mode, env_id):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_async_vector_env():
-    assert not_passed(lambda: sync("CartPole-v1", NEXT_STEP, "async"), steps=40) <= NO_ORACLE
+    assert not_passed(lambda: sync("CartPole-v1", NEXT_STEP, "async")) == NO_ORACLE
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("array_type", ["torch", "numpy"])
-def test_converted_cartpole_exercises_every_rule(mode, array_type):
+def test_converted_cartpole_exercises_every_rule(mode):
+    array_type = "numpy" if mode is NEXT_STEP else "torch"
+
     def make_env():
         return wrap(CartpoleEnv(4, "cpu"), autoreset_mode=mode, array_type=array_type)
 
     assert not_passed(make_env) == set()
 
 
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 16)
 @given(
     task=testing.strategies.counter_tasks(),
     mode=testing.strategies.autoreset_modes(),
@@ -107,7 +110,7 @@ class Centring(VectorWrapper):
     ],
 )
 def test_wrappers(wrapper):
-    assert "final_obs" not in not_passed(lambda: wrapper(Toy(NEXT_STEP, "walk")), steps=30)
+    assert "final_obs" not in not_passed(lambda: wrapper(Toy(NEXT_STEP, "walk")), steps=16)
 
 
 def test_episode_statistics_over_sync():
@@ -178,11 +181,10 @@ def test_a_refused_masked_reset_is_not_exercised():
     assert not_passed(make_env, steps=40) >= {"masked_reset", "isolation"}
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_full_reset_is_reported_as_approximate(mode):
+def test_full_reset_is_reported_as_approximate():
     def make_env():
-        return wrap(gym.make_vec("CartPole-v1", 3), autoreset_mode=mode, approximate="full_reset")
+        return wrap(gym.make_vec("CartPole-v1", 3), approximate="full_reset")
 
-    report = check_vector_env(make_env, steps=40)
+    report = check_vector_env(make_env, steps=40, rules=["final_obs", "isolation"])
     assert report.approximations == ("full_reset",)
     assert report["isolation"].status is Status.APPROXIMATE

@@ -163,7 +163,7 @@ def _leaving_no_trace(subject: Subject) -> Iterator[None]:
             return subject.approximations.update(named)
 
         warnings.simplefilter("always", ApproximationWarning)
-        warnings.showwarning = note  # type: ignore[assignment]
+        warnings.showwarning = note
         try:
             yield
         finally:

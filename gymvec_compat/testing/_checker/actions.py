@@ -74,8 +74,8 @@ def steps_left(base: Any) -> Array:
     """For each row, the steps to leave a new episode; 0 where it is left alone."""
     limit, counters = (getattr(base, n, None) for n in ("max_episode_length", "episode_length_buf"))
     own_limit = getattr(base, "max_episode_steps", None) or np.inf
-    can_hasten = isinstance(limit, int) and isinstance(counters, torch.Tensor | np.ndarray)
-    if not can_hasten or min(limit, own_limit) <= _LONG_EPISODE:  # type: ignore[type-var]
+    is_long = isinstance(limit, int) and min(limit, own_limit) > _LONG_EPISODE
+    if not (is_long and isinstance(counters, torch.Tensor | np.ndarray)):
         return np.zeros(base.num_envs, dtype=int)
     return np.resize(_STEPS_LEFT, base.num_envs)
 

@@ -15,9 +15,14 @@ from gymvec_compat.testing._checker.batches import (
 )
 from gymvec_compat.testing._checker.calls import Call
 from gymvec_compat.testing._checker.patterns import ROWS, Patterns
+from gymvec_compat.testing._checker.run import declared_mode
 from gymvec_compat.testing._checker.subject import Subject
 from gymvec_compat.testing._checker.verdicts import Broken, NotExercised, Refused
-from gymvec_compat.testing._checker.wrappers import check_wrapped_finals, inner_calls
+from gymvec_compat.testing._checker.wrappers import (
+    check_wrapped_finals,
+    inner_calls,
+    passes_on_starts,
+)
 
 _TOO_UNIFORM = "The observations vary too little, or too few episodes ended, to tell"
 
@@ -47,6 +52,7 @@ def final_obs(subject: Subject) -> str:
 
 
 def first_obs(subject: Subject) -> str:
+    _check_restarts_are_flagged(subject)
     restarts = [call for call in subject.steps if call.started.any()]
     if not subject.endings or not restarts:
         raise NotExercised("No episode began after another")
@@ -56,11 +62,7 @@ def first_obs(subject: Subject) -> str:
             "The first observation is not the one that the sub-env's reset() gave",
             lambda outer, call: (call.started, outer.sub_resets, call.obs),
         )
-        is_passed_on = not any(
-            difference("", c.step, c.inner.obs, c.obs, subject.tolerance)
-            for c in restarts
-            if c.inner
-        )
+        is_passed_on = passes_on_starts(subject, restarts)
         if is_witnessed and is_passed_on:
             return "New episodes begin with what the sub-envs' reset() gave"
         if is_passed_on and oracle.vouches_for_starts(subject):
@@ -123,6 +125,21 @@ def always_pays(subject: Subject) -> bool:
     """Whether no real step had the reward 0, so that a reset step stands out."""
     rewards = np.concatenate([call.reward[call.running | call.ended] for call in subject.steps])
     return len(rewards) >= 12 and bool(rewards.all())
+
+
+def _check_restarts_are_flagged(subject: Subject) -> None:
+    """Only what lies beneath can tell of a new episode that no flag announced."""
+    baseline = subject.baseline
+    if declared_mode(baseline.base) is not baseline.mode:
+        return
+    for call in subject.steps:
+        restarted = call.inner.started if call.inner else call.started
+        if call.sub_resets and baseline.base is baseline.native:
+            restarted = np.array([obs is not None for obs in call.sub_resets])
+        if (unflagged := restarted & ~call.started & ~call.ended).any():
+            raise Broken(
+                "A row began anew, but no flag had ended it", call.step, unflagged.argmax()
+            )
 
 
 def _check_sub_envs(

@@ -79,7 +79,8 @@ def masked_reset(subject: Subject) -> str:
 
     def find(trial: Trial) -> dict[object, Broken]:
         nonlocal could_tell
-        call, found = trial.reset, {}
+        call = trial.reset
+        found: dict[object, Broken] = {}
         before, after = patterns.matrix(call.before), patterns.matrix(call.obs)
         stuck, was_far = patterns.stuck(call), patterns.outside(before).any(1)
         is_new = (trial.last.started & ~trial.last.running)[:ROWS]
@@ -89,7 +90,7 @@ def masked_reset(subject: Subject) -> str:
                 found["same", row] = Broken("A masked row was not reset", call.step, row)
             for column in np.flatnonzero(stuck[row]):
                 what = "A masked row does not begin as it does after reset()"
-                found[row, column] = patterns.not_a_start(what, call, row, column)
+                found[row, column] = patterns.not_a_start(what, call, int(row), int(column))
         running = call.started & ~trial.last.ended
         what = "A masked row's new episode does not go on from its first observation"
         if fault := patterns.missed_tick(what, trial.steps[0], running & trial.steps[0].running):

@@ -29,8 +29,10 @@ def seeding(subject: Subject) -> str:
     if fault := _difference(subject, one, other):
         native = subject.baseline.native
         if not isinstance(native, VectorEnv):
-            repeats = [_seeded(subject, scramble, 1, own=False)[0] for scramble in (1, 2)]
-            if _difference(subject, *repeats) is None:
+            (one, one_tail), (other, other_tail) = (
+                _seeded(subject, i, i, own=False) for i in (1, 2)
+            )
+            if _difference(subject, one_tail, other_tail) and not _difference(subject, one, other):
                 raise NotExercised(
                     f"New envs repeat, but {type(native).__name__} keeps a generator of its own "
                     "that its reset(seed=...) leaves alone, so one env does not repeat itself"

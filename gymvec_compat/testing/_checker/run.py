@@ -163,9 +163,9 @@ class Run:
         try:
             with Hooks(self._inner_spies(inner, native_actions, tamper)), Hooks(self._sub_spies()):
                 result = call()
-        except (UnsupportedError, *declines) as error:
-            raise Refused(f"{name}() was refused: {error!r}") from error
         except Exception as error:
+            if isinstance(error, (UnsupportedError, *declines)):
+                raise Refused(f"{name}() was refused: {error!r}") from error
             step = self.reader.steps + (name == "step")
             self._report("calls", Broken(f"{name}() raised {error!r}", step))
             raise NotExercised("The run stopped where it broke 'calls'") from error

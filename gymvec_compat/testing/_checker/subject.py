@@ -86,7 +86,7 @@ class Subject:
 
     def explore(self, run: Run) -> None:
         """Make ``run`` the baseline."""
-        self.baseline, is_hastened = run, run.steps_left.any()
+        self.baseline, is_hastened = run, bool(run.steps_left.any())
         ends = np.zeros(run.envs.num_envs, dtype=int)
         try:
             run.start()

@@ -9,7 +9,7 @@ from gymvec_compat.testing._checker.batches import Array, difference, like, rebu
 from gymvec_compat.testing._checker.calls import Call
 from gymvec_compat.testing._checker.run import declared_mode
 from gymvec_compat.testing._checker.subject import Subject
-from gymvec_compat.testing._checker.verdicts import NotExercised
+from gymvec_compat.testing._checker.verdicts import Broken, NotExercised
 
 _REPLAYS = 3
 
@@ -45,6 +45,23 @@ def check_wrapped_finals(subject: Subject) -> None:
             raise NotExercised("The wrappers add noise, so their final observations cannot be told")
         refuse_if_rows_are_pooled(subject)
         raise subject.blame(fault)
+
+
+def passes_on_starts(subject: Subject, restarts: list[Call]) -> bool:
+    """Whether autoresets reach the caller unchanged. They must if all other observations do."""
+    what = "The wrappers change the observation of an autoreset, and no other"
+
+    def change(call: Call, rows: Array) -> Broken | None:
+        inner = call.inner.obs if call.inner else {}
+        return difference(what, call.step, inner, call.obs, subject.tolerance, rows)
+
+    changes = [fault for call in restarts if (fault := change(call, call.started))]
+    others = (*subject.calls, *subject.samples)
+    if len(changes) > max(2, len(restarts) / 2) and not any(
+        change(call, call.running if call.is_step else call.started) for call in others
+    ):
+        raise changes[0]
+    return not changes
 
 
 def spread(endings: list[Call], count: int) -> list[Call]:

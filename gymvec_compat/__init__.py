@@ -2,6 +2,16 @@
 
 from gymvec_compat.conversion import wrap
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
+from gymvec_compat.evaluation import Report, Scenario, SingleEnv, evaluate
 from gymvec_compat.registration import register
 
-__all__ = ["ApproximationWarning", "UnsupportedError", "register", "wrap"]
+__all__ = [
+    "ApproximationWarning",
+    "Report",
+    "Scenario",
+    "SingleEnv",
+    "UnsupportedError",
+    "evaluate",
+    "register",
+    "wrap",
+]

@@ -7,9 +7,9 @@ from types import ModuleType
 
 import gymnasium as gym
 
-from gymvec_compat.cli import check, demo
+from gymvec_compat.cli import check, demo, evaluate
 
-_COMMANDS: dict[str, ModuleType] = {"demo": demo, "check": check}
+_COMMANDS: dict[str, ModuleType] = {"demo": demo, "check": check, "evaluate": evaluate}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

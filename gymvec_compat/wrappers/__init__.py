@@ -9,6 +9,7 @@ from gymvec_compat.wrappers.frame_stack_observation import FrameStackObservation
 from gymvec_compat.wrappers.normalize_observation import NormalizeObservation
 from gymvec_compat.wrappers.normalize_reward import NormalizeReward
 from gymvec_compat.wrappers.record_episode_statistics import RecordEpisodeStatistics
+from gymvec_compat.wrappers.record_episodes import RecordEpisodes
 from gymvec_compat.wrappers.record_video import RecordVideo
 from gymvec_compat.wrappers.rewards import ClipReward, TransformReward
 from gymvec_compat.wrappers.time_limit import TimeLimit
@@ -25,6 +26,7 @@ __all__ = [
     "NormalizeObservation",
     "NormalizeReward",
     "RecordEpisodeStatistics",
+    "RecordEpisodes",
     "RecordVideo",
     "RescaleAction",
     "TimeLimit",

@@ -1,0 +1,146 @@
+"""Evaluate a policy on the whole batch, and show or save the report."""
+
+import argparse
+import importlib
+import os
+import sys
+import traceback
+from contextlib import closing
+from typing import Any
+
+from rich.console import Console
+
+from gymvec_compat.cli.task import add_task_arguments, open_task, positive_integer
+from gymvec_compat.core.options import suggestion
+from gymvec_compat.core.reset_arguments import parse_single_seed
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.evaluation import Report, Scenario, evaluate
+from gymvec_compat.evaluation._files import check_writable
+from gymvec_compat.evaluation._scenario import DEFAULT_SCENARIO
+
+_MOST_ENVS = 1024
+_INTERRUPTED = 130
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", help="a task, as id or module:id")
+    add = parser.add_argument
+    add(
+        "--policy",
+        action="append",
+        required=True,
+        help="module:callable, which maps a batch of observations to actions, or random; "
+        "repeat it to compare policies",
+    )
+    add("--episodes", type=positive_integer, default=100, help="for each policy (default: 100)")
+    add("--out", metavar="FILE", help="save the report as JSON")
+    add("--plot", metavar="FILE", help="save a plot, such as report.png")
+    add("--max-steps", type=positive_integer, help="truncate episodes at this length")
+    add("--seed", type=int, help="makes the run repeatable at the same --num-envs")
+    add("--episode-seed", type=int, metavar="S", help="episode r starts from seed S + r in any row")
+    add("--success", metavar="KEY", help="the entry of info that tells success")
+    add("--info", action="append", default=[], metavar="KEY", help="an entry to keep; repeatable")
+    add("--obs-group", metavar="NAME", help="give the policy one group, such as policy")
+    add("--array-type", help="what the policy gets: torch (the default) or numpy")
+    add_task_arguments(parser, num_envs=None)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    arguments.num_envs = arguments.num_envs or min(arguments.episodes, _MOST_ENVS)
+    seed = parse_single_seed(arguments.seed)
+    scenario = Scenario(DEFAULT_SCENARIO, arguments.episode_seed)
+    names = [name.strip() for name in arguments.policy]
+    _check_before_starting(arguments, names)
+
+    console = Console(file=sys.stdout)
+    with open_task(arguments) as make_vec:
+        # A policy's module may import parts of Isaac Lab that need its runtime.
+        policies = {name: _load_policy(name) for name in names}
+        options = {"obs_group": arguments.obs_group, "array_type": arguments.array_type}
+        with closing(_make_envs(make_vec, seed=seed, **options)) as envs:
+            try:
+                report = evaluate(
+                    envs,
+                    policies,
+                    scenarios=[scenario],
+                    replicas=arguments.episodes,
+                    max_steps=arguments.max_steps,
+                    seed=seed,
+                    success=arguments.success,
+                    info_keys=arguments.info,
+                    out=arguments.out,
+                )
+            except Exception as error:
+                kept: Report | None = getattr(error, "report", None)
+                if kept is None or not kept.episodes:
+                    raise
+                traceback.print_exc()
+                _show(console, kept, arguments)
+                return 1
+            # Isaac Sim can end the process as it shuts down, so write first.
+            _show(console, report, arguments)
+    return 0 if report.complete else _INTERRUPTED
+
+
+def _make_envs(make_vec: Any, **options: Any) -> Any:
+    try:
+        return make_vec(**options)
+    except UnsupportedError:
+        # Any mode will do, and some tasks allow only this one.
+        return make_vec(autoreset_mode="NextStep", **options)
+
+
+def _check_before_starting(arguments: argparse.Namespace, policies: list[str]) -> None:
+    for name in policies:
+        module, _, attribute = name.rpartition(":")
+        if name.lower() != "random" and not (module and attribute):
+            raise ValueError(f"--policy {name!r} is neither module:callable nor random.")
+        if policies.count(name) > 1:
+            raise ValueError(f"--policy {name!r} is given twice. Name each policy once.")
+    if arguments.out is not None:
+        check_writable(arguments.out)
+    if arguments.plot is not None:
+        try:
+            from gymvec_compat.evaluation._plot import image_format
+        except ImportError as error:
+            raise ValueError(str(error)) from error
+        image_format(check_writable(arguments.plot))
+
+
+def _load_policy(name: str) -> Any:
+    if name.lower() == "random":
+        return "random"
+    module, _, attribute = name.rpartition(":")
+    module = module.removesuffix(".py").removeprefix("./").replace("/", ".")
+    sys.path.insert(0, os.getcwd())
+    try:
+        policy: Any = importlib.import_module(module)
+    except (ModuleNotFoundError, TypeError) as error:
+        raise ValueError(
+            f"Cannot import {module!r} for --policy {name}: {error}. Run the command in the "
+            "folder that holds it."
+        ) from error
+    for part in attribute.split("."):
+        if not hasattr(policy, part):
+            raise ValueError(
+                f"--policy {name}: there is no {part!r}.{suggestion(part, dir(policy))}"
+            )
+        policy = getattr(policy, part)
+    if isinstance(policy, type) or not (callable(policy) or hasattr(policy, "predict")):
+        raise ValueError(
+            f"--policy {name} is {policy!r}. Name a function of the observations, a callable "
+            "object or a Stable-Baselines3 model."
+        )
+    return policy
+
+
+def _show(console: Console, report: Report, arguments: argparse.Namespace) -> None:
+    if os.environ.get("RANK", "0") != "0" and "MASTER_ADDR" in os.environ:
+        return
+    if console.is_terminal:
+        console.print(report)
+    else:
+        console.out(str(report), highlight=False)
+    console.file.flush()
+    if arguments.plot is not None and report.episodes:
+        report.plot(arguments.plot)

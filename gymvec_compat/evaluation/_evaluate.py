@@ -1,0 +1,154 @@
+"""``evaluate``."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gymvec_compat.core.reset_arguments import parse_single_seed
+from gymvec_compat.evaluation._batch import Batch
+from gymvec_compat.evaluation._endings import EndingReader, EpisodeEnd
+from gymvec_compat.evaluation._files import check_writable
+from gymvec_compat.evaluation._policies import Actor, named_policies
+from gymvec_compat.evaluation._ranks import Ranks, join_ranks
+from gymvec_compat.evaluation._report import Report
+from gymvec_compat.evaluation._run import Run
+from gymvec_compat.evaluation._scenario import Plan, Scenario, make_plan
+
+
+def evaluate(
+    envs: Any,
+    policy: Any,
+    episodes: int | None = None,
+    *,
+    scenarios: Iterable[Scenario] | None = None,
+    replicas: int | None = None,
+    max_steps: int | None = None,
+    seed: int | None = None,
+    success: str | Callable[[EpisodeEnd], Any] | None = None,
+    info_keys: Iterable[str] = (),
+    out: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    share: bool = True,
+) -> Report:
+    """Run a policy on the whole batch, and count every episode that it starts.
+
+    Ctrl-C returns the finished episodes as an incomplete report. An exception is raised again,
+    with that report as its attribute ``report``. Either way it is written to ``out``.
+
+    Args:
+        envs: A ``VectorEnv`` in any mode, or an env that ``wrap`` accepts. It is left open.
+        policy: A callable from a batch of observations to a batch of actions, a
+            Stable-Baselines3 model or ``"random"``; or a dict of those, to compare them. If it
+            has a method ``reset(mask)``, that is told of the rows whose episodes start.
+        episodes: How many episodes to run. Pass this or ``scenarios``.
+        scenarios: The ways in which episodes start.
+        replicas: How many episodes to run of each scenario. By default, one.
+        max_steps: An episode that is still running after this many steps is marked truncated.
+        seed: Seeds the first reset, so that a run can be repeated at the same batch size.
+        success: A key of the last step's info, or a function of an :class:`EpisodeEnd`.
+        info_keys: Entries of the last step's info to keep with each episode.
+        out: Where to save the report. It is checked before anything runs.
+        progress: Whether to show a progress bar. By default, only on a terminal.
+        share: Under ``torchrun``, whether the ranks share the episodes. Then all must make this
+            call, and all get the whole report.
+    """
+    plan = make_plan(episodes, scenarios, replicas, max_steps)
+    seed = parse_single_seed(seed)
+    batch = Batch(envs)
+    read_endings = EndingReader(batch, success, info_keys)
+    with join_ranks(share) as ranks:
+        seed = ranks.own_seed(seed, batch.num_envs)
+        policies = named_policies(policy, batch, seed)
+        path = _writable_on_first_rank(ranks, out)
+        _check_agreement(ranks, plan, list(policies))
+
+        jobs = np.arange(ranks.rank, len(plan), ranks.count)
+        runs = {name: Run(batch, plan, jobs, read_endings) for name in policies}
+        failure: BaseException | None = None
+        try:
+            shown = progress if ranks.rank == 0 else False
+            with _progress_bar(len(jobs) * len(runs), shown) as advance:
+                for name, run in runs.items():
+                    run.play(Actor(name, policies[name], batch), seed, advance)
+        except (Exception, KeyboardInterrupt) as error:
+            failure = error
+        report, failed_rank = _merge(ranks, plan, runs, failure)
+
+    if failed_rank is not None and failure is None:
+        failure = RuntimeError(f"Rank {failed_rank} failed, so the report is incomplete.")
+    # A run that failed at once must not replace an earlier report with an empty one.
+    if path is not None and report.episodes:
+        try:
+            report.save(path)
+        except OSError as error:
+            failure = failure if isinstance(failure, Exception) else error
+    if isinstance(failure, Exception):
+        with suppress(AttributeError):
+            failure.report = report  # type: ignore[attr-defined]
+        raise failure
+    if not report.complete:
+        warnings.warn(f"The evaluation was interrupted. {report._shortfall()}", stacklevel=2)
+    read_endings.warn_of_unseen_keys()
+    return report
+
+
+def _writable_on_first_rank(ranks: Ranks, out: Any) -> Path | None:
+    """Every rank hears of a refusal, so that none is left waiting for the first."""
+    path, refusal = None, None
+    try:
+        path = check_writable(out) if out is not None and ranks.rank == 0 else None
+    except (OSError, TypeError) as error:
+        refusal = error
+    if refusal := ranks.gather(refusal)[0]:
+        raise refusal
+    return path
+
+
+def _check_agreement(ranks: Ranks, plan: Plan, policies: list[str]) -> None:
+    scenarios = [(each.name, each.seed) for each in plan.scenarios]
+    requests = ranks.gather((policies, scenarios, plan.replicas, plan.max_steps))
+    if any(request != requests[0] for request in requests):
+        raise ValueError(
+            "The ranks were given different policy names, scenarios, counts or max_steps. Give "
+            "each the whole list, or pass share=False for a report on each rank."
+        )
+
+
+def _merge(
+    ranks: Ranks, plan: Plan, runs: dict[str, Run], failure: BaseException | None
+) -> tuple[Report, int | None]:
+    """All ranks' episodes in order, and the first rank that met an exception, if one did."""
+    own = [episode for name, run in runs.items() for episode in run.episodes(name)]
+    cause = None if failure is None else f"{type(failure).__name__}: {failure}".removesuffix(": ")
+    parts, causes, failed = zip(
+        *ranks.gather((own, cause, isinstance(failure, Exception))), strict=True
+    )
+    report = Report(
+        episodes=[episode for part in parts for episode in part],
+        policies=tuple(runs),
+        scenarios=tuple(each.name for each in plan.scenarios),
+        replicas=plan.replicas,
+        max_steps=plan.max_steps,
+        stopped_by=next(filter(None, causes), None),
+    )
+    return report, failed.index(True) if any(failed) else None
+
+
+@contextmanager
+def _progress_bar(total: int, shown: bool | None) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter if shown is None else shown):
+        yield lambda count: None
+        return
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:
+        task = bar.add_task("Episodes", total=total)
+        yield lambda count: bar.advance(task, count)

@@ -1,0 +1,191 @@
+"""Calling a policy on the batch, and adapting those that were written for something else."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from gymvec_compat.core.actions import ActionReader
+from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.spaces import check_array_space
+from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
+from gymvec_compat.core.trees import Tree, tree_leaves, tree_map
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.evaluation._batch import Batch, Mask
+from gymvec_compat.wrappers._arrays import as_tensor
+from gymvec_compat.wrappers._final_obs import row_of
+
+Policy: TypeAlias = Callable[[Any], Any]
+
+DEFAULT_POLICY = "policy"
+
+
+def per_row(policy: Policy) -> Policy:
+    """Adapt a policy that takes one observation. It is called once for each row, which is slow.
+
+    If it has a ``reset()`` method, each row gets a copy, which is reset as its episodes start.
+    """
+    if not callable(policy):
+        raise TypeError(f"{policy!r} is not callable. Pass a function of one observation.")
+    return _PerRow(policy)
+
+
+def from_sb3(model: Any, *, deterministic: bool = True, normalize: Any = None) -> Policy:
+    """Adapt a Stable-Baselines3 model, recurrent or not.
+
+    Args:
+        model: It sees the ``policy`` group if there is one, as it did under ``to_sb3``.
+        deterministic: Whether to take the most likely action rather than a sample.
+        normalize: The ``VecNormalize`` that it was trained with, if any. It is not updated.
+    """
+    if not _is_sb3_model(model):
+        raise TypeError(f"{model!r} has no predict(). Pass a model, such as PPO.load(path).")
+    return _Sb3Policy(model, deterministic, normalize)
+
+
+class _PerRow:
+    def __init__(self, policy: Any) -> None:
+        self._policy = policy
+        self._copies: dict[int, Any] = {}
+
+    def reset(self, mask: Any) -> None:
+        if hasattr(self._policy, "reset"):
+            for row in as_tensor(mask).nonzero().flatten().tolist():
+                if row not in self._copies:
+                    self._copies[row] = copy.deepcopy(self._policy)
+                self._copies[row].reset()
+
+    def __call__(self, obs: Tree) -> Tree:
+        rows = range(len(next(tree_leaves(obs))))
+        return _stack([self._copies.get(row, self._policy)(row_of(obs, row)) for row in rows])
+
+
+def _stack(actions: list[Any]) -> Tree:
+    first = actions[0]
+    if isinstance(first, Mapping):
+        return {key: _stack([action[key] for action in actions]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(_stack(list(parts)) for parts in zip(*actions, strict=True))
+    return torch.stack(actions) if isinstance(first, torch.Tensor) else np.array(actions)
+
+
+class _Sb3Policy:
+    def __init__(self, model: Any, deterministic: bool, normalize: Any) -> None:
+        self._model, self._deterministic = model, deterministic
+        own = getattr(model, "get_vec_normalize_env", lambda: None)()
+        self._normalize = own if normalize is None else normalize
+        space = getattr(model, "observation_space", None)
+        self._takes_groups = isinstance(space, spaces.Dict) and "policy" in space.spaces
+        self._download = Transfer(CPU)
+        self._state: Any = None
+        self._starts: Mask | None = None
+
+    def reset(self, mask: Any) -> None:
+        self._starts = as_tensor(mask).cpu().numpy().copy()
+        if self._starts.all():
+            self._state = None
+
+    def __call__(self, obs: Tree) -> Any:
+        if isinstance(obs, Mapping) and "policy" in obs and not self._takes_groups:
+            obs = obs["policy"]
+        obs = tree_map(to_numpy, self._download(obs))
+        if self._normalize is not None:
+            obs = self._normalize.normalize_obs(obs)
+        starts, self._starts = self._starts, np.zeros(len(next(tree_leaves(obs))), dtype=bool)
+        actions, self._state = self._model.predict(
+            obs, state=self._state, episode_start=starts, deterministic=self._deterministic
+        )
+        return actions
+
+
+def named_policies(given: Any, batch: Batch, seed: int | None) -> dict[str, Policy]:
+    named = given if isinstance(given, Mapping) else {DEFAULT_POLICY: given}
+    if not named or not all(isinstance(name, str) for name in named):
+        raise ValueError(f"Policies need names, not {list(named)}. Pass {{'name': policy, ...}}.")
+    return {name: _as_policy(policy, batch, seed) for name, policy in named.items()}
+
+
+def _as_policy(policy: Any, batch: Batch, seed: int | None) -> Any:
+    if isinstance(policy, str) and policy.strip().lower() == "random":
+        space = copy.deepcopy(batch.envs.action_space)
+        # Not the seed itself, or the actions would repeat the draws of Gymnasium's first reset.
+        space.seed(int(np.random.default_rng(seed).integers(2**32)))
+        return lambda obs: space.sample()
+    if not callable(policy) and _is_sb3_model(policy):
+        return from_sb3(policy)
+    if not callable(policy):
+        raise TypeError(
+            f"policy={policy!r} is not callable. Pass a function from a batch of observations to "
+            "a batch of actions, a Stable-Baselines3 model, or 'random'."
+        )
+    try:
+        inspect.signature(getattr(policy, "reset", lambda mask: None)).bind("mask")
+    except TypeError:
+        raise TypeError(
+            f"{type(policy).__name__}.reset must take one argument: a mask of the rows whose "
+            "episodes start. For a policy of one observation, use evaluation.per_row(policy)."
+        ) from None
+    except ValueError:
+        pass  # Compiled methods have no signature to check.
+    return policy
+
+
+def _is_sb3_model(model: Any) -> bool:
+    return callable(getattr(model, "predict", None))
+
+
+class Actor:
+    """Calls a policy, and gives its actions the form that the env takes."""
+
+    def __init__(self, name: str, policy: Policy, batch: Batch) -> None:
+        self._policy, self._batch = policy, batch
+        self._subject = "The policy" if name == DEFAULT_POLICY else f"The policy {name!r}"
+        self._read: ActionReader | None = None
+        self._checks = _holds_arrays(batch.envs.single_action_space)
+
+    def restart(self, rows: Mask) -> None:
+        if hasattr(self._policy, "reset"):
+            with torch.no_grad():
+                self._policy.reset(self._batch.to_env(rows.copy()))
+
+    def act(self, filler: Mask) -> Any:
+        with torch.no_grad():
+            actions = self._policy(self._batch.obs)
+        if not self._checks:
+            return actions
+        # This package's envs check for themselves, so once is enough to name the culprit.
+        self._checks = not self._batch.is_all_ours
+        return self._checked(actions, filler)
+
+    def _checked(self, actions: Any, filler: Mask) -> Any:
+        batch, device = self._batch, self._batch.device or CPU
+        if self._read is None:
+            self._read = ActionReader(batch.envs.single_action_space, batch.num_envs, device, None)
+        ignored = Rows.where(torch.from_numpy(filler).to(device)) if filler.any() else None
+        try:
+            tensors = self._read(actions, ignored)
+        except (ValueError, TypeError) as error:
+            raise type(error)(
+                f"{self._subject} returned bad actions: {error} For a policy of one observation, "
+                "use gymvec_compat.evaluation.per_row(policy)."
+            ) from None
+        if batch.is_all_ours:
+            return actions
+        if batch.device is not None:
+            return tensors
+        is_float = isinstance(actions, np.ndarray) and actions.dtype.kind == "f"
+        if is_float and tensors.is_floating_point():
+            return actions.reshape(tensors.shape)  # Doubles keep their precision.
+        return tree_map(to_numpy, tensors)
+
+
+def _holds_arrays(space: Any) -> bool:
+    try:
+        check_array_space(space)
+    except UnsupportedError:
+        return False
+    return True

@@ -1,0 +1,222 @@
+"""Whole episodes as a Minari dataset."""
+
+import numbers
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from gymvec_compat.core.actions import ActionReader
+from gymvec_compat.core.rows import Rows, take_rows
+from gymvec_compat.core.spaces import check_array_space
+from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
+from gymvec_compat.core.trees import Tree, copy_tree, tree_map
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.wrappers._arrays import as_tensors
+from gymvec_compat.wrappers._base import Wrapper
+from gymvec_compat.wrappers._episode_pages import Array, EpisodePages
+from gymvec_compat.wrappers._final_obs import read_final_obs
+from gymvec_compat.wrappers._layers import Envs, find
+from gymvec_compat.wrappers._step import Step
+
+
+class RecordEpisodes(Wrapper):
+    """Writes each episode to a new Minari dataset as it ends.
+
+    An episode of T steps has T + 1 observations, the last of them the true final one. The dataset
+    can be read at any time, also after this process is killed.
+
+    Args:
+        env: The vector env.
+        dataset_id: A Minari id such as ``"cartpole/ppo-v0"``, or the path of a folder.
+        keep_unfinished: Write episodes that a reset or ``close`` abandons, marked as truncated.
+        metadata: More entries for the dataset's metadata, such as ``description``.
+    """
+
+    _uses_info = _counts_steps = True
+
+    def __init__(
+        self,
+        env: Envs,
+        dataset_id: str | os.PathLike[str],
+        *,
+        keep_unfinished: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        from gymvec_compat.wrappers._minari_files import DatasetWriter
+
+        super().__init__(env)
+        both = spaces.Tuple([self.single_observation_space, self.single_action_space])
+        layouts = [(leaf.shape, leaf.dtype) for leaf in _leaves(check_array_space(both), both)]
+        self._pages = EpisodePages(self.num_envs, [*layouts, ((), np.float64)])
+        self._obs_columns = len(list(_leaves(both[0], both[0])))
+        self._writer = DatasetWriter(dataset_id, both[0], both[1], metadata)
+        #: The dataset's folder. ``minari.MinariDataset(path / "data")`` opens it.
+        self.path = self._writer.folder
+        self._keep_unfinished, self._has_warned = keep_unfinished, False
+        self._download = Transfer(CPU)
+        self._read_actions: ActionReader | None = None
+        self._actions: Tree = None
+        self._reset_seed: Any = None
+        self._seeds: dict[int, int] = {}
+        #: While ``evaluate`` runs, the rows whose episodes it counts. Others are not written.
+        self._counted: Array | None = None
+        #: Rows whose present episode is left over from ``evaluate``.
+        self._void = np.zeros(self.num_envs, dtype=bool)
+
+    @property
+    def episode_count(self) -> int:
+        """How many episodes have been written."""
+        return self._writer.episodes
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        self._reset_seed = seed
+        return super().reset(seed=seed, options=options)
+
+    def close(self, **kwargs: Any) -> None:
+        try:
+            if self._needs_full_reset is None:
+                self._abandon(np.arange(self.num_envs), warn=False)
+        finally:
+            super().close(**kwargs)
+
+    def _before_step(self, actions: Any) -> Any:
+        if self._read_actions is None:
+            return actions  # The env raises, as it has not been reset.
+        filler = None if self._waiting is None else Rows.where(self._waiting)
+        # The env gets the very values that are recorded, so that a replay is exact.
+        self._actions = self._read_actions(actions, filler)
+        sent = copy_tree(self._actions)
+        return tree_map(to_numpy, sent) if self._is_numpy else sent
+
+    def _after_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
+        if rows is None or self._read_actions is None:
+            space = self.single_action_space
+            self._read_actions = ActionReader(space, self.num_envs, self._device, None)
+        ids = np.arange(self.num_envs) if rows is None else np.flatnonzero(rows.cpu().numpy())
+        self._abandon(ids, warn=rows is not None)
+        self._put_obs(ids, self._on_host(take_rows(as_tensors(obs), self._to_device(ids))))
+        self._note_seeds(ids)
+        return obs, info
+
+    def _after_step(self, step: Step) -> None:
+        if self._read_actions is None:
+            raise UnsupportedError("RecordEpisodes missed the first reset. Call reset() on it.")
+        pages = self._pages
+        outcome = step.obs, self._actions, step.reward, step.terminated, step.truncated, step.filler
+        obs, actions, reward, terminated, truncated, filler = self._on_host(outcome)
+        restarted = np.flatnonzero(() if filler is None else filler)
+        self._abandon(restarted, warn=True)
+        values = (*_leaves(self.single_action_space, actions), reward.reshape(self.num_envs))
+        for column, value in zip(pages.columns[self._obs_columns :], values, strict=True):
+            column[pages.cursors] = value
+        pages.advance()
+        self._put_obs(slice(None), obs)
+
+        ended = np.flatnonzero(terminated | truncated)
+        if len(ended):
+            if self.autoreset_mode is AutoresetMode.SAME_STEP:
+                self._put_obs(ended, self._final_obs(step, ended))
+                restarted = ended
+            self._write(ended, terminated.reshape(-1), truncated.reshape(-1))
+        if len(restarted):
+            pages.clear(restarted)
+            self._put_obs(restarted, tree_map(lambda leaf: leaf[restarted], obs))
+
+    def _write_only(self, counted: Array) -> None:
+        """Write episodes only for the rows of this mask, which the caller keeps up to date."""
+        self._counted = counted
+
+    def _write_all(self) -> None:
+        """Write every episode again, from the next ones to start."""
+        self._counted = None
+        self._void[:] = True
+
+    def _truncate(self, ids: Array) -> None:
+        """Write the running episodes of the rows ``ids`` as they stand."""
+        self._write(ids, np.zeros(self.num_envs, bool), np.ones(self.num_envs, bool))
+
+    def _abandon(self, ids: Array, warn: bool) -> None:
+        running = self._wanted(ids)
+        if len(running) and self._keep_unfinished:
+            self._truncate(running)
+        elif len(running) and warn and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                "A running episode was reset, so RecordEpisodes leaves it out. Put time limits "
+                "beneath the recorder, or pass keep_unfinished=True to write it as truncated.",
+                stacklevel=5,
+            )
+        self._forget(ids)
+
+    def _write(self, ids: Array, terminated: Array, truncated: Array) -> None:
+        wanted = self._wanted(ids).tolist()
+        for row in wanted:
+            columns = self._pages.read(row)
+            for column in columns[self._obs_columns :]:
+                column[-1] = 0
+            about = {"row": row} | ({"seed": self._seeds[row]} if row in self._seeds else {})
+            self._writer.add(columns, bool(terminated[row]), bool(truncated[row]), about)
+        if wanted:
+            self._writer.commit()
+        self._forget(ids)
+
+    def _wanted(self, ids: Array) -> Array:
+        counted = ids if self._counted is None else ids[self._counted[ids]]
+        wanted: Array = counted[(self._pages.lengths[counted] > 0) & ~self._void[counted]]
+        return wanted
+
+    def _forget(self, ids: Array) -> None:
+        if len(ids):
+            self._pages.clear(ids)
+            self._void[ids] = False
+            for row in ids.tolist() if self._seeds else ():
+                self._seeds.pop(row, None)
+
+    def _note_seeds(self, ids: Array) -> None:
+        """Keep a seed only where it alone decides how the row's episode starts."""
+        seed, source = self._reset_seed, find(self.env, "native", self.unwrapped)
+        if isinstance(seed, numbers.Integral):
+            if isinstance(getattr(source, "unwrapped", None), SyncVectorEnv | AsyncVectorEnv):
+                seed = range(int(seed), int(seed) + self.num_envs)
+            else:
+                seed = {int(ids[0]): seed} if len(ids) == 1 else None
+        if seed is not None:
+            self._seeds |= {row: int(seed[row]) for row in ids.tolist() if seed[row] is not None}
+
+    def _final_obs(self, step: Step, ids: Array) -> Tree:
+        final = read_final_obs(step.info, as_tensors(step.obs))
+        if final is None:
+            raise UnsupportedError(
+                f"A row of {self.env} ended, but its info has no 'final_obs', which a Same-Step "
+                "env must give. Convert the simulator with gymvec_compat.wrap()."
+            )
+        return self._on_host(take_rows(final.batch, self._to_device(ids)))
+
+    def _put_obs(self, rows: Array | slice, obs: Tree) -> None:
+        leaves = _leaves(self.single_observation_space, obs)
+        for column, leaf in zip(self._pages.columns, leaves, strict=False):
+            column[self._pages.cursors[rows]] = leaf
+
+    def _to_device(self, ids: Array) -> torch.Tensor:
+        return torch.from_numpy(ids).to(self._device)
+
+    def _on_host(self, tree: Tree) -> Tree:
+        def view(leaf: Any) -> Any:
+            return to_numpy(leaf.detach()) if isinstance(leaf, torch.Tensor) else leaf
+
+        return tree_map(view, self._download(tree))
+
+
+def _leaves(space: Any, tree: Any) -> Iterator[Any]:
+    """The arrays of ``tree`` in the order of ``space``, which a dict's own may not be."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, tree[key])
+    else:
+        yield tree

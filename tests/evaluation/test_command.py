@@ -1,0 +1,82 @@
+"""``gymvec-compat evaluate``."""
+
+import sys
+
+import pytest
+
+from gymvec_compat import Report
+from gymvec_compat.cli import main
+from gymvec_compat.tasks import CARTPOLE_ID
+
+POLICIES = """
+import itertools
+
+calls = itertools.count()
+gain = 3
+
+def lean(obs):
+    return obs["policy"][:, 2:3].sign()
+
+def broken(obs):
+    return lean(obs) * (1 / (next(calls) < 80))
+
+def flat(obs):
+    return obs["policy"]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _users_folder(tmp_path, monkeypatch):
+    (tmp_path / "my_policies.py").write_text(POLICIES)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield
+    sys.modules.pop("my_policies", None)
+
+
+def run(line, task=CARTPOLE_ID):
+    return main(["evaluate", task, "--device", "cpu", *line.split()])
+
+
+def test_a_policy_against_random(capsys):
+    assert run("--policy my_policies:lean --policy Random --episodes 20 --seed 0 --out r.json") == 0
+    report = Report.load("r.json")
+    assert (report.policies, len(report.episodes)) == (("my_policies:lean", "Random"), 40)
+    assert capsys.readouterr().out == f"{report}\n"
+
+
+def test_episode_seeds_hold_at_any_batch_size():
+    line = "--policy my_policies.py:lean --episodes 4 --episode-seed 3"
+    for size in (1, 5):
+        run(f"{line} --num-envs {size} --out {size}")
+    assert Report.load("1") == Report.load("5")
+
+
+def test_a_policys_exception_is_shown_and_the_rest_is_saved(capsys):
+    assert run("--policy my_policies:broken --episodes 50 --num-envs 2 --seed 0 --out r.json") == 1
+    out, error = capsys.readouterr()
+    assert "ZeroDivisionError" in error
+    assert "Incomplete" in out
+    assert 0 < len(Report.load("r.json").episodes) < 50
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--policy my_policies", "neither module:callable nor random"),
+        ("--policy nowhere:lean", "Cannot import 'nowhere'"),
+        ("--policy my_policies:Lean", "Did you mean 'lean'"),
+        ("--policy my_policies:gain", "is 3"),
+        ("--policy my_policies:flat", "(100, 4)"),
+        ("--policy random --policy random", "twice"),
+        ("--policy random --success won", "no such info"),
+    ],
+)
+def test_bad_input(capsys, line, message):
+    assert run(line) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_an_unwritable_path_is_refused_before_the_task_is_looked_for(capsys):
+    assert run("--policy random --out missing/r.json", task="No-Such-Task-v0") == 2
+    assert "there is no folder" in capsys.readouterr().err

@@ -1,0 +1,72 @@
+"""Against Stable-Baselines3, SciPy and matplotlib."""
+
+import dataclasses
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy import stats
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from gymvec_compat import Report, Scenario, evaluate, wrap
+from gymvec_compat.evaluation import from_sb3
+from tests.evaluation.helpers import outcomes, play_alone, push, sync_cartpoles
+from tests.evaluation.test_report import VERSION_1, report_of
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_an_sb3_model_acts_as_on_its_own_env(normalized):
+    env = DummyVecEnv([lambda: gym.make("Pendulum-v1")])
+    env = VecNormalize(env) if normalized else env
+    model = PPO("MlpPolicy", env, n_steps=64, n_epochs=1, seed=0, device="cpu").learn(64)
+
+    def alone(obs):
+        return model.predict(env.normalize_obs(obs) if normalized else obs, deterministic=True)[0]
+
+    single = gym.make("Pendulum-v1", max_episode_steps=20)
+    expected = [play_alone(single, alone, seed=seed)[0] for seed in range(3)]
+    envs = wrap(gym.make_vec("Pendulum-v1", 2))
+    policies = {"model": model, "sampled": from_sb3(model, deterministic=False)}
+    report = evaluate(envs, policies, scenarios=[Scenario("a", 0)], replicas=3, max_steps=20)
+    returns = [outcome[0] for outcome in outcomes(report)]
+    assert returns[:3] == pytest.approx(expected, rel=1e-6)
+    assert returns[3:] != pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 30, 2001, 2002])
+@pytest.mark.parametrize("confidence", [0.5, 0.95, 0.999])
+def test_intervals_are_scipys(count, confidence):
+    values = np.random.default_rng(count).normal(size=count)
+    summary = report_of(values, successes=(values > 0).tolist()).summary(confidence=confidence)
+    expected = stats.ttest_1samp(values, 0).confidence_interval(confidence)
+    assert (summary.total_reward.low, summary.total_reward.high) == pytest.approx(tuple(expected))
+    wilson = stats.binomtest(int((values > 0).sum()), count).proportion_ci(confidence, "wilson")
+    assert (summary.success.low, summary.success.high) == pytest.approx(tuple(wilson))
+
+
+def test_a_plot_shows_every_episode_and_keeps_names_as_text(tmp_path):
+    names = [r"$\nosuch$", "_a $1 or $2"]
+    report = evaluate(
+        sync_cartpoles(2),
+        dict.fromkeys(names, push),
+        scenarios=[Scenario(name, seed) for seed, name in enumerate(names)],
+        replicas=3,
+        success=lambda end: end.length > 40,
+    )
+    figure = report.plot(tmp_path / "plot.PNG")
+    assert (tmp_path / "plot.PNG").read_bytes().startswith(b"\x89PNG")
+    assert [text.get_text() for text in figure.axes[0].get_yticklabels()] == [*names, "(all)"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == names
+    dots = [line.get_xdata() for line in figure.axes[0].lines if line.get_marker() == "."]
+    assert sorted(np.concatenate(dots[:4])) == sorted(e.total_reward for e in report.episodes)
+    with pytest.raises(ValueError, match=r"\.png"):
+        report.plot(tmp_path / "plot.json")
+
+
+def test_a_plot_tells_what_it_lacks(tmp_path):
+    report = Report.load(VERSION_1)
+    title = report.plot(tmp_path / "plot.svg").get_suptitle()
+    assert "Incomplete: 3 of 4" in title
+    assert "not drawn: 1" in title
+    assert "0 of 4" in dataclasses.replace(report, episodes=[]).plot().get_suptitle()

@@ -19,10 +19,8 @@ def main() -> None:
     for suite in arguments.suites:
         for result in importlib.import_module(f"benchmarks.{suite}").run(arguments.device):
             results.append(result)
-            print(
-                f"| {result.work} | {result.value:,.{_digits(result)}f} {result.unit} | {_target(result)} |",
-                flush=True,
-            )
+            value = f"{result.value:,.{_digits(result)}f} {result.unit}"
+            print(f"| {result.work} | {value} | {_target(result)} |", flush=True)
     if arguments.plot:
         _plot([result for result in results if result.at_least or result.at_most], arguments.plot)
 

@@ -273,3 +273,31 @@ def test_a_spare_normal_variate_is_part_of_a_generators_state(draw):
 
     results = step_through(started(Env()), ACTIONS, 12)
     assert_same([result[0] for result in results], bare_run(Env(), 12))
+
+
+@pytest.mark.parametrize("rows", [(), (3,)])
+def test_spaces_without_the_single_prefix_may_be_of_one_row_or_of_all(rows):
+    env = SameStepCounterEnv(CounterTask(observation_space=spaces.Box(0, 9, (3,))))
+    env.observation_space = spaces.Box(0, 9, (*rows, 3))
+    env.action_space = spaces.Box(-1, 1, (*rows, 3))
+    single = env.single_observation_space
+    env._encode_history = lambda: env.history[:, -1:].float().repeat(1, 3)
+    del env.single_observation_space, env.single_action_space
+    envs = wrap(env)
+    assert envs.single_observation_space == single
+    assert envs.single_action_space == spaces.Box(-1, 1, (3,))
+
+
+def test_observing_may_draw_from_gymnasiums_own_generator():
+    class Env(SameStepCounterEnv):
+        def reset(self, *, seed=None, options=None):
+            gym.Env.reset(self, seed=seed)
+            return super().reset()
+
+        def _get_observations(self):
+            return super()._get_observations() + self.np_random.random()
+
+    global_state = torch.get_rng_state()
+    results = step_through(started(Env()), ACTIONS, 6)
+    assert_same([result[0] for result in results], bare_run(Env(), 6))
+    assert torch.equal(torch.get_rng_state(), global_state)

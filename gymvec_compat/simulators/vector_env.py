@@ -1,12 +1,10 @@
 """Any Gymnasium ``VectorEnv``, in any autoreset mode."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import (
@@ -17,6 +15,7 @@ from gymvec_compat.core.info import (
     merge_rows,
     select_rows,
 )
+from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, layers
 from gymvec_compat.core.manual import ManualResetSimulator, Transition
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.reset_arguments import parse_seed
@@ -26,13 +25,6 @@ from gymvec_compat.core.transfer import CPU, from_numpy, resolve_device, to_nump
 from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.native_mode import native_mode
-
-# These clear the state of every row on a masked reset, or reject the mask.
-_MASK_BLIND_WRAPPERS = (
-    gym.wrappers.vector.RecordEpisodeStatistics,
-    gym.wrappers.vector.NormalizeObservation,
-    gym.wrappers.vector.NormalizeReward,
-)
 
 
 class VectorEnvSimulator(ManualResetSimulator):
@@ -174,20 +166,14 @@ class VectorEnvSimulator(ManualResetSimulator):
         return tree_map(lambda leaf: leaf.to(self._source_device), tree)
 
 
-def _layers(env: VectorEnv[Any, Any, Any]) -> Iterator[VectorEnv[Any, Any, Any]]:
-    yield env
-    if isinstance(env, VectorWrapper):
-        yield from _layers(env.env)
-
-
 def _mask_obstacle(
     env: VectorEnv[Any, Any, Any], mode: AutoresetMode, options: Options
 ) -> str | None:
     if options.native_reset == "mask":
         return None
     exact = f"autoreset_mode={mode.value!r} is exact without max_episode_steps or masked resets"
-    for layer in _layers(env):
-        if isinstance(layer, _MASK_BLIND_WRAPPERS):
+    for layer in layers(env):
+        if isinstance(layer, MASK_BLIND_WRAPPERS):
             return (
                 f"Gymnasium's {type(layer).__name__} does not keep the other rows' state when some "
                 f"rows are reset. Convert the env beneath it, and pass it in wrappers=; {exact}."

@@ -1,21 +1,13 @@
 """What a wrapper can learn from the layers beneath it."""
 
 import warnings
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.options import parse_mode
+from gymvec_compat.core.layers import Envs, declared_mode, layers
 
-Envs: TypeAlias = VectorEnv[Any, Any, Any]
-
-
-def layers(envs: Envs) -> Iterator[Envs]:
-    """``envs`` and all that it wraps, from the outside in."""
-    yield envs
-    if isinstance(envs, VectorWrapper):
-        yield from layers(envs.env)
+__all__ = ["Envs", "Forwarded", "find", "layers", "mode_of"]
 
 
 def find(envs: Envs, name: str, default: Any = None) -> Any:
@@ -24,10 +16,7 @@ def find(envs: Envs, name: str, default: Any = None) -> Any:
 
 
 def mode_of(envs: Envs) -> AutoresetMode:
-    mode = envs.metadata.get("autoreset_mode")
-    # All of Gymnasium 1.2's vector envs of one task share their metadata, but not this attribute.
-    if envs.metadata is envs.unwrapped.metadata:
-        mode = getattr(envs.unwrapped, "autoreset_mode", mode)
+    mode = declared_mode(envs)
     if mode is None:
         warnings.warn(
             f"{envs} has no metadata['autoreset_mode'], so Gymnasium's default, Next-Step, is "
@@ -35,7 +24,7 @@ def mode_of(envs: Envs) -> AutoresetMode:
             stacklevel=4,
         )
         return AutoresetMode.NEXT_STEP
-    return parse_mode("The env's autoreset_mode", mode)
+    return mode
 
 
 class Forwarded:

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import vector
 
 from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS
 from gymvec_compat.core.modes import Disabled
 from gymvec_compat.core.options import parse_count
 from gymvec_compat.core.rows import Rows
@@ -18,9 +18,6 @@ from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._layers import Envs, find, layers
 from gymvec_compat.wrappers._restarts import restart_in_same_step
 from gymvec_compat.wrappers._step import Step
-
-# These clear the state of every row on a masked reset, or reject the mask.
-_MASK_BLIND = (vector.RecordEpisodeStatistics, vector.NormalizeObservation, vector.NormalizeReward)
 
 
 class TimeLimit(Wrapper):
@@ -108,6 +105,6 @@ class TimeLimit(Wrapper):
         # Beneath another library's wrapper, a layer cannot be told that a step is filler.
         for layer in itertools.dropwhile(lambda each: isinstance(each, Wrapper), layers(self.env)):
             counts_filler = is_next_step and isinstance(layer, Wrapper) and layer._counts_steps
-            if counts_filler or isinstance(layer, _MASK_BLIND):
+            if counts_filler or isinstance(layer, MASK_BLIND_WRAPPERS):
                 return f"That would spoil {type(layer).__name__} beneath it. Put TimeLimit first."
         return None

@@ -165,6 +165,27 @@ class UserTask(CartpoleEnv):
             buffer[env_ids] = 0
 
 
+def stock_commands(cfg):
+    span, timing = (-1.0, 1.0), {"resampling_time_range": (1.5 * STEP_DT, 4 * STEP_DT)}
+    velocity, pose = mdp.UniformVelocityCommandCfg, mdp.UniformPoseCommandCfg
+    commands = {
+        "velocity": velocity(
+            asset_name="robot",
+            heading_command=True,
+            rel_standing_envs=0.3,
+            ranges=velocity.Ranges(span, span, span, span),
+            **timing,
+        ),
+        "pose": pose(
+            asset_name="robot", body_name="pole", ranges=pose.Ranges(*[span] * 6), **timing
+        ),
+    }
+    cfg.commands = configclass(type("Commands", (), commands))()
+    for name in commands:
+        term = ObservationTermCfg(mdp.generated_commands, params={"command_name": name})
+        setattr(cfg.observations.policy, name, term)
+
+
 def push(env, env_ids):
     robot = env.scene["robot"]
     velocity = robot.data.joint_vel.torch[env_ids] + 0.5
@@ -225,12 +246,16 @@ FEATURES = {
     "class-based term": Case(MANAGER, class_term),
     "direct task that keeps state": Case(DIRECT, cls=UserTask),
     "camera with a frame stack": Case(CAMERA, small_camera),
+    "camera term": Case("Isaac-Cartpole-Camera", small_camera),
     "commands": Case(MANAGER, command(), updates_after_reset=True),
     "random commands, with noise": Case(
         MANAGER,
         both(command(spread=1.0), term_noise),
         updates_after_reset=True,
         disabled_departs=True,
+    ),
+    "stock velocity and pose commands": Case(
+        MANAGER, stock_commands, updates_after_reset=True, disabled_departs=True
     ),
     "commands that write to the scene": Case(
         MANAGER,

@@ -1,4 +1,4 @@
-"""Write the manual's table of task features against modes: ``python -m tests_real.isaaclab.table``."""
+"""Writes the manual's table of features against modes: ``python -m tests_real.isaaclab.table``."""
 
 import os
 from contextlib import closing
@@ -58,15 +58,16 @@ def run_with_isaac_labs_flag(env):
         outcomes.append(replay.outcome(result))
         if (rows := outcomes[-1][2] | outcomes[-1][3]).any():
             extras = result[4]
-            final = extras.get("final_obs") or {
-                name: extras[name]["final_obs"] for name in result[0]
-            }
+            agents = {name: extras[name]["final_obs"] for name in result[0] if name in extras}
+            final = extras.get("final_obs", agents)
             finals[step] = rows, as_numpy(final)
     return outcomes, finals
 
 
 def isaac_labs_cell(env):
     outcomes, finals = replay.forked(run_with_isaac_labs_flag, env)
+    if not all(obs for _, obs in finals.values()):
+        return "lost, as the task replaces `extras`"
     unflagged = replay.forked(replay.run_bare, env, STEPS)
     disturbance = largest_error((a[0], b[0]) for a, b in zip(outcomes, unflagged, strict=True))
     if disturbance:  # The run is another one from then on, so only its first ending compares.

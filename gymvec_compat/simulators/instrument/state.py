@@ -68,7 +68,11 @@ class StateScope:
         opaque_modules: Iterable[str] = (),
         config_links: tuple[str, ...] | None = None,
     ) -> None:
-        self._roots = [vars(root) for root in roots]
+        self._roots = []
+        for root in roots:
+            # Gymnasium makes this generator when it is first used, which would be after we looked.
+            getattr(root, "np_random", None)
+            self._roots.append(vars(root))
         self._excluded = list(excluded)
         self._ids_to_skip = {id(each) for each in (*self._excluded, *self._roots)}
         self._opaque_prefixes = tuple(f"{name}." for name in (*_ENGINE_MODULES, *opaque_modules))

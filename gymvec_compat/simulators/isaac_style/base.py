@@ -12,7 +12,6 @@ from gymvec_compat.core.info import Info
 from gymvec_compat.core.manual import ManualResetSimulator, Transition
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.simulator import Seed
-from gymvec_compat.core.spaces import Space, fit_space, unbatch_space
 from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.core.trees import Tree, copy_tree
 from gymvec_compat.errors import UnsupportedError
@@ -22,6 +21,7 @@ from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.instrument.replay import ObservationReplay, PassOutput
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
 from gymvec_compat.simulators.instrument.state import StateScope, in_creation_mode
+from gymvec_compat.simulators.isaac_style.spaces import single_spaces
 
 _REMEDY = "A reset of some rows has to observe again, so _get_observations() must allow that."
 
@@ -48,15 +48,9 @@ class IsaacStyleSimulator(ManualResetSimulator):
         self._is_verified = False
         self._native_mode = in_creation_mode(self._snapshots.scope)
 
-        action_space = self._declared_space("action_space")
-        if action_space is None:
-            raise UnsupportedError(
-                f"{type(env).__name__} has no action space. Give it single_action_space."
-            )
-        self.single_action_space = action_space
         with self._native_mode():
             sample = self._sample_observation()
-        self.single_observation_space = fit_space(self._declared_space("observation_space"), sample)
+        self.single_observation_space, self.single_action_space = single_spaces(env, sample)
 
     def prepare(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if self._resets_by_index():
@@ -73,9 +67,8 @@ class IsaacStyleSimulator(ManualResetSimulator):
 
     def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
-        if seed is not None:
-            own = self._snapshots.scope.find().generators
-            seed_generators(seed, self.device, () if self._reset_takes("seed") else own)
+        if seed is not None and not self._reset_takes("seed"):
+            seed_generators(seed, self.device, self._snapshots.scope.find().generators)
         self._replay.forget()
         obs, extras = self._watched(lambda: self._call_reset(seed, options), self._pass_hooks)
         self._check_returns_pass(obs)
@@ -152,13 +145,6 @@ class IsaacStyleSimulator(ManualResetSimulator):
                 f"{type(self.native).__name__}.reset() must return (observation, info)."
             )
         return result
-
-    def _declared_space(self, name: str) -> Space | None:
-        single: Space | None = getattr(self.native, f"single_{name}", None)
-        batched = getattr(self.native, name, None)
-        if single is None and batched is not None:
-            return unbatch_space(batched, self.num_envs)
-        return single
 
     def _sample_observation(self) -> Tree:
         """An observation to fit the space to, taken without a trace."""

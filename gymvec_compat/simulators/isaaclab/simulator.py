@@ -136,7 +136,10 @@ class IsaacLabSimulator(Simulator):
                 self._verify_once()
             if deferred is not None and late is not None:
                 deferred.narrowed_to(late).put_back()
-            workflow.reset_between_steps(rows.ids.to(workflow.id_dtype, copy=True))
+            ids = rows.ids.to(workflow.id_dtype, copy=True)
+            self._timed_reset(lambda: workflow.reset_between_steps(ids))
+            if rows.is_partial and (obstacle := self.row_reset_obstacle()):
+                raise UnsupportedError(obstacle)
             if late is not None:
                 workflow.catch_up(late)
                 advance_interval_events(self._env, late)

@@ -24,7 +24,7 @@ from gymvec_compat.tasks import ISAAC_ASSET_ROOT
 from gymvec_compat.wrappers import RecordEpisodes
 
 _TASK, _NUM_ENVS = "Isaac-Cartpole-Direct", 1024
-_ROUNDS, _STEPS_A_TURN = 12, 10
+_ROUNDS, _STEPS_A_TURN = 20, 10
 _TIMED_STEPS = 100
 
 
@@ -111,6 +111,10 @@ def _evaluating(env: Any, physics: list[float]) -> float:
             raise KeyboardInterrupt  # Ends the turn while every row is still full.
         return actions
 
+    envs.reset()
+    _stagger(env)
+    for _ in range(40):  # past the first snapshots, which are more thorough
+        envs.step(actions)
     for _ in range(_ROUNDS):
         ours.new_turn()
         with warnings.catch_warnings():

@@ -2,15 +2,19 @@
 
 import argparse
 import importlib
+import inspect
 import os
 import sys
 import traceback
 from contextlib import closing
 from typing import Any
 
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rich.console import Console
 
 from gymvec_compat.cli.task import add_task_arguments, open_task, positive_integer
+from gymvec_compat.conversion import wrap
 from gymvec_compat.core.options import suggestion
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
@@ -56,8 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     with open_task(arguments) as make_vec:
         # A policy's module may import parts of Isaac Lab that need its runtime.
         policies = {name: _load_policy(name) for name in names}
-        options = {"obs_group": arguments.obs_group, "array_type": arguments.array_type}
-        with closing(_make_envs(make_vec, seed=seed, **options)) as envs:
+        with closing(_make_envs(make_vec, arguments, seed)) as envs:
             try:
                 report = evaluate(
                     envs,
@@ -82,12 +85,29 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if report.complete else _INTERRUPTED
 
 
-def _make_envs(make_vec: Any, **options: Any) -> Any:
+def _make_envs(make_vec: Any, arguments: argparse.Namespace, seed: int | None) -> Any:
+    options = {"obs_group": arguments.obs_group, "array_type": arguments.array_type}
+    spec = gym.spec(*make_vec.args)
+    if _is_single_env(spec) and not arguments.override:
+        envs = gym.make_vec(spec.id, arguments.num_envs, vectorization_mode="sync")
+        return wrap(envs, output_device=arguments.device, **options)
     try:
-        return make_vec(**options)
+        return make_vec(seed=seed, **options)
     except UnsupportedError:
         # Any mode will do, and some tasks allow only this one.
-        return make_vec(autoreset_mode="NextStep", **options)
+        return make_vec(seed=seed, autoreset_mode="NextStep", **options)
+
+
+def _is_single_env(spec: EnvSpec) -> bool:
+    """Whether its constructor has no way to be told of a batch."""
+    if spec.entry_point is None:
+        return False
+    creator = spec.entry_point
+    loaded = load_env_creator(creator) if isinstance(creator, str) else creator
+    return not any(
+        each.name in ("num_envs", "cfg") or each.kind is each.VAR_KEYWORD
+        for each in inspect.signature(loaded).parameters.values()
+    )
 
 
 def _check_before_starting(arguments: argparse.Namespace, policies: list[str]) -> None:

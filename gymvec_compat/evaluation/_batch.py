@@ -95,9 +95,9 @@ class Batch:
 
     def step(self, actions: Any) -> tuple[Any, Mask, Mask, Info]:
         self.obs, *outcome, info = self.envs.step(actions)
-        reward, terminated, truncated = (
-            np.asarray(each).reshape(self.num_envs) for each in self.to_host(outcome)
-        )
+        if self.device != CPU:
+            outcome = self._download(outcome)
+        reward, terminated, truncated = [np.asarray(_as_array(each)).ravel() for each in outcome]
         flags = terminated.astype(bool, copy=False), truncated.astype(bool, copy=False)
         return reward, *flags, _as_dict(info)
 

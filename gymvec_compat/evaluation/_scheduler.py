@@ -30,6 +30,7 @@ class Scheduler:
         has_seeds = any(each.seed is not None for each in plan.scenarios)
         self._reseeds = has_seeds and batch.seeds_each_row
         self._is_plain &= not self._reseeds
+        self._is_all_plain = bool(self._is_plain.all())
         self._fresh_seeds = np.random.default_rng(seed)
         self._obstacle: str | None = None
 
@@ -50,8 +51,13 @@ class Scheduler:
 
         ``fresh`` rows have just been restarted by the env. ``ended`` rows have not, yet.
         """
-        batch, reset = self._batch, np.zeros_like(fresh)
-        ids = np.flatnonzero(~self.running & (self.slots < len(self._jobs)))
+        batch, reset = self._batch, np.zeros(len(fresh), dtype=bool)
+        is_disabled = batch.mode is AutoresetMode.DISABLED
+        ids = (~self.running & (self.slots < len(self._jobs))).nonzero()[0]
+        if self._is_all_plain and not is_disabled and fresh[ids].all():
+            self.running[ids] = True
+            return reset
+
         scenarios = self._jobs[self.slots[ids]] // self._plan.replicas
         plain = self._is_plain[scenarios]
         self.running[ids[plain & fresh[ids]]] = True
@@ -59,7 +65,6 @@ class Scheduler:
         needs_reset = ~(plain & (fresh | restarts_itself)[ids])
         ids, scenarios, plain = ids[needs_reset], scenarios[needs_reset], plain[needs_reset]
 
-        is_disabled = batch.mode is AutoresetMode.DISABLED
         if self._obstacle is None:
             for index in np.unique(scenarios[~plain]):
                 self._start_scenario(self._plan.scenarios[index], ids[scenarios == index])
@@ -84,7 +89,7 @@ class Scheduler:
         try:
             self._batch.reset_rows(mask)
         except UnsupportedError as refusal:
-            can_wait = self._batch.mode is not AutoresetMode.DISABLED and self._is_plain.all()
+            can_wait = self._batch.mode is not AutoresetMode.DISABLED and self._is_all_plain
             if isinstance(refusal, ResetTooMuch) or not can_wait:
                 raise
             self._obstacle = str(refusal)

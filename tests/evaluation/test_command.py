@@ -2,14 +2,18 @@
 
 import sys
 
+import gymnasium as gym
 import pytest
 
 from gymvec_compat import Report
 from gymvec_compat.cli import main
 from gymvec_compat.tasks import CARTPOLE_ID
+from tests.evaluation.helpers import outcomes, play_alone, push
 
 POLICIES = """
 import itertools
+
+from tests.evaluation.helpers import push
 
 calls = itertools.count()
 gain = 3
@@ -50,6 +54,14 @@ def test_episode_seeds_hold_at_any_batch_size():
     for size in (1, 5):
         run(f"{line} --num-envs {size} --out {size}")
     assert Report.load("1") == Report.load("5")
+
+
+def test_an_ordinary_gymnasium_env(task_id):
+    gym.register(task_id, gym.spec("CartPole-v1").entry_point, max_episode_steps=45)
+    line = "--policy my_policies:push --array-type numpy --episodes 3 --episode-seed 0 --out r.json"
+    assert run(line, task_id) == 0
+    expected = [play_alone(gym.make(task_id), push, seed=seed) for seed in range(3)]
+    assert outcomes(Report.load("r.json")) == expected
 
 
 def test_a_policys_exception_is_shown_and_the_rest_is_saved(capsys):

@@ -1,6 +1,7 @@
 """What ``make_vec`` runs: check the keywords, build the task, convert it."""
 
 import copy
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,9 @@ def make_vector_env(
     spec: EnvSpec, vector_creator: Any, /, num_envs: int = 1, **keywords: Any
 ) -> VectorEnv[Any, Any, Any]:
     options = parse_options({name: keywords.pop(name) for name in OPTION_NAMES if name in keywords})
+    if options.max_episode_steps and _counts_steps_itself(vector_creator):
+        keywords["max_episode_steps"] = options.max_episode_steps
+        options = dataclasses.replace(options, max_episode_steps=None)
     num_envs = parse_count("num_envs", num_envs)
     seed = parse_single_seed(keywords.pop("seed", None))
     device = keywords.pop("device", None)
@@ -134,6 +138,13 @@ def _build_other(
         keywords.setdefault("num_envs", num_envs)
     _seed_before_building(seed, device)
     return creator(**keywords)
+
+
+def _counts_steps_itself(vector_creator: Any) -> bool:
+    """Such a source got the limit from ``make_vec`` before, and needs no row resets to apply it."""
+    if vector_creator is None:
+        return False
+    return "max_episode_steps" in inspect.signature(_load(vector_creator)).parameters
 
 
 def _overrides_error(spec: EnvSpec) -> ValueError:

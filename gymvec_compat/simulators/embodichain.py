@@ -52,7 +52,7 @@ class EmbodiChainSimulator(SelectiveResetSimulator):
         passes = [(env, "get_obs"), (env, "get_info")]
         super().__init__(env, env.elapsed_steps, passes, _observation_functors(env))
         self._hooks.append((env, "_replay_no_auto_reset", True))
-        self.single_observation_space = fit_space(None, env._init_raw_obs)
+        self.single_observation_space = fit_space(None, self._plain(env._init_raw_obs))
         self.single_action_space = env.single_action_space
         # An env that records saves an episode as it resets, and the filler step is no part of it.
         self.steps_ended_rows = not (

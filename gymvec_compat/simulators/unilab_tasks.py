@@ -70,7 +70,7 @@ def _stock_settings(task_id: str, backend: str) -> Any:
     import hydra
     import unilab
     from omegaconf import OmegaConf
-    from unilab.base.config_adapter import BackendAdapter
+    from unilab.base.config_adapter import EnvConfigAdapter
 
     package = Path(unilab.__file__).parent
     configs = package / "conf" / "ppo"
@@ -81,7 +81,7 @@ def _stock_settings(task_id: str, backend: str) -> Any:
             break
         with hydra.initialize_config_dir(str(configs), version_base=None):
             composed = hydra.compose("config", [f"task={path.parent.name}/{backend}"])
-        return BackendAdapter(composed, root_dir=package).build_task_env_cfg_override()
+        return EnvConfigAdapter(composed, root_dir=package).build_task_env_cfg_override()
     raise UnsupportedError(
         f"{task_id} is registered without its settings, and UniLab's own for {backend!r} are "
         "missing, or out of reach while Hydra runs. Pass them as env_cfg_override=, or pass cfg=."

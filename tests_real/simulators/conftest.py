@@ -1,0 +1,33 @@
+import importlib
+
+import pytest
+
+from gymvec_compat import wrap
+
+TASKS = (
+    "mjlab",
+    "unilab",
+    "unilab_plain",
+    "maniskill",
+    "maniskill_mock",
+    "embodichain",
+    "embodichain_managers",
+)
+
+
+def task_on(name):
+    return importlib.import_module(f"tests_real.simulators.tasks.on_{name}")
+
+
+@pytest.fixture(params=TASKS, scope="module")
+def task(request):
+    return task_on(request.param)
+
+
+@pytest.fixture
+def convert():
+    """``wrap``, with each env closed after the test."""
+    made = []
+    yield lambda env, **options: made.append(wrap(env, **options)) or made[-1]
+    for envs in made:
+        envs.close()

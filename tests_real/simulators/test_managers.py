@@ -1,0 +1,92 @@
+"""What mjlab's and UniLab's logs, recorders and curricula see: each episode once, as it ended."""
+
+import pytest
+import torch
+
+from tests.helpers import MODES, as_numpy, assert_same, step_through
+from tests_real.simulators.conftest import task_on
+from tests_real.simulators.oracle import Follower, actions_at
+from tests_real.simulators.tasks import LIMIT, PUSH, ROWS, terms
+
+
+def bare_ending(task, row, length):
+    """The log and the curriculum's note when the bare env resets ``row`` after so many steps."""
+    env = task.make()
+    task.reset(env, 0)
+    for age in range(length):
+        task.step_on(env, actions_at(torch.full((ROWS,), age)))
+    log = env.reset(env_ids=torch.tensor(row))[1]["log"]
+    return as_numpy(dict(log)), terms.notes(env)[-len(row) :]
+
+
+@pytest.fixture(params=["mjlab", "unilab"], scope="module")
+def first_episodes(request):
+    task, endings = task_on(request.param), {}
+
+    def ending(rows, length):
+        if length not in endings:
+            endings[length] = bare_ending(task, rows, length)
+        return endings[length]
+
+    return task, ending
+
+
+@pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
+def test_each_episode_is_reported_once_as_it_ended(first_episodes, mode, convert):
+    task, ending = first_episodes
+    follower = Follower(task, convert(task.make(), autoreset_mode=mode))
+    env = follower.envs.native
+    terms.notes(env).clear()
+    terms.notes(env, "recorder").clear()
+    episodes = follower.run(LIMIT + 1).episodes
+    # Next-Step has yet to reset, and so to log, the rows that ended last.
+    episodes = episodes[: len(episodes) - int(follower.waiting.sum())]
+
+    logs = [info["log"] for info in follower.infos if "log" in info]
+    for cause, flag in (("off_rail", 2), ("time_out", 3)):
+        counted = sum(log[f"Episode_Termination/{cause}"] for log in logs)
+        assert counted == sum(episode[flag] for episode in episodes) > 0
+    assert [note[:2] for note in terms.notes(env)] == [episode[:2] for episode in episodes]
+    assert terms.notes(env, "recorder") == terms.notes(env)
+
+    length = episodes[0][1]
+    log, notes = ending(sorted({row for row, age, *_ in episodes if age == length}), length)
+    assert len(log) > 3
+    assert_same(logs[0], log)
+    assert terms.notes(env)[: len(notes)] == notes
+
+
+def test_unilab_keeps_its_own_stream_and_staggered_start(convert):
+    task = task_on("unilab")
+    bare, env = task.make(noisy=True), task.make(noisy=True)
+    for each in (bare, env):
+        each.seed(11)
+    envs = convert(env)
+    shared = torch.get_rng_state()
+    assert_same(envs.reset()[0], bare.reset()[0])
+    assert envs.episode_length_buf.any()
+    for obs, *outcome, info in step_through(envs, PUSH, 2 * LIMIT):
+        state = bare.step(PUSH)
+        assert_same((obs, *outcome), (state.obs, state.reward, state.terminated, state.truncated))
+        assert ("final_obs" in info) == (state.final_observation is not None)
+        assert_same(info.get("final_obs", obs), state.final_observation or state.obs)
+        assert "timing" not in info
+    assert torch.equal(env.rng.generator.get_state(), bare.rng.generator.get_state())
+    assert torch.equal(torch.get_rng_state(), shared)
+
+
+def test_unilab_gets_strict_actions_and_recovers_from_one_that_it_rejects(convert):
+    envs = convert(task_on("unilab").make())
+    envs.reset(seed=0)
+    expected = envs.step(PUSH)[0]
+    with pytest.raises(ValueError, match="NaN"):
+        envs.step(PUSH * torch.nan)
+    envs.reset(seed=0)
+    strided = PUSH.double().repeat(1, 2).requires_grad_()[:, :1]
+    assert_same(envs.step(strided)[0], expected)
+
+
+@pytest.mark.parametrize("name", ["mjlab", "unilab"])
+def test_options_that_would_be_ignored_are_refused(name, convert):
+    with pytest.raises(ValueError, match=r"would ignore the reset options \['level'\]"):
+        convert(task_on(name).make()).reset(options={"level": 1})

@@ -73,10 +73,13 @@ class Transfer:
         parts = [_bytes_of(tensors[index]) for index in order]
         arrived = self._send(parts).split_with_sizes([len(part) for part in parts])
         moved = {
-            index: part.view(tensors[index].dtype).view(tensors[index].shape).clone()
+            index: part.view(tensors[index].dtype).view(tensors[index].shape)
             for index, part in zip(order, arrived, strict=True)
         }
-        return [moved[index] for index in range(len(tensors))]
+        if len(tensors) == 1 and self._target != CPU:
+            return [moved[0]]
+        # The staging buffer is reused, and one kept reward should not keep the images alive.
+        return [moved[index].clone() for index in range(len(tensors))]
 
     def _send(self, parts: list[torch.Tensor]) -> torch.Tensor:
         route = (parts[0].device.type, self._target.type)
@@ -100,6 +103,6 @@ class Transfer:
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    flat = tensor.detach().contiguous().view(-1)
+    flat = (tensor.detach() if tensor.requires_grad else tensor).contiguous().view(-1)
     # A tensor with one element or none counts as contiguous whatever its stride.
     return (flat if flat.stride(0) == 1 else flat.as_strided(flat.shape, (1,))).view(torch.uint8)

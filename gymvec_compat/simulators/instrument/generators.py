@@ -1,6 +1,7 @@
 """Saving, restoring and seeding the random generators that a simulator can draw from."""
 
 import ctypes
+import inspect
 import random
 import sys
 from collections.abc import Callable, Iterable
@@ -9,9 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-GENERATOR_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+_GENERATOR_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 _TWISTER_BYTES = 4 * (624 + 1)  # a Mersenne Twister's words, and its position among them
+
+
+def is_generator_type(cls: type) -> bool:
+    """A subclass that reroutes its attributes, as ManiSkill's batch does, only holds generators."""
+    is_proxy = inspect.isfunction(cls.__getattribute__)
+    return issubclass(cls, _GENERATOR_TYPES) and not is_proxy and cls is not random.SystemRandom
 
 
 class _GlobalTwister:

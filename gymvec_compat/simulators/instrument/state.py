@@ -2,7 +2,6 @@
 
 import enum
 import logging
-import random
 import types
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -14,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from gymvec_compat.simulators.instrument.generators import GENERATOR_TYPES
+from gymvec_compat.simulators.instrument.generators import is_generator_type
 
 _OPAQUE_TYPES = (
     type,
@@ -26,7 +25,6 @@ _OPAQUE_TYPES = (
     int,
     float,
     logging.Logger,
-    random.SystemRandom,
     gym.Space,
     gym.envs.registration.EnvSpec,
 )
@@ -99,7 +97,7 @@ class StateScope:
                     continue
                 seen.add(id(value))
                 if kind == _OBJECT:
-                    value, kind = vars(value), _DICT
+                    value, kind = object.__getattribute__(value, "__dict__"), _DICT
                     if id(value) in seen:
                         continue
                 if kind == _DICT:
@@ -123,10 +121,11 @@ class StateScope:
     def _kind_of(self, cls: type) -> int:
         if issubclass(cls, _OPAQUE_TYPES):
             return 0
+        if is_generator_type(cls):
+            return _GENERATOR
         for bases, kind in (
             (torch.Tensor, _TENSOR),
             (np.ndarray, _ARRAY),
-            (GENERATOR_TYPES, _GENERATOR),
             (dict, _DICT),
             ((list, deque), _SEQUENCE),
             (tuple, _TUPLE),

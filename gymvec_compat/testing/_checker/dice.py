@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from gymvec_compat.simulators.instrument.generators import GENERATOR_TYPES, seed_own_generators
+from gymvec_compat.simulators.instrument.generators import is_generator_type, seed_own_generators
 
 _MAX_OBJECTS = 20_000
 _MAX_DEPTH = 10
@@ -70,7 +70,7 @@ def _find(name: str, root: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
             continue
         seen.add(id(value))
         budget -= 1
-        if issubclass(type(value), GENERATOR_TYPES):
+        if is_generator_type(type(value)):
             yield path, value
         elif depth < _MAX_DEPTH:
             queue.extend(

@@ -190,7 +190,8 @@ class Run:
         self, inner: list[Call | None], native_actions: list[Any], tamper: Tamper | None
     ) -> Iterator[Hook]:
         base, reader = self.base, self._inner_reader
-        base_step, base_reset, native_step = base.step, base.reset, self.native.step
+        base_step, base_reset = base.step, base.reset
+        native_step: Any = getattr(self.native, "step", None)  # A plugin's env need not have one.
 
         def note(read: Callable[[], Call]) -> Call | None:
             inner.append(None)
@@ -216,7 +217,7 @@ class Run:
 
         if self.envs is not base:
             yield from [(base, "step", step), (base, "reset", reset)]
-        if self.native is not base and hasattr(self.native, "__dict__"):
+        if native_step and self.native is not base and hasattr(self.native, "__dict__"):
             yield self.native, "step", step_simulator
 
     def _sub_spies(self) -> Iterator[Hook]:

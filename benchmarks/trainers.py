@@ -3,7 +3,6 @@
 Needs Isaac Lab and the trainers. Ours give true final observations; Isaac Lab's give none here.
 """
 
-import functools
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -31,8 +30,11 @@ def _sb3(device: str, actions: torch.Tensor) -> Iterator[Result]:
     ours = trainers.to_sb3(FreeEnv(_ROWS, device))
     fast, full = (_isaac_labs(Sb3VecEnvWrapper, device, fast_variant=v) for v in (True, False))
     ours, fast, full = (_stepper(env, actions.cpu().numpy()) for env in (ours, fast, full))
-    yield from _compare("SB3", ours, {"Isaac Lab's fast variant": (fast, 1)}, batch=50)
-    yield from _compare("SB3", ours, {"Isaac Lab's full variant": (full, 30)}, batch=5)
+    yield Result("SB3: speed against Isaac Lab's fast variant", _ratio(ours, fast), "x", at_least=1)
+    yield Result("SB3: speed against its full variant", _ratio(ours, full), "x", at_least=30)
+    # Isaac Lab's wrapper steps the bare env, so what ours pays for exactness counts against it.
+    own = _stepper(wrap(FreeEnv(_ROWS, device)), actions)
+    yield Result("SB3: share of the time that is our own step", 100 * _ratio(ours, own), "%")
 
 
 def _torchrl(device: str, actions: torch.Tensor) -> Iterator[Result]:
@@ -52,8 +54,12 @@ def _torchrl(device: str, actions: torch.Tensor) -> Iterator[Result]:
     isaac_labs = stepper(_isaac_labs(IsaacLabTorchRLWrapper, device))
     same_step = wrap(FreeEnv(_ROWS, device), array_type="numpy", obs_group="policy")
     stock = stepper(GymWrapper(same_step, device=device))
-    yield from _compare("TorchRL", ours, {"Isaac Lab's wrapper": (isaac_labs, 1)}, batch=20)
-    yield from _compare("TorchRL", ours, {"GymWrapper in Same-Step": (stock, 20)}, batch=5)
+    yield Result(
+        "TorchRL: speed against Isaac Lab's wrapper", _ratio(ours, isaac_labs), "x", at_least=1
+    )
+    yield Result(
+        "TorchRL: speed against GymWrapper in Same-Step", _ratio(ours, stock), "x", at_least=20
+    )
 
 
 def _thin_adapters(device: str, actions: torch.Tensor) -> Iterator[Result]:
@@ -80,14 +86,15 @@ def _isaac_labs(wrapper: Any, device: str, **settings: Any) -> Any:
 
 
 def _stepper(env: Any, actions: Any) -> Callable[[], object]:
-    env.reset()
-    return functools.partial(env.step, actions)
+    """Keeps a step's result until the next has run, as a trainer does."""
+    kept = [env.reset()]
+
+    def step() -> None:
+        kept[0] = env.step(actions)
+
+    return step
 
 
-def _compare(
-    trainer: str, ours: Callable[[], object], others: dict[str, tuple[Any, int]], batch: int
-) -> Iterator[Result]:
-    for name, (theirs, at_least) in others.items():
-        seconds = seconds_per_call({"ours": ours, "theirs": theirs}, batch=batch)
-        ratio = seconds["theirs"] / seconds["ours"]
-        yield Result(f"{trainer}: speed against {name}", ratio, "x", at_least=at_least)
+def _ratio(ours: Callable[[], object], other: Callable[[], object]) -> float:
+    seconds = seconds_per_call({"ours": ours, "other": other}, rounds=15, batch=20)
+    return seconds["other"] / seconds["ours"]

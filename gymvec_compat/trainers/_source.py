@@ -19,8 +19,8 @@ _TRAINERS_CHOICE = ("autoreset_mode", "array_type", "final_obs_format")
 class Source:
     """``envs`` in Same-Step, converted only if it has to be.
 
-    It gives tensors and a dense ``final_obs``. With ``numpy``, it may give NumPy arrays and either
-    format as well, and a conversion does.
+    It gives tensors and a dense ``final_obs``. With ``numpy``, an env that gives NumPy arrays or
+    the object format is used as it is too.
     """
 
     def __init__(self, envs: Any, options: dict[str, Any], numpy: bool = False) -> None:
@@ -32,7 +32,9 @@ class Source:
             envs = envs.env
         given = layers(envs) if isinstance(envs, VectorEnv) else ()
         if any(value is not None for value in options.values()) or not _is_ready(envs, numpy):
-            envs = _convert(envs, options, numpy)
+            envs = wrap(envs, **options)
+            if not _is_ready(envs, numpy):
+                envs = wrap(envs)  # What was passed in wrappers= may be any kind of env.
         self.envs: VectorEnv[Any, Any, Any] = envs
         self.num_envs: int = envs.num_envs
         self.device: torch.device = envs.output_device
@@ -64,11 +66,3 @@ def _is_ready(envs: Any, numpy: bool) -> bool:
     if envs.autoreset_mode is not AutoresetMode.SAME_STEP:
         return False
     return numpy or (envs.array_type, envs.final_obs_format) == ("torch", "dense")
-
-
-def _convert(envs: Any, options: dict[str, Any], numpy: bool) -> Any:
-    # Wrappers get tensors, as in wrap's default, and may return any kind of env.
-    wrappers = options.get("wrappers")
-    array_type = "numpy" if numpy and not wrappers else "torch"
-    converted = wrap(envs, array_type=array_type, **options)
-    return Source(converted, {}, numpy).envs if wrappers else converted

@@ -166,7 +166,7 @@ def use_final_obs(runner: R) -> R:
     runner.algo_factory.register_builder("a2c_continuous", _ContinuousPPO)
     runner.algo_factory.register_builder("a2c_discrete", _DiscretePPO)
     runner.algo_factory.register_builder("sac", _refuse_sac)
-    return runner  # type: ignore[no-any-return]
+    return runner
 
 
 def _refuse_sac(**arguments: Any) -> None:

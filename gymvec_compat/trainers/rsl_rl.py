@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 
@@ -31,8 +32,12 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         self._source = source = Source(envs, options)
         self.action_space = source.envs.action_space
         check_actions(source.envs.single_action_space, "RSL-RL", spaces.Box)
-        self._action_shape: Any = self.action_space.shape
-        self._has_groups = isinstance(source.envs.single_observation_space, spaces.Dict)
+        self._action_shape = self.action_space.shape or ()
+        space = source.envs.single_observation_space
+        self._has_groups = isinstance(space, spaces.Dict)
+        self._fits_as_it_is = isinstance(space, spaces.Dict) and all(
+            group.dtype == np.float32 for group in space.values()
+        )
         self.num_envs, self.device = source.num_envs, source.device
         self._batch_size = torch.Size([self.num_envs])
         self.num_actions = math.prod(self._action_shape[1:])
@@ -80,6 +85,8 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         self._source.envs.close()
 
     def _groups(self, obs: Tree) -> Tree:
+        if self._fits_as_it_is:
+            return obs
         return for_networks(obs if self._has_groups else {"policy": obs})
 
     def _of_task(self, name: str) -> Any:

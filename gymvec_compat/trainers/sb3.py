@@ -1,5 +1,6 @@
 """Stable-Baselines3."""
 
+import itertools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -67,20 +68,21 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
 
     def step_wait(self) -> tuple[Any, Any, Any, list[Info]]:
         obs, reward, terminated, truncated, info = self._source.step(self._actions)
-        entries = _row_entries(info) if self._all_info else None
-        endings = self._endings(info) if "final_obs" in info else None
-        obs, reward, terminated, truncated, entries, endings = self._on_host(
-            (self._groups.policy(obs), reward, terminated, truncated, entries, endings)
+        ending = self._ending(info) if "final_obs" in info else {}
+        entries = _row_entries(info) if self._all_info else {}
+        obs, reward, terminated, truncated, ending, entries = self._on_host(
+            (self._groups.policy(obs), reward, terminated, truncated, ending, entries)
         )
         self._steps += 1
         self._returns += reward
         dones = terminated | truncated
-        infos: list[Info] = [{} for _ in range(self.num_envs)]
+        # One shared dict would be faster, but wrappers and callbacks write into these.
+        infos: list[Info] = [{} for _ in itertools.repeat(None, self.num_envs)]
         if entries:
             running = (~dones).nonzero()[0]
             add_entries([infos[row] for row in running], running, entries, self.num_envs)
-        if endings is not None:
-            self._describe_endings(infos, dones.nonzero()[0], terminated, *endings)
+        if ending:
+            self._describe_endings(infos, dones.nonzero()[0], terminated, ending)
         return obs, reward.astype(np.float32, copy=False), dones, infos
 
     def close(self) -> None:
@@ -126,47 +128,42 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
-    def _endings(self, info: Info) -> tuple[Tree, Info, Info, Any]:
-        """Of the final observations, only the ended rows' leave the device."""
+    def _ending(self, info: Info) -> Info:
+        """What ended rows need of ``info``. Only their final observations leave a GPU."""
+        ending: Info = {key: info[key] for key in ("log", "episode", "_episode") if key in info}
+        ending["final_info"] = _row_entries(info.get("final_info", {}))
         final_obs, ended = info["final_obs"], info["_final_obs"]
-        ids = ended.nonzero()[0] if isinstance(ended, np.ndarray) else ended.nonzero().squeeze(1)
         if isinstance(final_obs, np.ndarray) and final_obs.dtype == object:
-            final_obs = [self._groups.policy(obs) for obs in final_obs[ids.tolist()]]
-        elif isinstance(ended, np.ndarray):
-            final_obs = tree_map(lambda leaf: leaf[ids], self._groups.policy(final_obs))
+            each_row = final_obs[self._on_host(ended)]
+            ending["each_final_obs"] = [self._groups.policy(obs) for obs in each_row]
+        elif self._download is None:
+            ids = to_numpy(ended).nonzero()[0]
+            ending["final_obs"] = tree_map(
+                lambda leaf: to_numpy(leaf)[ids], self._groups.policy(final_obs)
+            )
         else:
-            final_obs = take_rows(self._groups.policy(final_obs), ids)
-        recorded = {key: info[key] for key in ("episode", "_episode") if "_episode" in info}
-        return final_obs, _row_entries(info.get("final_info", {})), recorded, info.get("log")
+            ending["final_obs"] = take_rows(self._groups.policy(final_obs), ended.nonzero()[:, 0])
+        return ending
 
-    def _describe_endings(
-        self,
-        infos: list[Info],
-        ids: Any,
-        terminated: Any,
-        final_obs: Tree,
-        final_info: Info,
-        recorded: Info,
-        log: Any,
-    ) -> None:
+    def _describe_endings(self, infos: list[Info], ids: Any, terminated: Any, ending: Info) -> None:
         ended = [infos[row] for row in ids.tolist()]
-        add_entries(ended, ids, final_info, self.num_envs)
+        add_entries(ended, ids, ending["final_info"], self.num_envs)
         returns, lengths = self._returns[ids], self._steps - self._first_steps[ids]
         self._returns[ids], self._first_steps[ids] = 0, self._steps
-        if {"r", "l"} <= recorded.get("episode", {}).keys():
+        if "_episode" in ending and {"r", "l"} <= ending["episode"].keys():
             # A wrapper's statistics are from beneath any reward scaling, as Monitor's would be.
-            has, episode = recorded["_episode"][ids], recorded["episode"]
+            has, episode = ending["_episode"][ids], ending["episode"]
             returns = np.where(has, episode["r"][ids], returns)
             lengths = np.where(has, episode["l"][ids], lengths)
-        now = round(time.time() - self._start_time, 6)
-        each_obs = final_obs if isinstance(final_obs, list) else rows_of(final_obs)
+        now, log = round(time.time() - self._start_time, 6), ending.get("log")
+        each_obs = ending.get("each_final_obs") or rows_of(ending["final_obs"])
         rows = (ended, each_obs, terminated[ids].tolist(), returns.tolist(), lengths.tolist())
         for info, obs, is_terminal, total, length in zip(*rows, strict=True):
             info["terminal_observation"] = obs
             info["TimeLimit.truncated"] = not is_terminal
             info["episode"] = {"r": total, "l": length, "t": now}
             if log:
-                info["log"] = log
+                info["log"] = dict(log)
 
     def _on_host(self, tree: Tree) -> Tree:
         return tree_map(to_numpy, tree if self._download is None else self._download(tree))

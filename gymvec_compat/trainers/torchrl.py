@@ -57,12 +57,23 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         self._next_seed: int | None = None
         #: The rows that have ended and not been asked for yet, and a batch with their first obs.
         self._held: torch.Tensor | None = None
-        self._held_obs: Tree = None
+        self._held_obs: dict[str, Tree] = {}
 
     @property
     def unwrapped(self) -> Any:
         """The simulator's own env."""
         return self._source.native
+
+    def maybe_reset(self, tensordict: Any) -> Any:
+        """As TorchRL's, but without merging observations row by row, which takes most of its time.
+
+        The held batch has the running rows' observations as well as the ended rows' first ones.
+        """
+        done = tensordict.get("done", None)
+        if self._held is None or done is None or not done.squeeze(-1).equal(self._held):
+            return super().maybe_reset(tensordict)
+        obs, self._held_obs = self._held_obs, {}
+        return super().maybe_reset(tensordict.exclude(*obs, inplace=True)).update(obs)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self._source.envs.close()
@@ -86,11 +97,13 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         obs, reward, terminated, truncated, self.last_info = self._source.step(actions)
         done = terminated | truncated
         if "final_obs" in self.last_info:
-            self._held, self._held_obs, obs = done.clone(), obs, self.last_info["final_obs"]
+            self._held, self._held_obs = done.clone(), self._entries(obs)
+            obs = self.last_info["final_obs"]
         values = zip(
             ("reward", *_FLAGS), (reward.float(), done, terminated, truncated), strict=True
         )
-        return self._tensordict(obs, {key: value.unsqueeze(1) for key, value in values})
+        columns = {key: value.unsqueeze(1) for key, value in values}
+        return TensorDict(self._entries(obs) | columns, self.batch_size, self.device)
 
     def _reset(
         self, tensordict: Any = None, seed: int | None = None, options: Any = None, **ignored: Any
@@ -103,24 +116,27 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
             obs, self._held = self._held_obs, None
         elif mask is None or mask.all():
             seed = self._next_seed if seed is None else seed
-            obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
+            obs = self._reset_source(seed, options)
             self._held = self._next_seed = None
         else:
             held = torch.zeros_like(mask) if self._held is None else self._held
             options = {**(options or {}), "reset_mask": mask & ~held if is_plain else mask}
-            obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
+            obs = self._reset_source(seed, options)
             held = held & ~mask
-            self._held, self._held_obs = (held, copy_tree(obs)) if held.any() else (None, None)
+            self._held, self._held_obs = (held, copy_tree(obs)) if held.any() else (None, {})
         flags = torch.zeros(3, *self.batch_size, 1, dtype=torch.bool, device=self.device)
-        return self._tensordict(obs, dict(zip(_FLAGS, flags, strict=True)))
+        return TensorDict(obs | dict(zip(_FLAGS, flags, strict=True)), self.batch_size, self.device)
 
     def _set_seed(self, seed: int | None) -> None:
         """Takes effect in the next reset of all rows."""
         self._next_seed = seed
 
-    def _tensordict(self, obs: Tree, columns: dict[str, torch.Tensor]) -> Any:
-        obs = _conform(self._dtypes, obs if self._has_groups else {"observation": obs})
-        return TensorDict(obs | columns, self.batch_size, self.device)
+    def _reset_source(self, seed: int | None, options: Any) -> Tree:
+        obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
+        return self._entries(obs)
+
+    def _entries(self, obs: Tree) -> Tree:
+        return _conform(self._dtypes, obs if self._has_groups else {"observation": obs})
 
     def _spec(self, space: Any) -> Any:
         if (parts := named(space)) is not None:

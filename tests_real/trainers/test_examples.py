@@ -54,6 +54,8 @@ def test_plain_ppo_learns(example):
     with open("outputs/torch.csv") as file:
         returns = [float(row["mean_return"]) for row in csv.DictReader(file)]
     assert returns[-1] > 3 * returns[0]
+    importlib.import_module("plot_curves").main(["outputs", "curves.png"])
+    assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_two_processes_share_one_policy_and_have_their_own_simulators(example):

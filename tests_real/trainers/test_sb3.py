@@ -37,6 +37,7 @@ SOURCES = {
     "dense NumPy": lambda task: wrap(
         SameStepCounterEnv(task), array_type="numpy", final_obs_format="dense"
     ),
+    "NumPy": lambda task: wrap(SameStepCounterEnv(task), array_type="numpy"),
     "SyncVectorEnv": lambda task: counter_vector_env(task, NEXT_STEP),
 }
 

@@ -114,7 +114,7 @@ class ManiSkill(Catalog):
     def build(self, spec: EnvSpec, request: Request) -> Any:
         if request.cfg is not None:
             raise ValueError("ManiSkill's tasks take no cfg. Pass keywords, such as sim_config.")
-        keywords = request.keywords | {"num_envs": request.num_envs}
+        keywords: dict[str, Any] = {**request.keywords, "num_envs": request.num_envs}
         if request.device is not None:
             # ManiSkill takes a backend, and refuses an index on any name but its own.
             keywords.setdefault("sim_backend", f"physx_{request.device}")

@@ -57,8 +57,8 @@ class ManiSkillSimulator(SelectiveResetSimulator):
         self.layout.require(env, ("_init_raw_obs", "agent.controller", "single_action_space"))
         super().__init__(env, env.elapsed_steps, [(env, "get_info"), (env, "get_obs")])
         self.single_observation_space = fit_space(env.single_observation_space, env._init_raw_obs)
-        acting = [each for each in self._flatteners if isinstance(each, gym.ActionWrapper)]
-        self.single_action_space = [env, *acting][-1].single_action_space
+        acting = [each for each in (env, *self._flatteners) if "single_action_space" in vars(each)]
+        self.single_action_space = acting[-1].single_action_space
         self._reward_dtype = torch.float32
 
     @property

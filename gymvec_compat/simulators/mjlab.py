@@ -1,5 +1,7 @@
 """mjlab's ``ManagerBasedRlEnv``."""
 
+import functools
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,7 @@ class MjlabSimulator(SelectiveResetSimulator):
         self.single_observation_space = _gym_space(env.single_observation_space)
         self.single_action_space = _gym_space(env.single_action_space)
         self._resets_in_step = False
+        self._actuator_delays = self._find_actuator_delays()
 
     def step(self, actions: Tree, plan: ResetPlan) -> Step:
         if plan.restart is None:
@@ -81,13 +84,14 @@ class MjlabSimulator(SelectiveResetSimulator):
         def before_reset(env_ids: Any) -> None:
             env.reset_buf = flagged.pop() | rows.mask
             before_filler.put_back()
+            from_reset_on.enter_context(self._delays_held(rows))
 
         hooks: list[Hook] = [
             (env.metrics_manager, "compute", choose_rows),
             (env.recorder_manager, "record_pre_reset", before_reset),
             (self, "_resets_in_step", True),
         ]
-        with Hooks(ended_already), Hooks(hooks):
+        with Hooks(ended_already), Hooks(hooks), ExitStack() as from_reset_on:
             transition = self.advance(actions)
         if flagged:
             raise self.layout.refusal(env, "did not reset the rows of its reset_buf")
@@ -105,8 +109,25 @@ class MjlabSimulator(SelectiveResetSimulator):
     def _reset_some(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         # mjlab tells its recorder of an episode's end only when it resets by itself.
         self.native.recorder_manager.record_pre_reset(rows.ids.clone())
-        obs, extras = self.native.reset(env_ids=rows.ids.clone())
+        with self._delays_held(rows):
+            obs, extras = self.native.reset(env_ids=rows.ids.clone())
         return obs, extras
+
+    def _delays_held(self, rows: Rows) -> Hooks:
+        """A reset writes all rows' controls again, which must not advance the others' delays."""
+        hooks: list[Hook] = []
+        for delay in self._actuator_delays if rows.is_partial else ():
+            start_rows = functools.partial(delay.backfill, batch_ids=rows.ids)
+            hooks += [(delay, "append", start_rows), (delay, "compute", delay.peek)]
+        return Hooks(hooks)
+
+    def _find_actuator_delays(self) -> list[Any]:
+        """Each once, though actuators with the same lags share one."""
+        entities = self.native.scene.entities.values()
+        delayed = [each for entity in entities for each in entity.actuators if each.has_delay]
+        for actuator in delayed:
+            self.layout.require(actuator, ("_delay_buffer.backfill", "_delay_buffer.peek"))
+        return list({id(each._delay_buffer): each._delay_buffer for each in delayed}.values())
 
 
 def _gym_space(space: Any) -> Space:

@@ -87,9 +87,9 @@ class UniLabSimulator(SelectiveResetSimulator):
         env = self.native
         # The first reset ignores a seed, so a seeded one has to be the second.
         if env.state is None:
-            env.init_state()
+            first = env.init_state()
             if seed is None:
-                return env.state.obs, self._info()
+                return first.obs, self._info()
         if seed is not None and hasattr(env, "seed"):
             env.seed(seed)
         elif seed is not None:

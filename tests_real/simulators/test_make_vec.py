@@ -10,7 +10,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from gymvec_compat import UnsupportedError, register
 from gymvec_compat.simulators.unilab_tasks import task_config
-from tests.helpers import NEXT_STEP, assert_same, step_through
+from tests.helpers import NEXT_STEP, as_numpy, assert_same, step_through
 from tests_real.simulators.conftest import task_on
 from tests_real.simulators.tasks import LIMIT, ROWS
 
@@ -93,3 +93,16 @@ def test_unilabs_stock_settings_are_composed():
 def test_bad_keywords_are_named(name, keywords, error, words):
     with pytest.raises(error, match=words):
         make_vec(name, **keywords)
+
+
+def test_mjlabs_stock_task_is_bit_identical_to_its_own_autoreset():
+    task, runs = task_on("mjlab"), []
+    for is_converted in (True, False):
+        cfg = task.load_env_cfg(task.TASK_ID)
+        cfg.scene.num_envs, cfg.decimation = 3, 2
+        env = make_vec("mjlab", cfg=cfg) if is_converted else task.ManagerBasedRlEnv(cfg, "cpu")
+        env.reset(seed=2)
+        env.episode_length_buf.copy_(env.max_episode_length - torch.tensor([1, 2, 9]))
+        runs.append([as_numpy(env.step(torch.ones(3, 1))[:4]) for _ in range(3)])
+    assert_same(*runs)
+    assert sum(truncated.sum() for *_, truncated in runs[0]) == 2

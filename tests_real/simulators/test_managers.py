@@ -90,3 +90,21 @@ def test_unilab_gets_strict_actions_and_recovers_from_one_that_it_rejects(conver
 def test_options_that_would_be_ignored_are_refused(name, convert):
     with pytest.raises(ValueError, match=r"would ignore the reset options \['level'\]"):
         convert(task_on(name).make()).reset(options={"level": 1})
+
+
+@pytest.mark.parametrize("mode", MODES[:2], ids=lambda mode: mode.value)
+def test_mjlabs_delayed_actuators_lose_no_step_to_another_rows_reset(mode, convert):
+    base = task_on("mjlab")
+
+    class Delayed:
+        reset, step_on = base.reset, base.step_on
+
+        def make():
+            cfg = base.config()
+            (actuator,) = cfg.scene.entities["cartpole"].articulation.actuators
+            actuator.delay_min_lag = actuator.delay_max_lag = 2
+            return base.ManagerBasedRlEnv(cfg, "cpu")
+
+    follower = Follower(Delayed, convert(Delayed.make(), autoreset_mode=mode)).run(2)
+    follower.reset(torch.arange(ROWS) > 2)
+    assert follower.run(LIMIT + 2).episodes

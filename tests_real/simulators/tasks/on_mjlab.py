@@ -12,7 +12,7 @@ from mjlab.managers.termination_manager import TerminationTermCfg
 from mjlab.tasks.registry import load_env_cfg
 from mjlab.utils.noise import UniformNoiseCfg
 
-from tests_real.simulators.tasks import LIMIT, ROWS, Trail, start_of, terms
+from tests_real.simulators.tasks import LIMIT, ROWS, start_of, terms
 
 TASK_ID = "Mjlab-Cartpole-Balance"
 GROUP = "actor"
@@ -25,17 +25,6 @@ def position(env):
 def place(env, env_ids):
     start = torch.cat([start_of(env_ids)] * 2, dim=1)
     env.scene["cartpole"].write_joint_state_to_sim(start, 0 * start, env_ids=env_ids)
-
-
-class TrailTerm:
-    def __init__(self, cfg, env):
-        self.trail = Trail(env.num_envs)
-
-    def __call__(self, env):
-        return self.trail.push(position(env))
-
-    def reset(self, env_ids):
-        self.trail.clear(env_ids)
 
 
 class Updates(command_manager.CommandTerm):
@@ -87,7 +76,7 @@ def config(noisy=False, rows=ROWS):
         cfg.events = {"place": EventTermCfg(func=place, mode="reset")}
         cfg.commands = {"updates": UpdatesCfg(resampling_time_range=(9.0, 9.0))}
         critic.terms |= {
-            "trail": ObservationTermCfg(func=TrailTerm),
+            "trail": ObservationTermCfg(func=terms.trail_of(position)),
             "updates": ObservationTermCfg(func=lambda e: e.command_manager.get_command("updates")),
         }
         cfg.curriculum = {"note": CurriculumTermCfg(func=terms.curriculum_of(position))}

@@ -12,7 +12,7 @@ from unilab.envs.manager_based_rl_env import ManagerBasedRlEnvCfg, make_manager_
 from unilab.managers._noise.noise_cfg import UniformNoiseCfg
 from unilab.managers.recorder_manager import RecorderTerm
 
-from tests_real.simulators.tasks import LIMIT, ROWS, Trail, start_of, terms
+from tests_real.simulators.tasks import LIMIT, ROWS, start_of, terms
 
 TASK_ID = "TestCartFlat"
 GROUP = "obs"
@@ -33,17 +33,6 @@ def place(env, env_ids, noisy):
         start = env.rng.uniform(-0.05, 0.05, (env.num_envs, 2))
     mask = torch.zeros(env.num_envs, dtype=torch.bool).index_fill_(0, env_ids, True)
     env.scene["robot"].write_joint_state_to_sim_mask(start, 0 * start, mask)
-
-
-class TrailTerm:
-    def __init__(self, cfg, env):
-        self.trail = Trail(env.num_envs)
-
-    def __call__(self, env):
-        return self.trail.push(position(env))
-
-    def reset(self, env_ids):
-        self.trail.clear(env_ids)
 
 
 def config(noisy=False):
@@ -79,7 +68,7 @@ def config(noisy=False):
         },
     )
     if not noisy:
-        critic["trail"] = term(func=TrailTerm)
+        critic["trail"] = term(func=terms.trail_of(position))
         cfg.curriculum = {
             "note": managers.CurriculumTermCfg(func=terms.curriculum_of(last_position))
         }

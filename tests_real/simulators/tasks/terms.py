@@ -1,6 +1,22 @@
-"""Terms for mjlab's and UniLab's managers that note what they are shown."""
+"""Terms that suit both mjlab's and UniLab's managers."""
 
 import torch
+
+from tests_real.simulators.tasks import Trail
+
+
+def trail_of(position):
+    class TrailTerm:
+        def __init__(self, cfg, env):
+            self.trail = Trail(env.num_envs)
+
+        def __call__(self, env):
+            return self.trail.push(position(env))
+
+        def reset(self, env_ids):
+            self.trail.clear(env_ids)
+
+    return TrailTerm
 
 
 def curriculum_of(position):

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 import traceback
+import warnings
 from contextlib import closing
 from typing import Any
 
@@ -57,7 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     _check_before_starting(arguments, names)
 
     console = Console(file=sys.stdout)
-    with open_task(arguments) as make_vec:
+    with open_task(arguments) as make_vec, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The evaluation was interrupted")  # The table says so.
         # A policy's module may import parts of Isaac Lab that need its runtime.
         policies = {name: _load_policy(name) for name in names}
         with closing(_make_envs(make_vec, arguments, seed)) as envs:

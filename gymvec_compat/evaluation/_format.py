@@ -48,8 +48,8 @@ def episode_entry(episode: Episode) -> dict[str, Any]:
 
 def read_fields(document: Any) -> dict[str, Any]:
     """The arguments for a report. What can be worked out from them is not read."""
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f'it lacks the entry "format": "{FORMAT}"')
+    if (kind := _checked(document, {"format": (str,)}, "it")["format"]) != FORMAT:
+        raise ValueError(f"its format is {kind!r}, not {FORMAT!r}")
     version = _checked(document, {"format_version": (int,)}, "it")["format_version"]
     if version > FORMAT_VERSION:
         raise ValueError(

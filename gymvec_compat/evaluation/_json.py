@@ -29,7 +29,10 @@ def encode(value: Any) -> str:
 
 
 def decode(data: bytes) -> Any:
-    return json.loads(data, object_pairs_hook=_untagged)
+    try:
+        return json.loads(data, object_pairs_hook=_untagged)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"it is not JSON ({error})") from error
 
 
 def _tagged(value: Any) -> Any:

@@ -64,6 +64,7 @@ def draw(report: "Report") -> Any:
 
         for panel, measure in zip(panels, measures, strict=True):
             panel.set_xlabel(_TITLES[measure])
+            panel.locator_params(axis="x", nbins=5)
             panel.grid(axis="x", alpha=0.3)
             panel.spines[["top", "right"]].set_visible(False)
         if has_success:

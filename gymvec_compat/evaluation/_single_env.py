@@ -102,7 +102,7 @@ class SingleEnv(gym.Env[Any, Any]):
         return self._observation(obs), *outcome, self._info(info)
 
     def render(self) -> Any:
-        frames = self.envs.render()
+        frames: Any = self.envs.render()
         is_one_each = isinstance(frames, tuple | list) or getattr(frames, "ndim", 0) == 4
         if frames is not None and is_one_each and len(frames) == self._batch.num_envs:
             frames = frames[self.index]

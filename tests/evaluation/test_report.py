@@ -101,6 +101,13 @@ def test_whatever_info_holds_is_saved_as_strict_json(tmp_path):
     assert info == {"array": -math.inf, "text": "nan", "nest": {"$float": "nan", "1": 2}}
 
 
+@pytest.mark.parametrize("name", ["倒立 🙂", 'a\x00\n\t"b', "$float", "$$", "\udc80"])
+def test_any_name_survives_a_file(tmp_path, name):
+    report_of([1], scenario=name, info={name: name}).save(tmp_path / "report.json")
+    (episode,) = Report.load(tmp_path / "report.json").episodes
+    assert (episode.scenario, episode.info) == (name, {name: name})
+
+
 def test_a_version_1_file_opens():
     report = Report.load(VERSION_1)
     assert (report.policies, report.scenarios) == (("ppo",), ("calm", "böig"))
@@ -135,12 +142,13 @@ def test_a_file_that_an_editor_saved_again_opens(tmp_path, encoding):
     ("old", "new", "message"),
     [
         ('"format_version": 1', '"format_version": 2', "version 2, which is newer.*Upgrade"),
-        ('"format":', '"kind":', 'lacks the entry "format"'),
+        ('"format":', '"kind":', "lacks the entry 'format'"),
+        ("evaluation report", "check", "its format is 'gymvec-compat check'"),
         ('"length": 9', '"length": "9"', r"episodes\[0\] has length='9'"),
         ('"replica": 1', '"replica": 0', "listed twice"),
         ('"replicas": 2', '"replicas": 2, "replicas": 3', "repeats"),
         ('"terminated": false, ', "", "lacks the entry 'terminated'"),
-        ("\n}", "", "line"),
+        ("\n}", "", "not JSON.*line"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(tmp_path, old, new, message):

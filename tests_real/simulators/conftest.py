@@ -1,3 +1,4 @@
+import gc
 import importlib
 
 import pytest
@@ -16,7 +17,10 @@ TASKS = (
 
 
 def task_on(name):
-    return importlib.import_module(f"tests_real.simulators.tasks.on_{name}")
+    module = importlib.import_module(f"tests_real.simulators.tasks.on_{name}")
+    # ManiSkill collects garbage for each env, which is slow with four simulators imported.
+    gc.freeze()
+    return module
 
 
 @pytest.fixture(params=TASKS, scope="module")

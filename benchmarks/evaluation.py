@@ -4,6 +4,7 @@ Bare and measured steps take turns on one env, and each is timed in units of its
 time. Episodes are staggered, so that some rows end in every step.
 """
 
+import functools
 import os
 import statistics
 import sys
@@ -46,6 +47,9 @@ class _Laps:
         self._start, self._calls = clock(), self._calls + 1
         return self._calls
 
+    def percent_of(self, other: "_Laps") -> float:
+        return 100 * statistics.median(other.costs) / statistics.median(self.costs)
+
     def time(self, step: Callable[[], object]) -> None:
         self.new_turn()
         while self() <= _STEPS_A_TURN:
@@ -62,7 +66,9 @@ def run(device: str) -> Iterator[Result]:
         yield Result(f"{work}: evaluate, over 1 env", evaluated / evaluated_alone, "x", 400.0)
         yield Result(f"{work}: the bare env, over 1 env", bare / bare_alone, "x")
         physics = _time_physics(env)
-        yield Result(f"{work}: evaluate", _evaluating(env, physics), "% of bare", at_least=95.0)
+        converted, evaluating = _evaluating(env, physics)
+        yield Result(f"{work}: evaluate", evaluating, "% of bare", at_least=95.0)
+        yield Result(f"{work}: the converted env that evaluate drives", converted, "% of bare")
         yield Result(f"{work}: RecordEpisodes", _recording(env, physics), "% of bare", 80.0)
 
 
@@ -99,9 +105,9 @@ def _rates(env: Any) -> tuple[float, float]:
     return max(bare), max(evaluated)
 
 
-def _evaluating(env: Any, physics: list[float]) -> float:
+def _evaluating(env: Any, physics: list[float]) -> tuple[float, float]:
     envs, actions = gymvec_compat.wrap(env), _zeros(env)
-    bare, ours = _Laps(physics), _Laps(physics)
+    bare, converted, ours = _Laps(physics), _Laps(physics), _Laps(physics)
 
     def policy(obs: Any) -> torch.Tensor:
         calls = ours()
@@ -122,8 +128,12 @@ def _evaluating(env: Any, physics: list[float]) -> float:
             gymvec_compat.evaluate(envs, policy, 100 * env.num_envs, progress=False)
         if len(ours.costs) % (_STEPS_A_TURN - 1):
             raise KeyboardInterrupt  # That one was the user's.
-        bare.time(lambda: env.step(actions))
-    return 100 * statistics.median(bare.costs) / statistics.median(ours.costs)
+        # Each turn starts from a reset, so that all three simulate the same part of an episode.
+        for laps, each in ((converted, envs), (bare, env)):
+            each.reset()
+            _stagger(env)
+            laps.time(functools.partial(each.step, actions))
+    return converted.percent_of(bare), ours.percent_of(bare)
 
 
 def _recording(env: Any, physics: list[float]) -> float:
@@ -137,4 +147,4 @@ def _recording(env: Any, physics: list[float]) -> float:
         for _ in range(_ROUNDS):
             ours.time(lambda: envs.step(actions))
             bare.time(lambda: env.step(actions))
-    return 100 * statistics.median(bare.costs) / statistics.median(ours.costs)
+    return ours.percent_of(bare)

@@ -4,11 +4,13 @@ from gymvec_compat.conversion import wrap
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, SingleEnv, evaluate
 from gymvec_compat.registration import register
+from gymvec_compat.simulators import Simulator
 
 __all__ = [
     "ApproximationWarning",
     "Report",
     "Scenario",
+    "Simulator",
     "SingleEnv",
     "UnsupportedError",
     "evaluate",

@@ -14,7 +14,8 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
     """Convert a batched env into a Gymnasium ``VectorEnv``. Closing the result closes ``env``.
 
     Args:
-        env: An Isaac Lab env, a batched torch env in its style, or any ``VectorEnv``.
+        env: An env of Isaac Lab, mjlab, UniLab, ManiSkill or EmbodiChain; a batched torch env in
+            Isaac Lab's style; any ``VectorEnv``; or a :class:`Simulator`.
 
     Keyword Args:
         autoreset_mode: ``"SameStep"`` (the default), ``"NextStep"`` or ``"Disabled"``.

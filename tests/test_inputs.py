@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 
 from gymvec_compat import UnsupportedError, wrap
+from gymvec_compat.core.spaces import fit_space
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv, counter_vector_env
 from tests.helpers import MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 
@@ -287,3 +288,31 @@ def test_a_finite_horizon_task_tells_our_cuts_from_its_own_time_outs():
     *_, truncated, info = step_through(envs, ACTIONS, 3)[-1]
     assert truncated.tolist() == [False, True, True]
     assert info["cut_short"].tolist() == [False, False, True]
+
+
+def test_a_masked_reset_restarts_the_time_limit_of_its_rows():
+    envs = started(max_episode_steps=2)
+    envs.step(ACTIONS)
+    envs.reset(options={"reset_mask": [True, False, False]})
+    assert envs.step(ACTIONS)[3].tolist() == [False, True, True]
+
+
+def test_options_that_a_full_reset_cannot_take_are_refused():
+    class Env(SameStepCounterEnv):
+        def reset(self):
+            return super().reset()
+
+    with pytest.raises(ValueError, match=r"\['level'\] cannot be passed"):
+        wrap(Env()).reset(options={"level": 2})
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        (spaces.Box(0, 9, (1,), np.float64), spaces.Box(0, 9, (1,))),
+        (spaces.Box(1, 9, (1,)), spaces.Box(-np.inf, np.inf, (1,))),
+        (spaces.Box(0, 9, (2,)), spaces.Box(-np.inf, np.inf, (1,))),
+    ],
+)
+def test_only_what_is_true_of_a_declared_space_is_kept(declared, expected):
+    assert fit_space(declared, torch.zeros(3, 1)) == expected

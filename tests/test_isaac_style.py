@@ -11,7 +11,11 @@ import torch
 from gymnasium import spaces
 
 from gymvec_compat import UnsupportedError, wrap
+from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.trees import copy_tree
+from gymvec_compat.simulators.instrument.saved_rows import SavedRows
+from gymvec_compat.simulators.instrument.snapshot import Snapshots
+from gymvec_compat.simulators.instrument.state import StateScope
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing.mocks import CounterTask, DisabledCounterEnv, SameStepCounterEnv
 from tests.helpers import DISABLED, MODES, SAME_STEP, assert_same, step_through
@@ -301,3 +305,53 @@ def test_observing_may_draw_from_gymnasiums_own_generator():
     results = step_through(started(Env()), ACTIONS, 6)
     assert_same([result[0] for result in results], bare_run(Env(), 6))
     assert torch.equal(torch.get_rng_state(), global_state)
+
+
+def test_an_observation_of_numpy_arrays_is_refused():
+    class Env(ByIds):
+        def reset(self, seed=None, options=None, env_ids=None):
+            return np.zeros((3, 1)), {}
+
+    with pytest.raises(UnsupportedError, match="ndarray, not a tensor"):
+        wrap(Env(), native_mode=DISABLED)
+
+
+def test_an_env_may_observe_only_the_rows_that_it_resets():
+    class Env(ByIds):
+        def reset(self, seed=None, options=None, env_ids=None):
+            super().reset(env_ids=env_ids)
+            return self._get_observations(env_ids), {}
+
+        def _get_observations(self, env_ids):
+            return self.count
+
+    obs = step_through(started(Env(), native_mode=DISABLED), [0, 0, 0], 3)[-1][0]
+    assert obs[:, 0].tolist() == [1, 0, 3]
+
+
+def test_leaving_a_with_block_closes_the_simulator():
+    with wrap(SameStepCounterEnv()) as envs:
+        assert not envs.native.is_closed
+    assert envs.native.is_closed
+
+
+def test_a_view_of_the_engines_buffer_is_neither_restored_nor_put_back():
+    engine = torch.zeros(3, 2)
+    task = types.SimpleNamespace(view=engine[:, 0], own=torch.zeros(3))
+    snapshots = Snapshots(StateScope([task]), 3, engine_tensors=[engine])
+    before, rows = snapshots.take(), SavedRows(snapshots, Rows.all(3, engine.device))
+    for take_back in (before.undo, rows.put_back):
+        engine += 1
+        task.own += 1
+        before.seal()
+        expected = engine.clone()
+        take_back()
+        assert torch.equal(engine, expected)
+        assert task.own.tolist() == [0, 0, 0]
+
+
+def test_a_time_limit_does_not_hide_a_reset_that_bypasses_the_hook():
+    env = DisabledCounterEnv()
+    env.metadata = {}
+    with pytest.raises(UnsupportedError, match=r"Rows \[0\] ended"):
+        step_through(started(env, max_episode_steps=4), ACTIONS, 2)

@@ -187,3 +187,47 @@ def test_an_async_env_whose_autoresets_survive_a_reset_is_refused():
     with pytest.raises(UnsupportedError, match="shared_memory=True"):
         wrap(source)
     source.close()
+
+
+def test_full_reset_changes_nothing_where_rows_can_be_reset_alone():
+    envs = wrap(cartpoles(NEXT_STEP), array_type="numpy", approximate=["full_reset"])
+    envs.reset(seed=[5, 1, 3])
+    assert_same(step_through(envs, PUSH, 20), oracle_steps(SAME_STEP, 20))
+
+
+def test_one_row_needs_no_masks():
+    def make():
+        return gym.make_vec("CartPole-v1", 1, vectorization_mode="vector_entry_point")
+
+    envs, bare = wrap(make()), make()
+    assert_same(envs.reset(seed=0), bare.reset(seed=0))
+    while not (expected := bare.step(PUSH[:1]))[2].any():
+        envs.step(1)
+    obs, *_, info = envs.step(1)
+    assert_same((info["final_obs"], obs), (expected[0], bare.reset()[0]))
+
+
+def test_an_env_that_is_not_known_to_honour_masks_is_never_given_one():
+    source = Unknown(NEXT_STEP)
+    reset, given = source.reset, []
+    source.reset = lambda seed, options: given.append(options) or reset(seed=seed)
+    envs = wrap(source, native_mode=NEXT_STEP, autoreset_mode=NEXT_STEP)
+    envs.reset()
+    envs.reset(options={"reset_mask": [True] * 3})
+    assert given == [None, None]
+
+
+def test_info_as_a_list_is_refused():
+    with pytest.raises(UnsupportedError, match="DictInfoToList in wrappers="):
+        wrap(gym.wrappers.vector.DictInfoToList(cartpoles(SAME_STEP))).reset()
+
+
+def test_one_mask_may_cover_a_row_that_the_source_has_reset_and_one_that_it_has_not():
+    envs, oracle = wrap(cartpoles(SAME_STEP), autoreset_mode=DISABLED), cartpoles(DISABLED)
+    for each in (envs, oracle):
+        each.reset(seed=0)
+        while not (ended := each.step(PUSH)[2]).any():
+            pass
+    assert not ended.all()
+    everyone = np.ones(3, dtype=bool)
+    assert_same(*(each.reset(options={"reset_mask": everyone})[0] for each in (envs, oracle)))

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+__all__ = ["ISAAC_ASSET_ROOT"]
+
 CARTPOLE_ID = "GymvecCompat/Cartpole-v0"
 
 #: A value for ``ISAACSIM_ASSET_ROOT`` that serves Isaac Lab's Cartpole and Pendulum tasks offline.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import torch
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.approximations import Approximations
@@ -13,7 +14,7 @@ from gymvec_compat.core.manual import ManualResetSimulator, Transition
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.simulator import Seed
 from gymvec_compat.core.transfer import resolve_device
-from gymvec_compat.core.trees import Tree, copy_tree
+from gymvec_compat.core.trees import Tree, copy_tensor, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
 from gymvec_compat.simulators.instrument.generators import seed_generators
@@ -151,7 +152,12 @@ class IsaacStyleSimulator(ManualResetSimulator):
         # Many tasks can observe only once a reset has made their buffers.
         with suppress(Exception):
             return self._replay.verify(self._native_observe)
-        return self._replay.peek(lambda: copy_tree(self._call_reset(None, {})[0]))
+        return self._replay.peek(lambda: tree_map(_copy_leaf, self._call_reset(None, {})[0]))
+
+
+def _copy_leaf(leaf: Any) -> Any:
+    """What is not a tensor passes through, to be refused by name."""
+    return copy_tensor(leaf) if isinstance(leaf, torch.Tensor) else leaf
 
 
 def _no_pass() -> Tree:

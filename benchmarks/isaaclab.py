@@ -15,10 +15,11 @@ import gymnasium as gym
 import torch
 
 import gymvec_compat
-from benchmarks.measure import Result, clock
+from benchmarks.measure import Result, clock, count_operations
+from benchmarks.parts import ALL_MANAGER_PASSES, EXTRA_DIRECT_PASS, profile_parts
 from gymvec_compat.tasks import ISAAC_ASSET_ROOT
 
-_ROUNDS, _STEPS_A_TURN = 20, 6
+_ROUNDS, _STEPS_A_TURN = 16, 6
 _EPISODE_STEPS = 50
 
 
@@ -59,10 +60,16 @@ def _measure(
     with closing(env):
         physics = _time_physics(env)
         for mode, target in targets.items():
-            bare, ours, physics_seconds = _cost_in_physics_time(env, mode, physics)
             work = f"{task}{label}, {num_envs} envs, {mode}"
+            bare_step, step = _steppers(env, mode)
+            bare, ours, physics_seconds = _cost_in_physics_time(bare_step, step, physics)
             yield Result(work, 100 * bare / ours, "% of bare", at_least=target)
-            yield Result(f"{work}: added to a step", 1e6 * (ours - bare) * physics_seconds, "µs")
+            yield Result(f"{work}: a bare step", 1e6 * bare * physics_seconds, "µs")
+            yield Result(f"{work}: added", 1e6 * (ours - bare) * physics_seconds, "µs")
+            added = count_operations(step) - count_operations(bare_step)
+            yield Result(f"{work}: added", added, "operations")
+            passes = EXTRA_DIRECT_PASS if task.endswith("Direct") else ALL_MANAGER_PASSES
+            yield from profile_parts(work, step, 20, **passes)
 
 
 def _time_physics(env: Any) -> list[float]:
@@ -78,27 +85,33 @@ def _time_physics(env: Any) -> list[float]:
     return durations
 
 
-def _cost_in_physics_time(env: Any, mode: str, physics: list[float]) -> tuple[float, float, float]:
+def _steppers(env: Any, mode: str) -> tuple[Callable[[], Any], Callable[[], Any]]:
     envs = gymvec_compat.wrap(env, autoreset_mode=mode)
     envs.reset(seed=0)
     env.episode_length_buf[:] = torch.arange(env.num_envs) % _EPISODE_STEPS
     actions = torch.zeros(env.action_space.shape, device=env.device)
 
-    def converted_step(actions: torch.Tensor) -> None:
+    def converted_step() -> None:
         _, _, terminated, truncated, _ = envs.step(actions)
         if mode == "Disabled":
             envs.reset(options={"reset_mask": terminated | truncated})
 
     for _ in range(40):  # past the first snapshots, which are more thorough
-        converted_step(actions)
+        converted_step()
+    return lambda: env.step(actions), converted_step
+
+
+def _cost_in_physics_time(
+    bare_step: Callable[[], Any], converted_step: Callable[[], Any], physics: list[float]
+) -> tuple[float, float, float]:
     costs: tuple[list[float], list[float]] = ([], [])
     physics_seconds = []
     for _ in range(_ROUNDS):
-        for step, samples in zip((env.step, converted_step), costs, strict=True):
+        for step, samples in zip((bare_step, converted_step), costs, strict=True):
             for index in range(_STEPS_A_TURN):
                 physics.clear()
                 start = clock()
-                step(actions)
+                step()
                 if index:  # the first step of a turn clears up after the other's last
                     samples.append((clock() - start) / sum(physics))
                     physics_seconds.append(sum(physics))

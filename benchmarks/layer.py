@@ -13,6 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 import gymvec_compat
 from benchmarks.free_env import FreeEnv
 from benchmarks.measure import Result, count_operations, seconds_per_call
+from benchmarks.parts import profile_parts
 
 _NUM_ENVS = 4096
 _STATISTICS = [gym.wrappers.vector.RecordEpisodeStatistics]
@@ -59,6 +60,7 @@ def _against_copying(device: str) -> Iterator[Result]:
     for mode, step in steps.items():
         yield Result(f"Free env, {mode}: a step", 1e6 * seconds[mode], "µs")
         yield Result(f"Free env, {mode}: a step", count_operations(step), "operations")
+    yield from profile_parts("Free env, SameStep", steps["SameStep"], 500)
 
 
 class _AsVectorEnv(VectorEnv[Any, Any, Any]):

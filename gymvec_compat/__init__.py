@@ -1,5 +1,6 @@
 """Batched GPU simulators as correct Gymnasium vector environments."""
 
+from gymvec_compat import trainers, wrappers
 from gymvec_compat.conversion import wrap
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, SingleEnv, evaluate
@@ -15,5 +16,7 @@ __all__ = [
     "UnsupportedError",
     "evaluate",
     "register",
+    "trainers",
     "wrap",
+    "wrappers",
 ]

@@ -9,7 +9,7 @@ from gymvec_compat.core.options import OPTION_NAMES
 
 PUBLIC = {
     "gymvec_compat": """ApproximationWarning Report Scenario Simulator SingleEnv UnsupportedError
-        evaluate register wrap""",
+        evaluate register trainers wrap wrappers""",
     "gymvec_compat.wrappers": """CheckFinite ClipAction ClipReward DictInfoToList FilterObservation
         FlattenObservation FrameStackObservation NormalizeObservation NormalizeReward
         RecordEpisodeStatistics RecordEpisodes RecordVideo RescaleAction TimeLimit TransformAction
@@ -25,7 +25,8 @@ PUBLIC = {
 }
 PARAMETERS = {
     "gymvec_compat:evaluate": (
-        "envs policy episodes scenarios replicas max_steps seed success info_keys out progress share"
+        "envs policy episodes scenarios replicas max_steps seed success info_keys out "
+        "progress share"
     ),
     "gymvec_compat:Scenario": ("name seed options setup"),
     "gymvec_compat:SingleEnv": ("envs index"),
@@ -48,8 +49,8 @@ def test_a_callable_keeps_its_parameters(name):
 
 
 def test_the_options():
-    assert OPTION_NAMES == (
+    assert (
         *("autoreset_mode", "array_type", "output_device", "obs_group", "final_obs_format"),
         *("max_episode_steps", "action_bounds", "wrappers", "native_mode", "native_reset"),
         "approximate",
-    )
+    ) == OPTION_NAMES

@@ -9,3 +9,4 @@ myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_mock_imports = ["rsl_rl", "rl_games", "skrl", "stable_baselines3", "tensordict", "torchrl"]
+autodoc_inherit_docstrings = False

@@ -91,6 +91,11 @@ class OwnGenerator(SameStepCounterEnv):
         super().__init__(TASK)
         self.generator, self.also_shared = torch.Generator().manual_seed(3), also_shared
 
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            torch.manual_seed(seed)
+        return super().reset()
+
     def _get_observations(self):
         noise = torch.rand(1, generator=self.generator) + self.also_shared * torch.rand(1)
         return super()._get_observations() + noise

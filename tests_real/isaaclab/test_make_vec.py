@@ -152,6 +152,7 @@ def test_a_task_that_the_user_registers(task_id):
     ("keywords", "error", "words"),
     [
         ({"overrides": ["physics=isaacsim_physx"]}, UnsupportedError, "launch_simulation"),
+        ({"overrides": ["physics=physx"]}, UnsupportedError, "ovphysx.*launch_simulation"),
         ({"overrides": ["physics=nothing"]}, ValueError, "nothing"),
         ({"overrides": ["nothing=1"]}, ValueError, "could not apply"),
         ({"overrides": ["env.episode_lenght_s=1"]}, ValueError, "episode_length_s"),

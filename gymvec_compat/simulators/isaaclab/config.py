@@ -1,6 +1,7 @@
 """From a registered id and ``make_vec``'s keywords to a config that can run in this process."""
 
 import copy
+import importlib.util
 import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,6 +65,8 @@ def check_can_start(task_id: str, cfg: Any) -> None:
     missing = "" if has_kit() else " and ".join(needs_kit_for)
     if scan.has_ovrtx and "ovrtx" not in sys.modules:
         missing = "the OVRTX renderer"
+    if scan.has_ovphysx_physics and importlib.util.find_spec("ovphysx") is None:
+        missing = "PhysX, which comes with Isaac Sim or with the ovphysx package"
     if missing:
         raise UnsupportedError(
             f"{task_id} needs a runtime that is not running, for {missing}. make_vec never starts "

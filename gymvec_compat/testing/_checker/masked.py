@@ -157,7 +157,7 @@ def _fixed_lengths(subject: Subject) -> Array:
     lengths = np.zeros(subject.baseline.envs.num_envs, dtype=int)
     for row in range(0 if subject.baseline.steps_left.any() else min(ROWS, len(lengths))):
         seen = [call.age[row] for call in subject.steps if call.ended[row]]
-        lengths[row] = seen[0] if len(seen) > 1 and len(set(seen)) == 1 else 0
+        lengths[row] = seen[0] if len(seen) > 2 and len(set(seen)) == 1 else 0
     return lengths
 
 

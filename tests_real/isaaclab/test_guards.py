@@ -10,7 +10,7 @@ import gymvec_compat
 from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.isaaclab import replay
-from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, Case, small_camera
+from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, MANAGER, Case, imu, small_camera
 
 ACTIONS = torch.zeros(4, 1)
 ROW_0 = {"reset_mask": [True, False, False, False]}
@@ -155,6 +155,24 @@ class TestDirectTasks:
         assert terminated.all()
         assert_same(info.get("final_obs", obs), expected)
 
+    def test_a_task_sees_each_time_out_once_and_ours_too(self, as_task):
+        seen = []
+
+        class Task(CartpoleEnv):
+            def _get_rewards(self):
+                seen.append(("step", self.reset_time_outs.nonzero().flatten().tolist()))
+                return super()._get_rewards()
+
+            def _reset_idx(self, env_ids):
+                seen.append(("reset", self.reset_time_outs[env_ids].tolist()))
+                super()._reset_idx(env_ids)
+
+        step_through(self.staggered(as_task(Task), NEXT_STEP, max_episode_steps=4), ACTIONS, 5)
+        assert seen[-5:] == [
+            *[("step", [0]), ("step", []), ("reset", [True])],
+            *[("step", []), ("reset", [True] * 3)],
+        ]
+
     def test_a_masked_reset_works_after_a_step_in_inference_mode(self, cartpole):
         envs = self.staggered(cartpole, DISABLED)
         with torch.inference_mode():
@@ -194,6 +212,20 @@ def test_an_approximation_that_is_not_allowed_is_refused(feature):
         pytest.raises(UnsupportedError, match=rf"'NextStep'.*{FEATURES[feature].approximation}"),
     ):
         replay.run_converted(gymvec_compat.wrap(env, approximate=()), 3)
+
+
+def test_capturing_a_final_observation_refreshes_only_the_ended_rows_sensors():
+    with closing(Case(MANAGER, imu).bare()) as env:
+        envs, sensor, refreshed = wrap(env), env.scene["imu"], []
+        replay.start(envs, env)
+        step_through(envs, ACTIONS, 2)
+        refresh = sensor._update_buffers_impl
+        sensor._update_buffers_impl = lambda mask: (
+            refreshed.append(mask.numpy().copy()),
+            refresh(mask),
+        )
+        assert envs.step(ACTIONS)[3].tolist() == ROW_0["reset_mask"]
+    assert sum(refreshed).tolist() == [2, 1, 1, 1]
 
 
 def test_the_first_image_after_a_masked_reset_shows_the_new_episode():

@@ -76,8 +76,6 @@ class Transfer:
             index: part.view(tensors[index].dtype).view(tensors[index].shape)
             for index, part in zip(order, arrived, strict=True)
         }
-        if len(tensors) == 1 and self._target != CPU:
-            return [moved[0]]
         # The staging buffer is reused, and one kept reward should not keep the images alive.
         return [moved[index].clone() for index in range(len(tensors))]
 
@@ -103,6 +101,6 @@ class Transfer:
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    flat = (tensor.detach() if tensor.requires_grad else tensor).contiguous().view(-1)
+    flat = tensor.detach().contiguous().view(-1)
     # A tensor with one element or none counts as contiguous whatever its stride.
     return (flat if flat.stride(0) == 1 else flat.as_strided(flat.shape, (1,))).view(torch.uint8)

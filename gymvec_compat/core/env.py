@@ -17,7 +17,7 @@ from gymvec_compat.core.options import Options
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.core.reset_arguments import parse_reset_options, parse_seed
 from gymvec_compat.core.rows import Rows, copy_rows, take_rows
-from gymvec_compat.core.simulator import Seed, Simulator
+from gymvec_compat.core.simulator import PlannedSimulator, Seed
 from gymvec_compat.core.spaces import check_array_space, layout_mismatch
 from gymvec_compat.core.task_attributes import TaskAttributes
 from gymvec_compat.core.trees import Tree, copy_tree
@@ -46,7 +46,7 @@ def outside_inference_mode(function: Callable[P, R]) -> Callable[P, R]:
 class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
     """A simulator in the autoreset mode and array type of the caller's choice."""
 
-    def __init__(self, simulator: Simulator, options: Options) -> None:
+    def __init__(self, simulator: PlannedSimulator, options: Options) -> None:
         self._simulator = simulator
         self._task = simulator.task
         self._mode = MODES[options.autoreset_mode]()

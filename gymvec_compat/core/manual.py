@@ -7,13 +7,13 @@ import torch
 
 from gymvec_compat.core.info import Info, episode_entries, log_entries, merge_rows, select_rows
 from gymvec_compat.core.rows import Rows, copy_rows, take_rows
-from gymvec_compat.core.simulator import ResetPlan, Simulator, Step
+from gymvec_compat.core.simulator import PlannedSimulator, ResetPlan, Step
 from gymvec_compat.core.trees import Tree, copy_tree
 
 Transition: TypeAlias = tuple[Tree, torch.Tensor, torch.Tensor, torch.Tensor, Info]
 
 
-class ManualResetSimulator(Simulator):
+class ManualResetSimulator(PlannedSimulator):
     """A simulator that never resets by itself, or whose adapter makes it look so."""
 
     #: Whether a row that has ended may take one more step before its reset.

@@ -75,7 +75,7 @@ class Step:
     final_info: Info = field(default_factory=dict)
 
 
-class Simulator(ABC):
+class PlannedSimulator(ABC):
     """A batched simulator, speaking tensors on one device.
 
     Every observation returned may be a buffer that the next call overwrites. Every info

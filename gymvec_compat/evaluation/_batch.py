@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import Info
+from gymvec_compat.core.layers import Envs, layers
 from gymvec_compat.core.options import parse_options
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
@@ -20,7 +21,6 @@ from gymvec_compat.simulators.isaac_style import has_isaac_methods
 from gymvec_compat.simulators.native_mode import native_mode
 from gymvec_compat.simulators.vector_env import _mask_obstacle
 from gymvec_compat.wrappers._base import Wrapper, _lists_info
-from gymvec_compat.wrappers._layers import Envs, layers
 
 Mask: TypeAlias = npt.NDArray[np.bool_]
 Ids: TypeAlias = npt.NDArray[np.intp]

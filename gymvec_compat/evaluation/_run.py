@@ -7,13 +7,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.info import Info
+from gymvec_compat.core.layers import layers
 from gymvec_compat.evaluation._batch import Batch, Ids, Mask
 from gymvec_compat.evaluation._endings import EndingReader
 from gymvec_compat.evaluation._episode import Episode
 from gymvec_compat.evaluation._policies import Actor
 from gymvec_compat.evaluation._scenario import Plan
 from gymvec_compat.evaluation._scheduler import Scheduler
-from gymvec_compat.wrappers._layers import layers
 from gymvec_compat.wrappers.record_episodes import RecordEpisodes
 
 

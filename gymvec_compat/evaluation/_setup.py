@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from gymvec_compat.core.layers import layers
 from gymvec_compat.core.trees import tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation._batch import Batch, Ids
 from gymvec_compat.evaluation._scenario import Scenario
 from gymvec_compat.simulators.instrument.hooks import Hooks
 from gymvec_compat.wrappers._arrays import as_tensor, like
-from gymvec_compat.wrappers._layers import layers
 from gymvec_compat.wrappers.record_episodes import RecordEpisodes
 
 

@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.info import Info
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.core.spaces import check_array_space
 from gymvec_compat.core.transfer import CPU
@@ -20,7 +21,6 @@ from gymvec_compat.core.trees import Tree, tree_map
 from gymvec_compat.evaluation._batch import Batch, Mask
 from gymvec_compat.evaluation._endings import final_obs, last_step_info, row_info
 from gymvec_compat.wrappers._final_obs import row_of
-from gymvec_compat.wrappers._layers import Envs
 
 
 class SingleEnv(gym.Env[Any, Any]):

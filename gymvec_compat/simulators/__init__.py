@@ -4,17 +4,16 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from gymvec_compat.core import simulator as _core
 from gymvec_compat.core.options import Options
+from gymvec_compat.core.simulator import PlannedSimulator
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators import isaac_style, isaaclab, plugins
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
-from gymvec_compat.simulators.gym_layers import strip_layers
+from gymvec_compat.simulators.gym_layers import strip_all_layers, strip_layers
 from gymvec_compat.simulators.maniskill import ManiSkillSimulator
 from gymvec_compat.simulators.mjlab import MjlabSimulator
 from gymvec_compat.simulators.plugins.bridge import PluginSimulator
 from gymvec_compat.simulators.plugins.protocol import Simulator
-from gymvec_compat.simulators.selective.unwrap import bare_env
 from gymvec_compat.simulators.unilab import UniLabSimulator
 from gymvec_compat.simulators.vector_env import VectorEnvSimulator
 
@@ -23,13 +22,13 @@ __all__ = ["Simulator"]
 _BUILT_IN = (MjlabSimulator, UniLabSimulator, ManiSkillSimulator, EmbodiChainSimulator)
 
 
-def adapt(env: Any, options: Options) -> _core.Simulator:
+def adapt(env: Any, options: Options) -> PlannedSimulator:
     """The adapter for ``env``. No simulator is imported to find it."""
     if isinstance(env, Simulator):
         return PluginSimulator(env)
     base = getattr(env, "unwrapped", env)
     if plugin := plugins.find(type(base)):
-        env, time_limit = bare_env(env)
+        env, time_limit = strip_all_layers(env)
         return _limited(PluginSimulator(plugin(env)), time_limit)
     for built_in in _BUILT_IN:
         if built_in.layout.matches(type(base)):
@@ -47,6 +46,6 @@ def adapt(env: Any, options: Options) -> _core.Simulator:
     return _limited(adapter(env, options), time_limit)
 
 
-def _limited(simulator: _core.Simulator, time_limit: int | None) -> _core.Simulator:
+def _limited(simulator: PlannedSimulator, time_limit: int | None) -> PlannedSimulator:
     simulator.max_episode_steps = time_limit
     return simulator

@@ -13,11 +13,11 @@ from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.simulator import ResetPlan, Seed, Step
 from gymvec_compat.core.spaces import fit_space
 from gymvec_compat.core.trees import Tree
+from gymvec_compat.simulators.gym_layers import strip_all_layers
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
 from gymvec_compat.simulators.selective.counted import CountedTask
 from gymvec_compat.simulators.selective.layout import Layout
-from gymvec_compat.simulators.selective.unwrap import bare_env
 
 _EXITS_ON_CLOSE = "EMBODICHAIN_SIM_EXIT_PROCESS"
 
@@ -38,7 +38,7 @@ class EmbodiChainSimulator(SelectiveResetSimulator):
         # Its own limit wrapper repeats the limit that the env applies itself.
         while type(env).__module__ == "embodichain.lab.gym.utils.registration":
             env = env.env
-        env, self.max_episode_steps = bare_env(env)
+        env, self.max_episode_steps = strip_all_layers(env)
         self.layout.require(
             env,
             ("elapsed_steps", "max_episode_steps", "_init_raw_obs", "single_action_space"),

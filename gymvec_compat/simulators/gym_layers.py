@@ -23,3 +23,14 @@ def strip_layers(env: Any) -> tuple[Any, int | None]:
             )
         env = env.env
     return env, min(limits, default=None)
+
+
+def strip_all_layers(env: Any) -> tuple[Any, int | None]:
+    """As :func:`strip_layers`, but also refuses wrappers that are not Gymnasium's."""
+    env, time_limit = strip_layers(env)
+    if getattr(env, "unwrapped", env) is not env:
+        raise UnsupportedError(
+            f"The env is inside {type(env).__name__}, which final observations and masked resets "
+            "would bypass. Convert env.unwrapped, and pass a vector wrapper in wrappers=."
+        )
+    return env, time_limit

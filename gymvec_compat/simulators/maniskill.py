@@ -14,11 +14,11 @@ from gymvec_compat.core.simulator import ResetPlan, Seed, Step
 from gymvec_compat.core.spaces import fit_space
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.gym_layers import strip_all_layers
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
 from gymvec_compat.simulators.selective.counted import CountedTask
 from gymvec_compat.simulators.selective.layout import Layout
-from gymvec_compat.simulators.selective.unwrap import bare_env
 
 #: What a seeded reset replaces, for all rows.
 _RANDOM_STATE = (
@@ -146,7 +146,7 @@ class ManiSkillSimulator(SelectiveResetSimulator):
             else:
                 self._flatteners.insert(0, env)
             env = env.env
-        env, limit = bare_env(env)
+        env, limit = strip_all_layers(env)
         self._limit = min(filter(None, [*limits, limit]), default=None)
         return env
 

@@ -13,12 +13,12 @@ from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.simulator import ResetPlan, Seed, Step
 from gymvec_compat.core.spaces import Space
 from gymvec_compat.core.trees import Tree
+from gymvec_compat.simulators.gym_layers import strip_all_layers
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.instrument.saved_rows import SavedRows
 from gymvec_compat.simulators.selective import managers
 from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
 from gymvec_compat.simulators.selective.layout import Layout
-from gymvec_compat.simulators.selective.unwrap import bare_env
 
 
 class MjlabSimulator(SelectiveResetSimulator):
@@ -38,7 +38,7 @@ class MjlabSimulator(SelectiveResetSimulator):
     episode_attributes = managers.EPISODE_ATTRIBUTES
 
     def __init__(self, env: Any) -> None:
-        env, self.max_episode_steps = bare_env(env)
+        env, self.max_episode_steps = strip_all_layers(env)
         self.layout.require(
             env,
             (*managers.REQUIRED_ATTRIBUTES, "cfg.auto_reset", "metrics_manager.compute"),

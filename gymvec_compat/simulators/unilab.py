@@ -12,12 +12,12 @@ from gymvec_compat.core.rows import Rows, copy_rows
 from gymvec_compat.core.simulator import ResetPlan, Seed, Step
 from gymvec_compat.core.transfer import to_numpy
 from gymvec_compat.core.trees import Tree
+from gymvec_compat.simulators.gym_layers import strip_all_layers
 from gymvec_compat.simulators.instrument.generators import seed_own_generators
 from gymvec_compat.simulators.instrument.hooks import Hooks
 from gymvec_compat.simulators.selective import managers
 from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
 from gymvec_compat.simulators.selective.layout import Layout
-from gymvec_compat.simulators.selective.unwrap import bare_env
 
 # A hundred wall-clock readings that differ on every run, and a handle on the backend's work.
 _NOT_INFO = ("timing", "update_state_timing", "completion")
@@ -37,7 +37,7 @@ class UniLabSimulator(SelectiveResetSimulator):
     episode_attributes = managers.EPISODE_ATTRIBUTES
 
     def __init__(self, env: Any) -> None:
-        env, self.max_episode_steps = bare_env(env)
+        env, self.max_episode_steps = strip_all_layers(env)
         self.layout.require(env, _REQUIRED, {"step": ("_autoreset", "steps")})
         self._has_managers = hasattr(env, "observation_manager")
         if self._has_managers:

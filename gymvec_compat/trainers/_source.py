@@ -9,9 +9,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import Info
+from gymvec_compat.core.layers import layers
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._layers import layers
 
 _TRAINERS_CHOICE = ("autoreset_mode", "array_type", "final_obs_format")
 

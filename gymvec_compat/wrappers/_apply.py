@@ -9,9 +9,9 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from gymvec_compat import wrappers as namesakes
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._borrowed import borrow
-from gymvec_compat.wrappers._layers import Envs
 
 
 def apply_wrappers(envs: Envs, wrappers: Iterable[Callable[..., Any]]) -> Envs:

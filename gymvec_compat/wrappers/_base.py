@@ -9,13 +9,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from gymvec_compat.core.env import outside_inference_mode
+from gymvec_compat.core.layers import Envs, layers
 from gymvec_compat.core.reset_arguments import parse_reset_options
 from gymvec_compat.core.spaces import Space
 from gymvec_compat.core.transfer import CPU, resolve_device
 from gymvec_compat.core.trees import Tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._arrays import as_tensor
-from gymvec_compat.wrappers._layers import Envs, Forwarded, find, layers, mode_of
+from gymvec_compat.wrappers._layers import Forwarded, find, mode_of
 from gymvec_compat.wrappers._restarts import FillerSteps
 from gymvec_compat.wrappers._step import Step
 

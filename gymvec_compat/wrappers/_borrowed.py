@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector
 
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.trees import tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._action import ActionWrapper
@@ -20,7 +21,7 @@ from gymvec_compat.wrappers._final_obs import (
     is_object_array,
     read_final_obs,
 )
-from gymvec_compat.wrappers._layers import Envs, find, mode_of
+from gymvec_compat.wrappers._layers import find, mode_of
 
 _CONVERSIONS = ("ArrayConversion", "JaxToNumpy", "JaxToTorch", "NumpyToTorch")
 _REMEDIES = {

@@ -7,8 +7,6 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.layers import Envs, declared_mode, layers
 
-__all__ = ["Envs", "Forwarded", "find", "layers", "mode_of"]
-
 
 def find(envs: Envs, name: str, default: Any = None) -> Any:
     """The attribute ``name`` of the outermost layer that has it."""

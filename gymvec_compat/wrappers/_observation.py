@@ -7,6 +7,7 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import Info
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.spaces import check_array_space
 from gymvec_compat.core.transfer import to_numpy
 from gymvec_compat.core.trees import Tree, copy_tree, tree_map
@@ -18,7 +19,6 @@ from gymvec_compat.wrappers._final_obs import (
     is_object_array,
     read_final_obs,
 )
-from gymvec_compat.wrappers._layers import Envs
 from gymvec_compat.wrappers._step import Step
 
 

@@ -17,13 +17,13 @@ from gymvec_compat.core.info import (
     merge_rows,
     select_rows,
 )
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.transfer import to_numpy
 from gymvec_compat.core.trees import copy_tree, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._arrays import as_tensor, as_tensors, choose, holds_tensors, like
 from gymvec_compat.wrappers._final_obs import FinalObs, format_final_obs, read_final_obs
-from gymvec_compat.wrappers._layers import Envs
 from gymvec_compat.wrappers._step import Step
 
 ResetRows: TypeAlias = Callable[[torch.Tensor], tuple[Any, Info]]

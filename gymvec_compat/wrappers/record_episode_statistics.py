@@ -8,11 +8,11 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.env import ConvertedEnv, outside_inference_mode
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.transfer import CPU
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers import _arrays
 from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._layers import Envs
 from gymvec_compat.wrappers._step import Step
 from gymvec_compat.wrappers._tallies import DeviceTally, History, HostTally, Tally
 

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import torch
 from gymnasium.vector import AutoresetMode
 
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.options import parse_count
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._frames import image_source, make_frame
-from gymvec_compat.wrappers._layers import Envs
 from gymvec_compat.wrappers._step import Step
 from gymvec_compat.wrappers._video_file import VideoFile, load_encoder
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from gymnasium.error import InvalidBound
 
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.trees import copy_tensor
 from gymvec_compat.wrappers._arrays import as_tensor, like
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._declared import check_function
-from gymvec_compat.wrappers._layers import Envs
 from gymvec_compat.wrappers._step import Step
 
 

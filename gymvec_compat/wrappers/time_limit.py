@@ -7,7 +7,7 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS
+from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, Envs, layers
 from gymvec_compat.core.modes import Disabled
 from gymvec_compat.core.options import parse_count
 from gymvec_compat.core.rows import Rows
@@ -15,7 +15,7 @@ from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._arrays import as_tensor, like
 from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._layers import Envs, find, layers
+from gymvec_compat.wrappers._layers import find
 from gymvec_compat.wrappers._restarts import restart_in_same_step
 from gymvec_compat.wrappers._step import Step
 

@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.simulator import Simulator
+from gymvec_compat.core.simulator import PlannedSimulator
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaac_style.base import has_isaac_methods
 from gymvec_compat.simulators.isaac_style.disabled import DisabledStyleSimulator
@@ -15,7 +15,7 @@ from gymvec_compat.simulators.native_mode import native_mode
 __all__ = ["adapt", "has_isaac_methods"]
 
 
-def adapt(env: Any, options: Options) -> Simulator:
+def adapt(env: Any, options: Options) -> PlannedSimulator:
     if missing := [name for name in ("device", "reset", "step") if not hasattr(env, name)]:
         raise UnsupportedError(
             f"{type(env).__name__} lacks {' and '.join(missing)}. A batched torch env needs "

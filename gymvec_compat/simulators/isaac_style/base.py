@@ -1,6 +1,5 @@
 """What Same-Step and Disabled envs in Isaac Lab's style have in common."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,6 +11,7 @@ from gymvec_compat.core.approximations import Approximations
 from gymvec_compat.core.info import Info
 from gymvec_compat.core.manual import ManualResetSimulator, Transition
 from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.core.simulator import Seed
 from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.core.trees import Tree, copy_tensor, tree_map
@@ -39,7 +39,6 @@ class IsaacStyleSimulator(ManualResetSimulator):
         self._snapshots = Snapshots(StateScope([env]), self.num_envs)
         self._replay = ObservationReplay(self._snapshots, self.device, _REMEDY)
         self._read_extras = ExtrasReader(self.device)
-        self._reset_parameters = inspect.signature(env.reset).parameters
         self._native_observe: Callable[..., Tree] = getattr(env, "_get_observations", _no_pass)
         self._pass_hooks: list[Hook] = []
         if hasattr(env, "_get_observations"):
@@ -133,8 +132,7 @@ class IsaacStyleSimulator(ManualResetSimulator):
         return result
 
     def _reset_takes(self, name: str) -> bool:
-        parameters = self._reset_parameters
-        return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return takes_keyword(self.native.reset, name)
 
     def _call_reset(self, seed: Seed, options: dict[str, Any], **rows: Any) -> tuple[Tree, Any]:
         keywords: dict[str, Any] = {"options": options} if options else {}

@@ -8,6 +8,7 @@ from typing import Any
 from gymvec_compat.core.info import Info
 from gymvec_compat.core.manual import Transition
 from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.core.simulator import Seed
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.simulators.instrument.saved_rows import SavedRows
@@ -71,14 +72,11 @@ class DisabledStyleSimulator(IsaacStyleSimulator):
 
 
 def _way_to_reset_rows(env: Any) -> str | None:
-    parameters = inspect.signature(env.reset).parameters
     # Every Gymnasium env takes ``options`` and most ignore it, so look for the key itself.
-    takes_options = "options" in parameters or any(
-        parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()
-    )
+    takes_options = takes_keyword(env.reset, "options")
     if takes_options and _mentions_reset_mask(type(env)):
         return "reset_mask"
-    if "env_ids" in parameters:
+    if "env_ids" in inspect.signature(env.reset).parameters:
         return "env_ids"
     if has_isaac_methods(env):
         return "_reset_idx"

@@ -7,7 +7,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.simulator import Simulator
+from gymvec_compat.core.simulator import PlannedSimulator
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaaclab.direct import DirectWorkflow
 from gymvec_compat.simulators.isaaclab.manager import ManagerWorkflow
@@ -33,7 +33,7 @@ def is_task(spec: EnvSpec) -> bool:
     return isinstance(creator, type) and is_env_class(creator)
 
 
-def adapt(env: Any, options: Options) -> Simulator:
+def adapt(env: Any, options: Options) -> PlannedSimulator:
     if options.native_mode not in (None, AutoresetMode.SAME_STEP):
         raise ValueError(
             f"native_mode={options.native_mode} contradicts Isaac Lab, which resets in the same "

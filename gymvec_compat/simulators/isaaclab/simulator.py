@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gymvec_compat.core.approximations import Approximations
 from gymvec_compat.core.info import Info, select_rows
 from gymvec_compat.core.rows import Rows, take_rows
-from gymvec_compat.core.simulator import ResetPlan, Seed, Simulator, Step
+from gymvec_compat.core.simulator import PlannedSimulator, ResetPlan, Seed, Step
 from gymvec_compat.core.spaces import fit_space
 from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.core.trees import Tree
@@ -30,7 +30,7 @@ _OTHER_MODES_ARE_EXACT = "autoreset_mode='NextStep' and 'Disabled' are exact."
 _EPISODE_MANAGERS = ("action", "command", "event", "reward", "termination")
 
 
-class IsaacLabSimulator(Simulator):
+class IsaacLabSimulator(PlannedSimulator):
     def __init__(self, workflow: Workflow) -> None:
         env = self._env = workflow.env
         self._workflow = workflow

@@ -12,10 +12,11 @@ from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
 from gymvec_compat.simulators.instrument.generators import GeneratorStates
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
-from gymvec_compat.simulators.instrument.snapshot import Snapshot
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
+from gymvec_compat.simulators.instrument.snapshot import Snapshot, Snapshots
 from gymvec_compat.simulators.isaaclab.direct import DirectWorkflow
 from gymvec_compat.simulators.isaaclab.manager import ManagerWorkflow
+from gymvec_compat.simulators.isaaclab.stock_terms import _BufferSnapshot
 
 _PARTS: dict[str, list[tuple[type, str]]] = {
     "copying actions and outputs": [
@@ -23,9 +24,13 @@ _PARTS: dict[str, list[tuple[type, str]]] = {
         (Outputs, "deliver"),
         (ExtrasReader, "__call__"),
     ],
-    "snapshots": [(Snapshot, "__init__"), (Snapshot, "seal"), (Snapshot, "undo")],
+    "snapshots": [
+        (Snapshots, "take"),
+        (_BufferSnapshot, "__init__"),
+        *((cls, name) for cls in (Snapshot, _BufferSnapshot) for name in ("seal", "undo")),
+    ],
     "generator states": [(GeneratorStates, "__init__"), (GeneratorStates, "restore")],
-    "episode sums": [(SavedRows, "__init__"), (SavedRows, "put_back")],
+    "episode sums": [(RowSaver, "__call__"), (SavedRows, "put_back")],
 }
 #: A direct task's own pass does not go through ``observe``, so there this is the extra one alone.
 EXTRA_DIRECT_PASS = {"the extra observation pass": [(DirectWorkflow, "observe")]}

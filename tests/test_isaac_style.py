@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gymvec_compat import UnsupportedError, wrap
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.trees import copy_tree
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
 from gymvec_compat.simulators.instrument.state import StateScope
 from gymvec_compat.tasks.cartpole import CartpoleEnv
@@ -339,7 +339,7 @@ def test_a_view_of_the_engines_buffer_is_neither_restored_nor_put_back():
     engine = torch.zeros(3, 2)
     task = types.SimpleNamespace(view=engine[:, 0], own=torch.zeros(3))
     snapshots = Snapshots(StateScope([task]), 3, engine_tensors=[engine])
-    before, rows = snapshots.take(), SavedRows(snapshots, Rows.all(3, engine.device))
+    before, rows = snapshots.take(), RowSaver(snapshots, engine.device)(Rows.all(3, engine.device))
     for take_back in (before.undo, rows.put_back):
         engine += 1
         task.own += 1

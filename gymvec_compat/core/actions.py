@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.spaces import Space, map_space
 from gymvec_compat.core.transfer import CPU, Transfer, from_numpy
-from gymvec_compat.core.trees import Tree, tree_map
+from gymvec_compat.core.trees import Tree, copy_tensor, tree_map
 
 
 class ActionReader:
@@ -25,6 +25,8 @@ class ActionReader:
 
     def __call__(self, actions: Any, ignored: Rows | None) -> Tree:
         """New tensors of the batched space's shapes. ``ignored`` rows get a neutral action."""
+        if isinstance(self._leaves, _Leaf) and self._leaves.is_ready(actions):
+            return self._leaves.finish(copy_tensor(actions), ignored)
         tensors = self._upload(_read(self._leaves, actions, "actions", ignored))
         return tree_map(lambda leaf, tensor: leaf.finish(tensor, ignored), self._leaves, tensors)
 
@@ -44,6 +46,16 @@ class _Leaf:
         self._neutral = from_numpy(np.clip(np.zeros_like(low), low, high)).to(device, self._dtype)
         clips = clip and isinstance(space, spaces.Box)
         self._clip_to = [from_numpy(limit).to(device) for limit in (low, high)] if clips else None
+
+    def is_ready(self, value: Any) -> bool:
+        """Whether ``value`` needs no conversion and no check, as a policy's output does not."""
+        return (
+            type(value) is torch.Tensor
+            and value.dtype is self._dtype
+            and value.shape == self._shape
+            and value.device == self._device
+            and self._dtype.is_floating_point
+        )
 
     def read(self, value: Any, ignored: Rows | None) -> torch.Tensor:
         """A checked copy with the right shape and dtype, on the device that it came from."""

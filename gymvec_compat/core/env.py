@@ -124,7 +124,7 @@ class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
         self._restart_clocks(final_rows or plan.restart)
         if final_rows is not None:
             step.info["final_info"] = step.final_info
-            step.info["_final_info"] = final_rows.mask.clone()
+            step.info["_final_info"] = final_rows.mask
         if step.ended and plan.own_time_outs is not None and getattr(self, "finite_horizon", False):
             # The task's own time-outs end its return, but trainers must bootstrap from ours.
             cut_short = step.truncated & ~plan.own_time_outs

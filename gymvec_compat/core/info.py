@@ -18,16 +18,18 @@ FINAL_KEYS = frozenset({"final_obs", "_final_obs", "final_info", "_final_info"})
 
 def copy_info(info: Mapping[str, Any], device: torch.device) -> Info:
     """A copy that shares no array with ``info``, with numeric arrays as tensors."""
+    return {key: copy_value(value, device) for key, value in info.items()}
 
-    def copy_leaf(leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return copy_tensor(leaf) if leaf.device == device else leaf.detach().to(device)
-        if isinstance(leaf, np.ndarray):
-            return from_numpy(leaf).to(device) if leaf.dtype.kind in "biuf" else leaf.copy()
-        return copy.copy(leaf) if isinstance(leaf, set | bytearray) else leaf
 
-    copied: Info = tree_map(copy_leaf, info)
-    return copied
+def copy_value(value: Any, device: torch.device) -> Any:
+    """One entry of an info, as :func:`copy_info` copies it."""
+    if isinstance(value, torch.Tensor):
+        return copy_tensor(value) if value.device == device else value.detach().to(device)
+    if isinstance(value, np.ndarray):
+        return from_numpy(value).to(device) if value.dtype.kind in "biuf" else value.copy()
+    if isinstance(value, Mapping | tuple | list):
+        return tree_map(lambda leaf: copy_value(leaf, device), value)
+    return copy.copy(value) if isinstance(value, set | bytearray) else value
 
 
 def log_entries(info: Info) -> Info:

@@ -54,7 +54,8 @@ class ResetPlan:
 
 
 def _as_flag(flag: torch.Tensor) -> torch.Tensor:
-    return (flag if flag.ndim == 1 else flag.reshape(len(flag))).to(torch.bool, copy=True)
+    flag = flag if flag.ndim == 1 else flag.reshape(len(flag))
+    return flag.clone() if flag.dtype is torch.bool else flag.bool()
 
 
 @dataclass(slots=True)

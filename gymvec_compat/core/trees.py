@@ -17,7 +17,10 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
         return function(tree, *others)
     if type(tree) is dict or isinstance(tree, Mapping):
         if not others:
-            return {key: tree_map(function, child) for key, child in tree.items()}
+            return {
+                key: function(child) if type(child) is torch.Tensor else tree_map(function, child)
+                for key, child in tree.items()
+            }
         return {
             key: tree_map(function, child, *[other[key] for other in others])
             for key, child in tree.items()
@@ -48,7 +51,7 @@ def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
     """A contiguous copy outside any autograd graph."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.clone() if tensor.is_contiguous() else tensor.contiguous()
 
 
 def copy_tree(tree: Tree) -> Tree:

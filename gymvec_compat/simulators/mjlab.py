@@ -15,7 +15,6 @@ from gymvec_compat.core.spaces import Space
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.simulators.gym_layers import strip_all_layers
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
 from gymvec_compat.simulators.selective import managers
 from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
 from gymvec_compat.simulators.selective.layout import Layout
@@ -72,7 +71,7 @@ class MjlabSimulator(SelectiveResetSimulator):
         env = self.native
         with self._native_mode():
             ended_already = managers.end_episodes(env, rows)
-        before_filler = SavedRows(self._episode_state, rows)
+        before_filler = self._save_episodes(rows)
         compute_metrics = env.metrics_manager.compute
         flagged: list[Any] = []
 

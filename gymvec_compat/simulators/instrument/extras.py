@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.core.info import FINAL_KEYS, Info, copy_info
-from gymvec_compat.simulators.instrument.state import version_of
+from gymvec_compat.core.info import FINAL_KEYS, Info, copy_value
+from gymvec_compat.simulators.instrument.tensors import clone_all, version_of
 
 
 # Python shares small numbers and constants, so writing the same one twice leaves no trace. An
@@ -38,11 +38,10 @@ class ExtrasReader:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._reported: dict[tuple[Any, ...], tuple[Any, int]] = {}
+        self._reported: dict[tuple[str, ...], dict[str, tuple[Any, int]]] = {}
 
     def __call__(self, extras: Mapping[str, Any]) -> Info:
-        fresh = self._fresh(extras, ())
-        return copy_info(fresh, self._device) if fresh else fresh
+        return self._fresh(extras, ()) if extras else {}
 
     def _fresh(self, extras: Mapping[str, Any], path: tuple[str, ...]) -> Info:
         fresh: Info = {}
@@ -50,7 +49,7 @@ class ExtrasReader:
             if key in FINAL_KEYS:
                 continue
             if not isinstance(value, dict):
-                fresh[key] = value
+                fresh[key] = copy_value(value, self._device)
             elif _is_log(key, extras):
                 if entries := self._new_entries(value, (*path, key)):
                     fresh[key] = entries
@@ -60,17 +59,26 @@ class ExtrasReader:
 
     def _new_entries(self, log: dict[str, Any], path: tuple[str, ...]) -> Info:
         entries: Info = {}
+        tensors: dict[str, torch.Tensor] = {}
+        reported = self._reported.setdefault(path, {})
         for key, value in log.items():
             if isinstance(value, dict):
                 if nested := self._new_entries(value, (*path, key)):
                     entries[key] = nested
                 continue
-            version = version_of(value) if isinstance(value, torch.Tensor) else 0
-            reported = self._reported.get((path, key))
-            if reported is None or reported[0] is not value or reported[1] != version:
-                entries[key] = value
-                log[key] = _stand_in(value)
-                self._reported[path, key] = (log[key], version)
+            is_tensor = isinstance(value, torch.Tensor)
+            version = version_of(value) if is_tensor else 0
+            last = reported.get(key)
+            if last is not None and last[0] is value and last[1] == version:
+                continue
+            log[key] = stand_in = value.detach() if is_tensor else _stand_in(value)
+            reported[key] = stand_in, version
+            if is_tensor and value.device == self._device:
+                entries[key] = tensors[key] = value
+            else:
+                entries[key] = copy_value(value, self._device)
+        # A robot task logs dozens of scalars, which a GPU had better copy together.
+        entries.update(zip(tensors, clone_all([*tensors.values()]), strict=True))
         return entries
 
 
@@ -89,9 +97,7 @@ def _is_log(key: str, extras: Mapping[str, Any]) -> bool:
 
 
 def _stand_in(value: Any) -> Any:
-    """An equal value that is another object. A tensor's still shares its memory."""
-    if isinstance(value, torch.Tensor):
-        return value.detach()
+    """An equal value that is another object."""
     if isinstance(value, np.generic):
         return np.array(value)
     return _STAND_INS[type(value)](value) if type(value) in _STAND_INS else copy.copy(value)

@@ -1,18 +1,21 @@
 """Saving, restoring and seeding the random generators that a simulator can draw from."""
 
 import ctypes
+import functools
 import inspect
+import operator
 import random
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 _GENERATOR_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
-_TWISTER_BYTES = 4 * (624 + 1)  # a Mersenne Twister's words, and its position among them
+#: A Mersenne Twister's words, and its position among them.
+_TwisterMemory = ctypes.c_char * (4 * (624 + 1))
 
 
 def is_generator_type(cls: type) -> bool:
@@ -21,60 +24,62 @@ def is_generator_type(cls: type) -> bool:
     return issubclass(cls, _GENERATOR_TYPES) and not is_proxy and cls is not random.SystemRandom
 
 
-class _GlobalTwister:
-    """NumPy's or Python's global generator, with its module standing for it.
+class _GlobalTwisters:
+    """NumPy's and Python's global generators.
 
     Exporting either state costs as much as ten tensor operations, and few tasks draw from them.
-    So the state is exported again, or restored, only if the generator's memory has changed.
+    So the states are exported again, or restored, only if the generators' memory has changed.
     """
 
-    def __init__(self, module: Any, read_memory: Callable[[], bytes | None]) -> None:
-        self._module, self._read_memory = module, read_memory
-        self._last: tuple[bytes | None, Any] = (None, None)
+    def __init__(self) -> None:
+        self._bits: Any = None
+        self._memories: Any = None
+        self._last: tuple[Any, ...] = (None,)
 
-    def save(self) -> tuple[bytes | None, Any]:
+    def save(self) -> tuple[Any, ...]:
         memory = self._read_memory()
         if memory is None or memory != self._last[0]:
-            state = _get_state(self._module)
+            numpy: Any = np.random.get_state(legacy=False)
+            python = random.getstate()
             # A spare normal variate is kept elsewhere, and drawing it changes no memory here.
-            has_spare = state["has_gauss"] if isinstance(state, dict) else state[2] is not None
-            self._last = (None if has_spare else memory, state)
+            has_spare = numpy["has_gauss"] or python[2] is not None
+            self._last = (None if has_spare else memory, numpy, python)
         return self._last
 
-    def restore(self, saved: tuple[bytes | None, Any]) -> None:
-        if saved[0] is None or saved[0] != self._read_memory():
-            _set_state(self._module, saved[1])
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        memory, numpy, python = saved
+        if memory is None or memory != self._read_memory():
+            np.random.set_state(numpy)
+            random.setstate(python)
+
+    def _read_memory(self) -> tuple[bytes, bytes] | None:
+        bits: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call,unused-ignore]
+        if bits is not self._bits:
+            self._bits, self._memories = bits, None
+            if type(bits) is np.random.MT19937 and sys.implementation.name == "cpython":
+                python = id(random.getstate.__self__) + object.__basicsize__  # type: ignore[attr-defined]
+                addresses = (bits.ctypes.state_address, python)
+                self._memories = list(map(_TwisterMemory.from_address, addresses))
+        memories = self._memories
+        return memories and (memories[0].raw, memories[1].raw)
 
 
-def _numpy_memory() -> bytes | None:
-    bits: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call,unused-ignore]
-    if type(bits) is not np.random.MT19937:
-        return None
-    return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
-
-
-def _python_memory() -> bytes | None:
-    if sys.implementation.name != "cpython":
-        return None
-    generator = random.getstate.__self__  # type: ignore[attr-defined]
-    return ctypes.string_at(id(generator) + object.__basicsize__, _TWISTER_BYTES)
-
-
-_TWISTERS = (_GlobalTwister(np.random, _numpy_memory), _GlobalTwister(random, _python_memory))
+_TWISTERS = _GlobalTwisters()
 
 
 class GeneratorStates:
     """The present states of the process's generators and of a task's ``own``."""
 
     def __init__(self, device: torch.device, own: Iterable[Any] = ()) -> None:
-        self._states = [(each, _get_state(each)) for each in (*_torch_generators(device), *own)]
-        self._twisters = [(twister, twister.save()) for twister in _TWISTERS]
+        self._states = [
+            (each, _access(each.__class__).get(each)) for each in (*_torch_generators(device), *own)
+        ]
+        self._twisters = _TWISTERS.save()
 
     def restore(self) -> None:
-        for twister, saved in self._twisters:
-            twister.restore(saved)
+        _TWISTERS.restore(self._twisters)
         for generator, state in self._states:
-            _set_state(generator, state)
+            _access(generator.__class__).set(generator, state)
 
 
 def seed_generators(seed: int, device: torch.device, own: Iterable[Any] = ()) -> None:
@@ -88,29 +93,32 @@ def seed_own_generators(seed: int, own: Iterable[Any]) -> None:
         _seed(generator, seed + offset)
 
 
-def _torch_generators(device: torch.device) -> list[torch.Generator]:
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        torch.cuda.init()  # type: ignore[no-untyped-call,unused-ignore]
-        generators.append(torch.cuda.default_generators[device.index])
-    return generators
+@functools.cache
+def _torch_generators(device: torch.device) -> tuple[Any, ...]:
+    if device.type != "cuda":
+        return (torch.default_generator,)
+    torch.cuda.init()  # type: ignore[no-untyped-call,unused-ignore]
+    return torch.default_generator, torch.cuda.default_generators[device.index]
 
 
-def _get_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if generator is np.random or isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator.get_state() if isinstance(generator, torch.Generator) else generator.getstate()
+class _Access(NamedTuple):
+    get: Callable[[Any], Any]
+    set: Callable[[Any, Any], Any]
 
 
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif generator is random or isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
+@functools.cache
+def _access(cls: Any) -> _Access:
+    """How the state of this class of generator is read and written."""
+    if issubclass(cls, np.random.Generator):
+        return _Access(
+            operator.attrgetter("bit_generator.state"),
+            lambda generator, state: setattr(generator.bit_generator, "state", state),
+        )
+    if issubclass(cls, np.random.RandomState):
+        return _Access(operator.methodcaller("get_state", legacy=False), cls.set_state)
+    if issubclass(cls, random.Random):
+        return _Access(cls.getstate, cls.setstate)
+    return _Access(cls.get_state, cls.set_state)
 
 
 def _seed(generator: Any, seed: int) -> None:

@@ -13,16 +13,18 @@ class Hooks:
     """A context in which the hooks are in place. Outside it, the objects are as they were."""
 
     def __init__(self, hooks: Iterable[Hook]) -> None:
-        self._hooks = [(owner.__dict__, name, hook) for owner, name, hook in hooks]
-        self._replaced: list[Any] = []
+        self._hooks = list(hooks)
+        self._replaced: list[tuple[dict[str, Any], str, Any]] = []
 
     def __enter__(self) -> None:
-        self._replaced = [names.get(name, _ABSENT) for names, name, _ in self._hooks]
-        for names, name, hook in self._hooks:
+        for owner, name, hook in self._hooks:
+            names = owner.__dict__
+            self._replaced.append((names, name, names.get(name, _ABSENT)))
             names[name] = hook
 
     def __exit__(self, *exception: object) -> None:
-        for (names, name, _), replaced in zip(self._hooks, self._replaced, strict=True):
+        while self._replaced:
+            names, name, replaced = self._replaced.pop()
             if replaced is _ABSENT:
                 names.pop(name, None)
             else:

@@ -9,8 +9,9 @@ import torch
 from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.generators import GeneratorStates, seed_generators
-from gymvec_compat.simulators.instrument.snapshot import Snapshot, Snapshots
-from gymvec_compat.simulators.instrument.state import version_of
+from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
+from gymvec_compat.simulators.instrument.state import same_items
+from gymvec_compat.simulators.instrument.tensors import versions_of
 
 T = TypeVar("T")
 
@@ -25,11 +26,21 @@ class ObservationReplay:
 
     A reset between two steps needs a new observation. A plain second pass would push a second
     frame into every other row's history, and draw other noise for them.
+
+    Args:
+        take: A quicker way than ``snapshots`` to cover all that a pass can change.
     """
 
-    def __init__(self, snapshots: Snapshots, device: torch.device, remedy: str) -> None:
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        device: torch.device,
+        remedy: str,
+        take: Callable[[], Undoable] | None = None,
+    ) -> None:
         self._snapshots, self._device, self._remedy = snapshots, device, remedy
-        self._before: Snapshot | None = None
+        self._take = take or snapshots.take
+        self._before: Undoable | None = None
         self._draws: GeneratorStates | None = None
         self._is_open = False
         self._is_redoing = False
@@ -52,7 +63,7 @@ class ObservationReplay:
 
     def begin_pass(self) -> None:
         """Call just before the task observes."""
-        self._before, self._is_open = self._snapshots.take(), True
+        self._before, self._is_open = self._take(), True
         if self._is_redoing and self._draws is not None:
             self._resume_from = self._resume_from or self._generator_states(self._before)
             self._draws.restore()
@@ -87,7 +98,7 @@ class ObservationReplay:
         if rewind:
             self.rewind(draws=False)
         if seed is not None:
-            own = self._snapshots.scope.find().generators
+            own = self._snapshots.scope.find_all().generators
             self._resume_from = GeneratorStates(self._device, own)
             seed_generators(seed, self._device, own)
         self._is_redoing = rewind
@@ -101,7 +112,7 @@ class ObservationReplay:
 
     def peek(self, look: Callable[[], T], snapshots: Snapshots | None = None) -> T:
         """Run ``look``, which must return copies, and take back all that it did."""
-        before = (snapshots or self._snapshots).take()
+        before = self._take() if snapshots is None else snapshots.take()
         draws = self._generator_states(before)
         try:
             return look()
@@ -118,7 +129,7 @@ class ObservationReplay:
             self._flaw = _HIDDEN_STATE
         return first
 
-    def _generator_states(self, snapshot: Snapshot) -> GeneratorStates:
+    def _generator_states(self, snapshot: Undoable) -> GeneratorStates:
         return GeneratorStates(self._device, snapshot.generators)
 
 
@@ -126,14 +137,13 @@ class PassOutput:
     """What an observation pass returned, to tell whether ``step`` returns just that."""
 
     def __init__(self, obs: Tree) -> None:
-        self._leaves = [(leaf, version_of(leaf)) for leaf in tree_leaves(obs)]
+        self._leaves = list(tree_leaves(obs))
+        self._versions = versions_of(self._leaves)
 
     def is_returned_in(self, obs: Tree) -> bool:
         returned = list(tree_leaves(obs))
-        return len(returned) == len(self._leaves) and all(
-            version_of(leaf) == writes and (leaf is other or agree(leaf, other))
-            for (leaf, writes), other in zip(self._leaves, returned, strict=True)
-        )
+        is_same = same_items(returned, self._leaves) or agree(returned, self._leaves)
+        return is_same and versions_of(self._leaves) == self._versions
 
 
 def agree(first: Tree, second: Tree) -> bool:

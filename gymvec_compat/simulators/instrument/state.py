@@ -1,52 +1,24 @@
-"""Finding a task's Python-side state: what is reachable from it, short of the engine."""
+"""Finding a task's state again and again, from a plan that is checked before each use."""
 
-import enum
-import logging
-import types
-from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+import operator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
+from itertools import chain, repeat
+from typing import Any, Generic, TypeAlias, TypeVar
 
-import gymnasium as gym
-import numpy as np
-import torch
+from gymvec_compat.simulators.instrument.tensors import write_mode
+from gymvec_compat.simulators.instrument.walk import Binding, State, Walker, dict_bindings
 
-from gymvec_compat.simulators.instrument.generators import is_generator_type
+T = TypeVar("T")
 
-_OPAQUE_TYPES = (
-    type,
-    types.ModuleType,
-    types.FunctionType,
-    types.MethodType,
-    enum.Enum,
-    str,
-    int,
-    float,
-    logging.Logger,
-    gym.Space,
-    gym.envs.registration.EnvSpec,
-)
-# Objects of these packages front memory or threads that Python cannot put back.
-_ENGINE_MODULES = (
-    *("warp", "newton", "mujoco", "mujoco_warp", "sapien", "pxr", "omni", "carb", "isaacsim"),
-    *("threading", "queue", "multiprocessing", "concurrent", "unittest.mock"),
-)
+#: A dict's id, and a key.
+_Slot: TypeAlias = tuple[int, Any]
 
-_TENSOR, _ARRAY, _GENERATOR, _DICT, _OBJECT, _SEQUENCE, _TUPLE, _SET, _CONFIG = range(1, 10)
-
-
-@dataclass(slots=True)
-class State:
-    """The live objects that hold a task's state at one moment."""
-
-    dicts: list[dict[Any, Any]] = field(default_factory=list)
-    collections: list[Any] = field(default_factory=list)
-    #: Each with the container and the key that it was found under.
-    tensors: list[tuple[Any, Any, torch.Tensor]] = field(default_factory=list)
-    arrays: list[tuple[Any, Any, Any]] = field(default_factory=list)
-    generators: list[Any] = field(default_factory=list)
+#: A slot that has outdated this many plans is left out of the next.
+_STRIKES = 3
+_ABSENT = object()
+_NO_STATE = State()
 
 
 class StateScope:
@@ -57,6 +29,7 @@ class StateScope:
         opaque_modules: Objects of classes from these modules, or derived from one, are not entered.
         config_links: Of an object whose class is named ``...Cfg``, only these attributes are
             followed. ``None`` treats configs like any object.
+        hidden: Attributes of the first root that are not followed.
     """
 
     def __init__(
@@ -65,104 +38,161 @@ class StateScope:
         excluded: Iterable[Any] = (),
         opaque_modules: Iterable[str] = (),
         config_links: tuple[str, ...] | None = None,
+        hidden: Collection[str] = (),
     ) -> None:
         self._roots = []
         for root in roots:
             # Gymnasium makes this generator when it is first used, which would be after we looked.
             getattr(root, "np_random", None)
             self._roots.append(vars(root))
-        self._excluded = list(excluded)
-        self._ids_to_skip = {id(each) for each in (*self._excluded, *self._roots)}
-        self._opaque_prefixes = tuple(f"{name}." for name in (*_ENGINE_MODULES, *opaque_modules))
-        self._config_links = config_links
-        self._kinds: dict[type, int] = {}
+        self._excluded = [*excluded, *self._roots]
+        self._hidden = {id(self._roots[0]): frozenset(hidden)}
+        self._walker = Walker(opaque_modules, config_links)
+        self._strikes: Counter[_Slot] = Counter()
+        self._plan: _Plan | None = None
 
-    def find(self) -> State:
-        """Look again on every call, since a task may add or rebind state at any time."""
-        state, kinds = State(dicts=list(self._roots)), self._kinds
-        seen = set(self._ids_to_skip)
-        queue: list[tuple[Any, Iterable[tuple[Any, Any]]]] = [(d, d.items()) for d in self._roots]
-        for container, items in queue:
-            for key, value in items:
-                kind = kinds.get(type(value))
-                if kind == 0:
-                    continue
-                if kind is None:
-                    kind = kinds[type(value)] = self._kind_of(type(value))
-                if kind == _TENSOR:
-                    state.tensors.append((container, key, value))
-                    continue
-                # A log is output, not state, and would be most of what is found.
-                if not kind or id(value) in seen or (kind == _DICT and key == "log"):
-                    continue
-                seen.add(id(value))
-                if kind == _OBJECT:
-                    value, kind = object.__getattribute__(value, "__dict__"), _DICT
-                    if id(value) in seen:
-                        continue
-                if kind == _DICT:
-                    state.dicts.append(value)
-                    if value:
-                        queue.append((value, value.items()))
-                elif kind in (_SEQUENCE, _TUPLE):
-                    if kind == _SEQUENCE:
-                        state.collections.append(value)
-                    if value:
-                        queue.append((value, enumerate(value)))
-                elif kind == _CONFIG:
-                    links = [(None, getattr(value, n, None)) for n in self._config_links or ()]
-                    queue.append(((), links))
-                elif kind == _ARRAY:
-                    state.arrays.append((container, key, value))
-                else:
-                    (state.collections if kind == _SET else state.generators).append(value)
-        return state
+    def find(self) -> tuple[State, State]:
+        """The state in two parts. The first is the same object for as long as it holds.
 
-    def _kind_of(self, cls: type) -> int:
-        if issubclass(cls, _OPAQUE_TYPES):
-            return 0
-        if is_generator_type(cls):
-            return _GENERATOR
-        for bases, kind in (
-            (torch.Tensor, _TENSOR),
-            (np.ndarray, _ARRAY),
-            (dict, _DICT),
-            ((list, deque), _SEQUENCE),
-            (tuple, _TUPLE),
-            (set, _SET),
+        The second is what the task keeps rebinding, and is looked for afresh.
+        """
+        plan = self._plan
+        loose = None if plan is None else plan.loose_bindings()
+        if plan is None or loose is None:
+            plan = self._plan = self._new_plan()
+            loose = plan.loose_bindings() or []
+        if self._walker.leads_nowhere(loose):
+            return plan.state, _NO_STATE
+        return plan.state, self._walker.walk(loose, plan.holders.copy())
+
+    def find_all(self) -> State:
+        """The state in one part, in an order that does not depend on earlier calls."""
+        return _Plan(self._walker, self._roots, self._excluded, self._hidden, {}).state
+
+    def creation_mode(self) -> Callable[[], AbstractContextManager[Any]]:
+        """The context to call the task in: one built in inference mode can only run in it."""
+        return write_mode(tensor for _, _, tensor in self.find_all().tensors)
+
+    def _new_plan(self) -> "_Plan":
+        if self._plan is not None:
+            known = self._plan.holders
+            self._strikes = Counter({s: n for s, n in self._strikes.items() if s[0] in known})
+            self._strikes.update(set(self._plan.changed_slots(self._strikes)))
+        loose: dict[int, list[Any]] = {}
+        for (container, key), strikes in self._strikes.items():
+            if strikes >= _STRIKES:
+                loose.setdefault(container, []).append(key)
+        return _Plan(self._walker, self._roots, self._excluded, self._hidden, loose)
+
+
+class _Plan:
+    """One walk that stops at loose slots, and the means to tell that it would go the same way.
+
+    Both ``hidden`` and ``loose`` give keys by their dict's id.
+    """
+
+    def __init__(
+        self,
+        walker: Walker,
+        roots: list[dict[Any, Any]],
+        excluded: list[Any],
+        hidden: dict[int, frozenset[str]],
+        loose: dict[int, list[Any]],
+    ) -> None:
+        self._fixed: list[Binding] = []
+        loose_slots: list[tuple[Any, Any]] = []
+        hidden_slots: list[tuple[Any, Any]] = []
+
+        def enter(container: dict[Any, Any]) -> list[Binding]:
+            hidden_keys = hidden.get(id(container), frozenset())
+            loose_keys = [key for key in loose.get(id(container), ()) if key not in hidden_keys]
+            loose_slots.extend(zip(repeat(container), loose_keys))
+            hidden_slots.extend(zip(repeat(container), hidden_keys))
+            skipped = hidden_keys.union(loose_keys)
+            bindings = [each for each in dict_bindings(container) if each[1] not in skipped]
+            self._fixed += bindings
+            return bindings
+
+        self.holders: dict[int, Binding | None] = dict.fromkeys(map(id, excluded))
+        self.state = state = walker.walk([*chain(*map(enter, roots))], self.holders, enter)
+        state.dicts += roots
+
+        # Columns, so that checking them is a few calls of ``map`` and no loop in Python.
+        self._fixed_columns = _columns(self._fixed, 3)
+        self._link_columns = _columns(state.links, 3)
+        self._open_columns = _columns(loose_slots + hidden_slots, 2)
+        self._loose_columns = _columns(loose_slots, 2)
+        self._sequences = [each for each in state.collections if not isinstance(each, set)]
+        self._contents = [list(each) for each in self._sequences]
+        self._lengths = list(map(len, self._contents))
+        self._values = [*self._fixed_columns[2], *self._link_columns[2], *chain(*self._contents)]
+
+    def loose_bindings(self) -> list[Binding] | None:
+        """What the loose slots hold now; ``None`` if anything else has changed."""
+        (dicts, keys, _), (owners, names, _) = self._fixed_columns, self._link_columns
+        values = chain(
+            map(dict.get, dicts, keys, repeat(_ABSENT)),
+            map(object.__getattribute__, owners, names),
+            *self._sequences,
+        )
+        # Every fixed key is there, so a count that adds up means that no dict has a new one.
+        size = len(keys) + sum(map(dict.__contains__, *self._open_columns))
+        if (
+            size != sum(map(len, self.state.dicts))
+            or self._lengths != list(map(len, self._sequences))
+            or any(map(operator.is_not, values, self._values))
         ):
-            if issubclass(cls, bases):
-                return kind
-        if self._config_links is not None and any(b.__name__.endswith("Cfg") for b in cls.__mro__):
-            return _CONFIG
-        if any(f"{base.__module__}.".startswith(self._opaque_prefixes) for base in cls.__mro__):
-            return 0
-        return _OBJECT if cls.__dictoffset__ else 0
+            return None
+        dicts, keys = self._loose_columns
+        return list(zip(dicts, keys, map(dict.get, dicts, keys), strict=True))
+
+    def changed_slots(self, suspects: Collection[_Slot]) -> Iterator[_Slot]:
+        """The slots to blame for this plan's being out of date."""
+        for container, key, value in self._fixed:
+            if dict.get(container, key, _ABSENT) is not value:
+                yield id(container), key
+        planned = {(id(each[0]), each[1]) for each in self._fixed}
+        planned.update(zip(map(id, self._open_columns[0]), self._open_columns[1], strict=True))
+        for container in self.state.dicts:
+            # A hook comes and goes, and has been blamed for going. Other new keys are growth.
+            new = {(id(container), key) for key in container} - planned
+            if any(slot not in suspects for slot in new):
+                yield from self._slot_above(container)
+        for owner, name, value in self.state.links:
+            if object.__getattribute__(owner, name) is not value:
+                yield from self._slot_above(owner)
+        for sequence, items in zip(self._sequences, self._contents, strict=True):
+            if not same_items(sequence, items):
+                yield from self._slot_above(sequence)
+
+    def _slot_above(self, found: Any) -> Iterator[_Slot]:
+        """The last slot of a dict on the way to ``found``, unless that is a root."""
+        while (binding := self.holders[id(found)]) is not None:
+            found = binding[0]
+            if isinstance(found, dict):
+                yield id(found), binding[1]
+                return
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    """How often torch has written to ``tensor``; -1 for inference tensors, which do not count."""
-    return -1 if tensor.is_inference() else tensor._version
+class PerPlan(Generic[T]):
+    """The result of ``work`` on a scope's planned state, kept for as long as the plan holds."""
+
+    def __init__(self, work: Callable[[State], T]) -> None:
+        self._work = work
+        self._last: tuple[State, T] | None = None
+
+    def __call__(self, planned: State) -> T:
+        if self._last is None or self._last[0] is not planned:
+            self._last = planned, self._work(planned)
+        return self._last[1]
+
+    def forget(self) -> None:
+        self._last = None
 
 
-def is_writable(tensor: torch.Tensor) -> bool:
-    """Whether each element has memory of its own, unlike those of an expanded tensor."""
-    if tensor.layout != torch.strided:
-        return False
-    return tensor.is_contiguous() or 0 not in tensor.stride()
+def same_items(first: Any, second: Any) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
-def is_external(tensor: torch.Tensor) -> bool:
-    """Whether ``tensor`` views memory that torch did not allocate, such as an engine's."""
-    return not tensor.untyped_storage().resizable()
-
-
-def in_creation_mode(scope: StateScope) -> Callable[[], AbstractContextManager[Any]]:
-    """The context to call a task in: one built in inference mode can only run in it."""
-    has_such_tensors = any(tensor.is_inference() for _, _, tensor in scope.find().tensors)
-    return torch.inference_mode if has_such_tensors else nullcontext
-
-
-def write_mode(tensor: torch.Tensor) -> AbstractContextManager[Any]:
-    """A context in which ``tensor`` may be written, even if it was made in inference mode."""
-    return torch.inference_mode() if tensor.is_inference() else nullcontext()
+def _columns(rows: list[Any], width: int) -> list[tuple[Any, ...]]:
+    return list(zip(*rows, strict=True)) or [()] * width

@@ -20,8 +20,9 @@ from gymvec_compat.simulators.instrument.extras import ExtrasReader
 from gymvec_compat.simulators.instrument.generators import seed_generators
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.instrument.replay import ObservationReplay, PassOutput
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
-from gymvec_compat.simulators.instrument.state import StateScope, in_creation_mode
+from gymvec_compat.simulators.instrument.state import StateScope
 from gymvec_compat.simulators.isaac_style.spaces import single_spaces
 
 _REMEDY = "A reset of some rows has to observe again, so _get_observations() must allow that."
@@ -37,6 +38,7 @@ class IsaacStyleSimulator(ManualResetSimulator):
         self.num_envs = int(env.num_envs)
         self.device = resolve_device(env.device)
         self._snapshots = Snapshots(StateScope([env]), self.num_envs)
+        self._save_rows = RowSaver(self._snapshots, self.device)
         self._replay = ObservationReplay(self._snapshots, self.device, _REMEDY)
         self._read_extras = ExtrasReader(self.device)
         self._native_observe: Callable[..., Tree] = getattr(env, "_get_observations", _no_pass)
@@ -46,7 +48,7 @@ class IsaacStyleSimulator(ManualResetSimulator):
         self._pass_output: PassOutput | None = None
         self._extras: Any = {}
         self._is_verified = False
-        self._native_mode = in_creation_mode(self._snapshots.scope)
+        self._native_mode = self._snapshots.scope.creation_mode()
 
         with self._native_mode():
             sample = self._sample_observation()
@@ -68,7 +70,7 @@ class IsaacStyleSimulator(ManualResetSimulator):
     def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
         if seed is not None and not self._reset_takes("seed"):
-            seed_generators(seed, self.device, self._snapshots.scope.find().generators)
+            seed_generators(seed, self.device, self._snapshots.scope.find_all().generators)
         self._replay.forget()
         obs, extras = self._watched(lambda: self._call_reset(seed, options), self._pass_hooks)
         self._check_returns_pass(obs)

@@ -11,7 +11,6 @@ from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.core.simulator import Seed
 from gymvec_compat.core.trees import Tree
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
 from gymvec_compat.simulators.isaac_style.base import IsaacStyleSimulator, has_isaac_methods
 
 
@@ -51,7 +50,7 @@ class DisabledStyleSimulator(IsaacStyleSimulator):
         # their state is put back afterwards as well.
         redoes_pass = self._reset_observes and rows.is_partial
         others = Rows.where(~rows.mask) if redoes_pass else None
-        saved = SavedRows(self._snapshots, others) if others else None
+        saved = self._save_rows(others) if others else None
         with self._replay.redo(seed, rewind=redoes_pass):
             obs, extras = self._watched(
                 lambda: self._reset_natively(rows, seed, options), self._pass_hooks

@@ -31,7 +31,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         self._before_filler: SavedRows | None = None
 
     def step(self, actions: Tree, plan: ResetPlan) -> Step:
-        self._before_filler = SavedRows(self._snapshots, plan.restart) if plan.restart else None
+        self._before_filler = self._save_rows(plan.restart) if plan.restart else None
         self._keeps_flags = plan.cut is None and plan.restart is None and not plan.end_together
         step = super().step(actions, plan)
         if self._keeps_flags and not self._asked_for_just(step.ended):

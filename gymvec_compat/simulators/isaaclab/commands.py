@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.instrument.replay import ObservationReplay
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver
 from gymvec_compat.simulators.isaaclab.scopes import scene_entities, task_snapshots
 
 _WRITING_METHODS = ("write_", "set_", "reset")
@@ -25,6 +26,7 @@ class Commands:
         self._env = env
         self._with_observations = task_snapshots(env, ["observation_manager", "command_manager"])
         self._alone = task_snapshots(env, ["command_manager"])
+        self._save_rows = RowSaver(self._alone, resolve_device(env.device))
         self._scene_is_read_only = Hooks(_write_blockers(env))
         #: Called when a final observation has to do without the step's command update.
         self.on_stale: Callable[[], None] = lambda: None
@@ -47,7 +49,7 @@ class Commands:
             for term in self._env.command_manager._terms.values():
                 term.time_left.masked_fill_(~rows.mask, torch.inf)
             self._update()
-            updated = SavedRows(self._alone, rows)
+            updated = self._save_rows(rows)
         except _SimulationWrite:
             return
         finally:

@@ -10,6 +10,8 @@ from gymvec_compat.core.spaces import Space
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.simulators.instrument.hooks import Hook, do_nothing
 from gymvec_compat.simulators.instrument.replay import ObservationReplay
+from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
+from gymvec_compat.simulators.isaaclab import stock_terms
 from gymvec_compat.simulators.isaaclab.commands import Commands
 from gymvec_compat.simulators.isaaclab.workflow import Workflow
 
@@ -37,6 +39,9 @@ class ManagerWorkflow(Workflow):
     def observe(self) -> Tree:
         self.env.obs_buf = self._compute(update_history=True)
         return self.env.obs_buf
+
+    def pass_snapshots(self, whole_task: Snapshots) -> Callable[[], Undoable]:
+        return stock_terms.pass_snapshots(self.env, whole_task)
 
     def look_ahead(self, replay: ObservationReplay, look: Callable[[], Any]) -> Any:
         return replay.peek(look) if self.commands is None else self.commands.preview(replay, look)

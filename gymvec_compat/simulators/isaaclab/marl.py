@@ -19,6 +19,7 @@ class MultiAgentWorkflow(DirectWorkflow):
     """Observations and actions are keyed by agent. A row ends when all its agents do."""
 
     outcome_names = ("reward_dict", "terminated_dict", "time_out_dict")
+    flag_names = ()
     id_dtype = torch.int64
 
     def __init__(self, env: Any, outer: Any = None) -> None:

@@ -8,10 +8,10 @@ import torch
 
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.simulator import ResetPlan
-from gymvec_compat.core.trees import copy_tree, tree_leaves
+from gymvec_compat.core.trees import copy_tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.hooks import Hook
-from gymvec_compat.simulators.instrument.state import version_of
+from gymvec_compat.simulators.instrument.tensors import marks_of, version_of
 from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
 
 
@@ -53,6 +53,10 @@ class ResetPoint:
             for name in ("step", "_reset_envs_from_buffer")
             if hasattr(env, name)
         )
+        # The flags are copied before any reset, so only a task's own step needs them kept.
+        self._outcome_names = workflow.outcome_names
+        if self._has_custom_step:
+            self._outcome_names += workflow.flag_names
         self.start(ResetPlan())
 
     def start(self, plan: ResetPlan) -> None:
@@ -122,11 +126,11 @@ class ResetPoint:
             self._calls.capture(self.ended)
 
         # Some resets clear the buffers that ``step`` is about to return.
-        outcome = {name: getattr(self._env, name) for name in self._workflow.outcome_names}
-        before = {name: (_marks(value), copy_tree(value)) for name, value in outcome.items()}
+        outcome = [(name, getattr(self._env, name)) for name in self._outcome_names]
+        before = [(name, marks_of(value), copy_tree(value)) for name, value in outcome]
         self._calls.reset(lambda: self._native_reset(env_ids))
-        for name, (marks, value) in before.items():
-            if _marks(getattr(self._env, name)) != marks:
+        for name, marks, value in before:
+            if marks_of(getattr(self._env, name)) != marks:
                 setattr(self._env, name, value)
         self.is_resetting = False
 
@@ -143,7 +147,3 @@ class ResetPoint:
             f"{type(self._env).__name__}.step() {deed}, so no mode can be exact. Let episodes end "
             "through the task's terminations or _get_dones(), and reset in _reset_idx()."
         )
-
-
-def _marks(tree: Any) -> list[tuple[int, int]]:
-    return [(id(leaf), version_of(leaf)) for leaf in tree_leaves(tree)]

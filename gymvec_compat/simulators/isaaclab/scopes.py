@@ -30,6 +30,8 @@ _ENGINE_MODULES = (
 )
 # The managers' tables of names and shapes, which are filled once.
 _FIXED_TABLES = ("_names", "_dim", "_concatenate", "_time_major", "_specs", "_term_idx")
+# What the event manager writes in a reset only, and in the reset rows only.
+_RESET_RECORDS = ("_last_triggered_step_id", "_last_triggered_once")
 # The manager replaces a class in a term's config by its instance, which is where state lives.
 _CONFIG_LINKS = ("func", "modifiers", "noise")
 _ENTITY_FAMILIES = (
@@ -48,7 +50,7 @@ def task_snapshots(env: Any, managers: Sequence[str]) -> Snapshots:
     excluded = [getattr(env, name) for name in (*left_out, "cfg") if hasattr(env, name)]
     for name in managers:
         members = getattr(getattr(env, name, None), "__dict__", {})
-        excluded += [value for key, value in members.items() if key.endswith(_FIXED_TABLES)]
+        excluded += [v for k, v in members.items() if k.endswith(_FIXED_TABLES + _RESET_RECORDS)]
     scope = StateScope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS)
     return Snapshots(scope, env.num_envs, _engine_tensors(env))
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
@@ -17,8 +18,7 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.extras import ExtrasReader, without_logs
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.instrument.replay import ObservationReplay, PassOutput
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
-from gymvec_compat.simulators.instrument.state import in_creation_mode
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
 from gymvec_compat.simulators.isaaclab.events import advance_interval_events, interval_events
 from gymvec_compat.simulators.isaaclab.reset_point import ResetPoint, ResetPointCalls
 from gymvec_compat.simulators.isaaclab.scopes import task_snapshots
@@ -38,9 +38,12 @@ class IsaacLabSimulator(PlannedSimulator):
         self.num_envs = env.num_envs
         self.device = resolve_device(env.device)
         observing = task_snapshots(env, ["observation_manager"])
-        self._native_mode = in_creation_mode(observing.scope)
-        self._replay = ObservationReplay(observing, self.device, _NEXT_STEP_OBSERVES_ONCE)
-        self._episode_state = task_snapshots(env, [f"{n}_manager" for n in _EPISODE_MANAGERS])
+        self._native_mode = observing.scope.creation_mode()
+        self._replay = ObservationReplay(
+            observing, self.device, _NEXT_STEP_OBSERVES_ONCE, workflow.pass_snapshots(observing)
+        )
+        episode_state = task_snapshots(env, [f"{name}_manager" for name in _EPISODE_MANAGERS])
+        self._save_episodes = RowSaver(episode_state, self.device)
         self._read_extras = ExtrasReader(self.device)
         self._reset_point = ResetPoint(
             workflow, ResetPointCalls(self._defer, self._capture, self._timed_reset)
@@ -151,8 +154,10 @@ class IsaacLabSimulator(PlannedSimulator):
         self._replay.forget()
         self._final = (None, {})
         point.start(plan)
-        with self._native_mode():
-            hooks = point.hooks + (self._before_filler(plan.restart) if plan.restart else [])
+        hooks = point.hooks
+        if plan.restart is not None:
+            with self._native_mode():
+                hooks = hooks + self._before_filler(plan.restart)
         obs, *outcome, extras = self._call(
             lambda: self.native.step(workflow.native_actions(actions)), hooks
         )
@@ -196,13 +201,14 @@ class IsaacLabSimulator(PlannedSimulator):
             obs = take_rows(self._workflow.observe(), ended.ids)
             return obs, self._read_extras(without_logs(self._env.extras))
 
-        with only_these_rows_sensed(self._env, ended.mask):
+        has_sensors = bool(self._env.scene.sensors)
+        with only_these_rows_sensed(self._env, ended.mask) if has_sensors else nullcontext():
             self._verify_once()
             self._final = self._workflow.look_ahead(self._replay, look)
 
     def _defer(self, ended: Rows | None) -> None:
         due = self._deferred
-        self._deferred = SavedRows(self._episode_state, ended) if ended else None
+        self._deferred = self._save_episodes(ended) if ended else None
         if due is not None:
             due.put_back()
 
@@ -211,7 +217,7 @@ class IsaacLabSimulator(PlannedSimulator):
         if self._deferred is not None and self._workflow.watches_episode_end():
             self._deferred.put_back()
             hooks = self._workflow.end_episodes(rows.ids.to(self._workflow.id_dtype))
-            self._deferred = SavedRows(self._episode_state, rows)
+            self._deferred = self._save_episodes(rows)
         # Or the filler step would time out, and some tasks log or act on a time-out as it comes.
         self._env.episode_length_buf.masked_fill_(rows.mask, 0)
         return hooks

@@ -15,6 +15,7 @@ from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.hooks import Hook
 from gymvec_compat.simulators.instrument.replay import ObservationReplay
+from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
 
 TESTED_VERSIONS = "2.3.2 and 3.0.0"
 
@@ -27,8 +28,10 @@ def is_isaac_code(definition: Any) -> bool:
 class Workflow(ABC):
     """``outer`` is the env that the user gave. ``env`` is the one that resets and observes."""
 
-    #: The attributes of ``env`` that its ``step`` returns as reward and flags.
-    outcome_names: tuple[str, ...] = ("reward_buf", "reset_terminated", "reset_time_outs")
+    #: The attributes of ``env`` that its ``step`` returns, and that we read after its reset.
+    outcome_names: tuple[str, ...] = ("reward_buf",)
+    #: The others that it returns as flags.
+    flag_names: tuple[str, ...] = ("reset_terminated", "reset_time_outs")
     #: The dtype of the ids with which ``env`` calls its own ``_reset_idx``.
     id_dtype = torch.int32
     #: Whether ``step`` returns the very thing that the hooked observation method returns.
@@ -61,6 +64,10 @@ class Workflow(ABC):
     @abstractmethod
     def observe(self) -> Tree:
         """Run the observation pass as ``step`` does, and return what ``step`` would."""
+
+    def pass_snapshots(self, whole_task: Snapshots) -> Callable[[], Undoable]:
+        """What takes the snapshot before an observation pass."""
+        return whole_task.take
 
     def warm_ups(self) -> list[Callable[[], Any]]:
         """Calls that may let a task observe before its first reset, the gentlest first."""
@@ -118,6 +125,8 @@ class Workflow(ABC):
 
 def column_for_discrete(space: Space, actions: Tree) -> Tree:
     """Isaac Lab's tasks take a Discrete action as a column, of shape ``(N, 1)``."""
+    if type(space) is spaces.Box:
+        return actions
     if isinstance(space, spaces.Dict):
         return {key: column_for_discrete(sub, actions[key]) for key, sub in space.items()}
     if isinstance(space, spaces.Tuple):

@@ -16,7 +16,7 @@ from gymvec_compat.core.trees import Tree
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
 from gymvec_compat.simulators.instrument.generators import seed_generators
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
 from gymvec_compat.simulators.selective.isolation import RowIsolation, TaskScope
 from gymvec_compat.simulators.selective.layout import Layout
@@ -52,12 +52,13 @@ class SelectiveResetSimulator(ManualResetSimulator):
         terms = list(observation_terms)
         self._isolation = RowIsolation(
             self.num_envs,
+            self.device,
             passes,
             TaskScope(env, self.layout, terms),
             TaskScope(env, self.layout, [*terms, *command_terms]),
         )
         self._episode_scope = TaskScope(env, self.layout, terms, self.episode_attributes)
-        self._episode_state = Snapshots(self._episode_scope, self.num_envs)
+        self._save_episodes = RowSaver(Snapshots(self._episode_scope, self.num_envs), self.device)
         self._before_filler: SavedRows | None = None
         self._read_extras = ExtrasReader(self.device)
         # An env that was built in inference mode can only run in it.
@@ -77,7 +78,7 @@ class SelectiveResetSimulator(ManualResetSimulator):
         """The generators are seeded already, and will be restored."""
 
     def _own_generators(self) -> list[Any]:
-        return self._episode_scope.find().generators
+        return self._episode_scope.find_all().generators
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         name = self.layout.name
@@ -124,7 +125,7 @@ class SelectiveResetSimulator(ManualResetSimulator):
     def step(self, actions: Tree, plan: ResetPlan) -> Step:
         self._before_filler = None
         if plan.restart is not None and self.steps_ended_rows:
-            self._before_filler = SavedRows(self._episode_state, plan.restart)
+            self._before_filler = self._save_episodes(plan.restart)
         return super().step(actions, plan)
 
     def reset_within_step(self, rows: Rows, obs: Tree) -> tuple[Tree, Info]:

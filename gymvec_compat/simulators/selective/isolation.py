@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.instrument.saved_rows import SavedRows
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver
 from gymvec_compat.simulators.instrument.snapshot import Snapshot, Snapshots
-from gymvec_compat.simulators.instrument.state import State, StateScope
+from gymvec_compat.simulators.instrument.state import StateScope
 from gymvec_compat.simulators.selective.layout import Layout
 
 
@@ -22,21 +24,13 @@ class TaskScope(StateScope):
 
     def __init__(self, env: Any, layout: Layout, terms: Iterable[Any], shown: Iterable[str] = ()):
         self._terms = [term for term in terms if hasattr(term, "__dict__") and _is_instance(term)]
-        super().__init__([env, *self._terms], (), layout.engine_modules, config_links=())
         self._attributes = vars(env)
         self._stock = layout.stock_attributes(type(env)).difference(shown)
+        super().__init__([env, *self._terms], (), layout.engine_modules, (), hidden=self._stock)
 
     @property
     def is_empty(self) -> bool:
         return not self._terms and all(map(callable, self._added().values()))
-
-    def find(self) -> State:
-        stock = {name: self._attributes[name] for name in self._stock & self._attributes.keys()}
-        self._attributes.update(dict.fromkeys(stock))
-        try:
-            return super().find()
-        finally:
-            self._attributes.update(stock)
 
     def _added(self) -> dict[str, Any]:
         return {name: self._attributes[name] for name in self._attributes.keys() - self._stock}
@@ -58,13 +52,15 @@ class RowIsolation:
     def __init__(
         self,
         num_envs: int,
+        device: torch.device,
         passes: Iterable[tuple[Any, str]],
         observing: TaskScope,
         kept: TaskScope,
     ) -> None:
         self._observing, self._kept = observing, kept
         self._pass_snapshots = Snapshots(observing, num_envs)
-        self._kept_snapshots = Snapshots(kept, num_envs)
+        self._save_observing = RowSaver(self._pass_snapshots, device)
+        self._save_kept = RowSaver(Snapshots(kept, num_envs), device)
         self._last_passes: list[Snapshot] = []
         self._is_observing = False
         #: Why the last pass cannot be taken back, if it cannot.
@@ -86,9 +82,9 @@ class RowIsolation:
         if others is None:
             yield
             return
-        saved = SavedRows(self._kept_snapshots, others)
+        saved = self._save_kept(others)
         # The reset may read how its rows ended, so only state that all rows share goes back.
-        ending = SavedRows(self._pass_snapshots, rows) if passes else None
+        ending = self._save_observing(rows) if passes else None
         for before in reversed(passes):
             before.undo()
         if ending is not None:

@@ -71,11 +71,14 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         if len(self._action_shape) != 2 and actions.shape == (self.num_envs, self.num_actions):
             actions = actions.reshape(self._action_shape)
         obs, reward, terminated, truncated, info = self._source.step(actions)
-        self._obs = TensorDict(self._groups(obs), self._batch_size)
-        dones = terminated | truncated
-        info["time_outs"] = dones ^ terminated
+        # The shapes are the space's, and checking them again would cost more than all else here.
+        self._obs = TensorDict._new_unsafe(self._groups(obs), self._batch_size)
         if "final_obs" in info:
+            dones = info["_final_obs"]
+            info["time_outs"] = dones ^ terminated
             info["final_obs"] = self._groups(info["final_obs"])
+        else:
+            dones, info["time_outs"] = terminated, truncated
         # RSL-RL would average these over all rows, and drop "log" for them.
         info.pop("episode", None)
         info.pop("_episode", None)

@@ -88,7 +88,7 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
         self._restarted = None
         if "final_obs" in info:
             info[_NEXT_OBSERVATIONS], info[_NEXT_STATES] = self._flat_groups(info["final_obs"])
-            truncated = truncated & ~terminated
+            truncated = info["_final_obs"] ^ terminated
             if self._source.num_envs == 1:
                 self._restarted = observations.clone(), {}
         columns = reward.float().unsqueeze(1), terminated.unsqueeze(1), truncated.unsqueeze(1)

@@ -15,6 +15,7 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers._extras import needs_extra
 from gymvec_compat.trainers._source import Source
 from gymvec_compat.trainers._spaces import named
+from gymvec_compat.wrappers._arrays import per_row
 
 with needs_extra("torchrl"):
     from tensordict import TensorDict
@@ -65,15 +66,23 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         return self._source.native
 
     def maybe_reset(self, tensordict: Any) -> Any:
-        """As TorchRL's, but without merging observations row by row, which takes most of its time.
+        """As TorchRL's, but without merging entries row by row, which takes most of its time.
 
         The held batch has the running rows' observations as well as the ended rows' first ones.
         """
         done = tensordict.get("done", None)
         if self._held is None or done is None or not done.squeeze(-1).equal(self._held):
             return super().maybe_reset(tensordict)
-        obs, self._held_obs = self._held_obs, {}
-        return super().maybe_reset(tensordict.exclude(*obs, inplace=True)).update(obs)
+        entries = self._held_obs | self._cleared_flags()
+        others = {key: value for key, value in tensordict.items() if key not in entries}
+        if not all(type(value) is torch.Tensor for value in others.values()):
+            obs, self._held_obs = self._held_obs, {}
+            return super().maybe_reset(tensordict.exclude(*obs, inplace=True)).update(obs)
+        # TorchRL gives the reset rows zeros for whatever a reset does not return.
+        for key, value in others.items():
+            entries[key] = value.masked_fill(per_row(self._held, value), 0)
+        self._held = None
+        return tensordict.update(self._tensordict(entries))
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self._source.envs.close()
@@ -103,7 +112,7 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
             ("reward", *_FLAGS), (reward.float(), done, terminated, truncated), strict=True
         )
         columns = {key: value.unsqueeze(1) for key, value in values}
-        return TensorDict(self._entries(obs) | columns, self.batch_size, self.device)
+        return self._tensordict(self._entries(obs) | columns)
 
     def _reset(
         self, tensordict: Any = None, seed: int | None = None, options: Any = None, **ignored: Any
@@ -124,8 +133,7 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
             obs = self._reset_source(seed, options)
             held = held & ~mask
             self._held, self._held_obs = (held, copy_tree(obs)) if held.any() else (None, {})
-        flags = torch.zeros(3, *self.batch_size, 1, dtype=torch.bool, device=self.device)
-        return TensorDict(obs | dict(zip(_FLAGS, flags, strict=True)), self.batch_size, self.device)
+        return self._tensordict(obs | self._cleared_flags())
 
     def _set_seed(self, seed: int | None) -> None:
         """Takes effect in the next reset of all rows."""
@@ -134,6 +142,14 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
     def _reset_source(self, seed: int | None, options: Any) -> Tree:
         obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
         return self._entries(obs)
+
+    def _cleared_flags(self) -> dict[str, torch.Tensor]:
+        flags = torch.zeros(3, *self.batch_size, 1, dtype=torch.bool, device=self.device)
+        return dict(zip(_FLAGS, flags.unbind(), strict=True))
+
+    def _tensordict(self, entries: dict[str, Tree]) -> Any:
+        """Without checks, since shapes and device are the specs' already."""
+        return TensorDict._new_unsafe(entries, self.batch_size, self.device)
 
     def _entries(self, obs: Tree) -> Tree:
         return _conform(self._dtypes, obs if self._has_groups else {"observation": obs})

@@ -87,16 +87,17 @@ def test_a_reset_mask_is_honoured_and_an_ended_row_is_not_reset_twice():
     assert resets == [list(range(ROWS)), [0, 1], [3]]
 
 
-def test_the_quick_reset_gives_what_torchrls_own_gives():
+@pytest.mark.parametrize("memory", ["memory", ("policy_state", "memory")])
+def test_the_quick_reset_gives_what_torchrls_own_gives(memory):
     def policy(tensordict):
-        tensordict["memory"] = tensordict.get("memory", torch.zeros(ROWS, 2)) + 1
+        tensordict[memory] = tensordict.get(memory, torch.zeros(ROWS, 2)) + 1
         return tensordict.set("action", torch.ones(ROWS, 1))
 
     quick, plain = (to_torchrl(bare(observation_space=NESTED, uses_actions=True)) for _ in range(2))
     plain.maybe_reset = functools.partial(EnvBase.maybe_reset, plain)
     rollouts = [env.rollout(STEPS, policy, break_when_any_done=False) for env in (quick, plain)]
     assert_same(*(rollout.to_dict() for rollout in rollouts))
-    assert rollouts[0]["memory"][0, :4, 0].tolist() == [1, 2, 1, 2]
+    assert rollouts[0][memory][0, :4, 0].tolist() == [1, 2, 1, 2]
 
 
 def test_stepping_some_rows_is_refused():

@@ -75,3 +75,21 @@ def parse_mask(mask: Any, num_envs: int) -> torch.Tensor:
             f"reset_mask has shape {tuple(mask.shape)}, not ({num_envs},). {expected}."
         )
     return mask.clone() if isinstance(mask, torch.Tensor) else from_numpy(mask)
+
+
+def refuse_options(simulator: str, options: dict[str, Any]) -> None:
+    """For a simulator that reads none."""
+    if options:
+        raise ValueError(
+            f"{simulator} would ignore the reset options {list(options)}. The one option is "
+            "'reset_mask'; leave the others out."
+        )
+
+
+def check_seed_limit(simulator: str, seed: Seed, limit: int) -> None:
+    for each in seed if isinstance(seed, list) else [seed or 0]:
+        if each is None or each >= limit:
+            flaw = "missing" if each is None else "too large"
+            raise ValueError(
+                f"The seed {each} is {flaw} for {simulator}. Pass an integer below {limit}."
+            )

@@ -48,13 +48,18 @@ class ObservationReplay:
         self._flaw: str | None = None
 
     @property
+    def flaw(self) -> str | None:
+        """Why a pass cannot be redone, as a predicate of "Observing this task"."""
+        return self._flaw or (self._before.irreversible if self._before else None)
+
+    @property
     def obstacle(self) -> str | None:
-        """Why a pass cannot be redone, with the remedy; ``None`` if it can."""
-        flaw = self._flaw or (self._before and self._before.irreversible)
+        """The :attr:`flaw` as a sentence, with the remedy; ``None`` if there is none."""
+        flaw = self.flaw
         return f"Observing this task {flaw}. {self._remedy}" if flaw else None
 
     def rule_out(self, flaw: str) -> None:
-        """Record a reason, as a predicate of "Observing this task", found by other means."""
+        """Record a :attr:`flaw` that was found by other means."""
         self._flaw = flaw
 
     def require(self) -> None:

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.approximations import Approximations
 from gymvec_compat.core.info import Info, select_rows
+from gymvec_compat.core.reset_arguments import check_seed_limit, refuse_options
 from gymvec_compat.core.rows import Rows, take_rows
 from gymvec_compat.core.simulator import PlannedSimulator, ResetPlan, Seed, Step
 from gymvec_compat.core.spaces import fit_space
@@ -88,13 +89,9 @@ class IsaacLabSimulator(PlannedSimulator):
             )
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        if options and (rows is not None or is_isaac_code(self.native.reset)):
-            raise ValueError(
-                f"Isaac Lab would ignore the reset options {list(options)}. The one option is "
-                "'reset_mask'; leave the others out."
-            )
-        if isinstance(seed, int) and seed >= 2**32:
-            raise ValueError(f"seed={seed} is too large for Isaac Lab. Pass one below 2**32.")
+        if rows is not None or is_isaac_code(self.native.reset):
+            refuse_options("Isaac Lab", options)
+        check_seed_limit("Isaac Lab", seed, 2**32)
         if rows is not None and rows.is_partial:
             self._replay.require()
 

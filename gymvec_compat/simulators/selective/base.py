@@ -9,17 +9,21 @@ import torch
 
 from gymvec_compat.core.info import Info
 from gymvec_compat.core.manual import ManualResetSimulator, Transition
+from gymvec_compat.core.reset_arguments import check_seed_limit, refuse_options
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.simulator import ResetPlan, Seed, Step
 from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.core.trees import Tree
+from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
 from gymvec_compat.simulators.instrument.generators import seed_generators
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
-from gymvec_compat.simulators.selective.isolation import RowIsolation, TaskScope
+from gymvec_compat.simulators.selective.hidden_state import hidden_state_flaw
+from gymvec_compat.simulators.selective.isolation import RowIsolation
 from gymvec_compat.simulators.selective.layout import Layout
+from gymvec_compat.simulators.selective.scope import TaskScope
 from gymvec_compat.simulators.selective.seeding import seeded_once
 
 
@@ -49,7 +53,8 @@ class SelectiveResetSimulator(ManualResetSimulator):
         self.native = env
         self.num_envs = int(env.num_envs)
         self.device = resolve_device(env.device)
-        terms = list(observation_terms)
+        terms = self._observation_terms = list(observation_terms)
+        self._is_verified = False
         self._isolation = RowIsolation(
             self.num_envs,
             self.device,
@@ -81,17 +86,9 @@ class SelectiveResetSimulator(ManualResetSimulator):
         return self._episode_scope.find_all().generators
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        name = self.layout.name
-        if options and not self.takes_options:
-            raise ValueError(
-                f"{name} would ignore the reset options {list(options)}. The one option is "
-                "'reset_mask'; leave the others out."
-            )
-        for each in seed if isinstance(seed, list) else [seed or 0]:
-            if each is None or each >= self.seed_limit:
-                raise ValueError(
-                    f"{name} cannot take the seed {each}. Pass an integer below {self.seed_limit}."
-                )
+        if not self.takes_options:
+            refuse_options(self.layout.name, options)
+        check_seed_limit(self.layout.name, seed, self.seed_limit)
 
     def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
         if self._isolation.flaw is None:
@@ -111,6 +108,8 @@ class SelectiveResetSimulator(ManualResetSimulator):
         return obs, self._read_extras(info)
 
     def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        if rows.is_partial and not self._is_verified:
+            self._verify()
         seeded = seeded_once(_first(seed), self.device, self._own_generators)
         with self._native_mode(), self._isolation.resetting(rows), seeded, Hooks(self._hooks):
             obs, info = self._reset_some(rows, seed, options)
@@ -132,6 +131,17 @@ class SelectiveResetSimulator(ManualResetSimulator):
         if self._before_filler is not None:
             self._before_filler.put_back()
         return super().reset_within_step(rows, obs)
+
+    def _verify(self) -> None:
+        """Not before it matters, since the check itself advances state that is out of reach."""
+        isolation, terms = self._isolation, self._observation_terms
+        with self._native_mode():
+            isolation.flaw = isolation.flaw or hidden_state_flaw(
+                self.native, self.layout, terms, self.device, isolation.last_calls
+            )
+        self._is_verified = True
+        if obstacle := self.row_reset_obstacle():
+            raise UnsupportedError(obstacle)
 
 
 def _first(seed: Seed) -> int | None:

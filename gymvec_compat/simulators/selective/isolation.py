@@ -12,32 +12,10 @@ from typing import Any
 import torch
 
 from gymvec_compat.core.rows import Rows
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
+from gymvec_compat.simulators.instrument.hooks import Hook
 from gymvec_compat.simulators.instrument.saved_rows import RowSaver
 from gymvec_compat.simulators.instrument.snapshot import Snapshot, Snapshots
-from gymvec_compat.simulators.instrument.state import StateScope
-from gymvec_compat.simulators.selective.layout import Layout
-
-
-class TaskScope(StateScope):
-    """The attributes that a task adds to its simulator's env, and the state of some terms."""
-
-    def __init__(self, env: Any, layout: Layout, terms: Iterable[Any], shown: Iterable[str] = ()):
-        self._terms = [term for term in terms if hasattr(term, "__dict__") and _is_instance(term)]
-        self._attributes = vars(env)
-        self._stock = layout.stock_attributes(type(env)).difference(shown)
-        super().__init__([env, *self._terms], (), layout.engine_modules, (), hidden=self._stock)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._terms and all(map(callable, self._added().values()))
-
-    def _added(self) -> dict[str, Any]:
-        return {name: self._attributes[name] for name in self._attributes.keys() - self._stock}
-
-
-def _is_instance(term: Any) -> bool:
-    return not hasattr(term, "__code__")
+from gymvec_compat.simulators.selective.scope import TaskScope
 
 
 class RowIsolation:
@@ -63,6 +41,8 @@ class RowIsolation:
         self._save_kept = RowSaver(Snapshots(kept, num_envs), device)
         self._last_passes: list[Snapshot] = []
         self._is_observing = False
+        #: The passes of the latest ``step`` or ``reset``, to be called again.
+        self.last_calls: list[Callable[[], Any]] = []
         #: Why the last pass cannot be taken back, if it cannot.
         self.flaw: str | None = None
         #: To be in place during each ``step`` and ``reset``. A lone row has no other to disturb.
@@ -73,12 +53,13 @@ class RowIsolation:
         ]
 
     def forget(self) -> None:
-        self._last_passes = []
+        self._last_passes, self.last_calls = [], []
 
     @contextmanager
     def resetting(self, rows: Rows) -> Iterator[None]:
         others = None if self._kept.is_empty else Rows.where(~rows.mask)
-        passes, self._last_passes = self._last_passes, []
+        passes = self._last_passes
+        self.forget()
         if others is None:
             yield
             return
@@ -93,12 +74,17 @@ class RowIsolation:
         saved.put_back(even_untouched=bool(passes))
 
     def _run_pass(self, observe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self._is_observing or self._observing.is_empty:
+        if self._is_observing:
             return observe(*args, **kwargs)
-        before = self._pass_snapshots.take()
-        with Hooks([(self, "_is_observing", True)]):
+        self.last_calls.append(functools.partial(observe, *args, **kwargs))
+        before = None if self._observing.is_empty else self._pass_snapshots.take()
+        self._is_observing = True
+        try:
             result = observe(*args, **kwargs)
-        before.seal()
-        self._last_passes.append(before)
-        self.flaw = self.flaw or before.irreversible
+        finally:
+            self._is_observing = False
+        if before is not None:
+            before.seal()
+            self._last_passes.append(before)
+            self.flaw = self.flaw or before.irreversible
         return result

@@ -7,6 +7,7 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.core.final_obs import from_object_array, is_object_array
 from gymvec_compat.core.info import (
     FINAL_KEYS,
     Info,
@@ -136,14 +137,9 @@ class VectorEnvSimulator(ManualResetSimulator):
                 "native_mode='NextStep' or 'Disabled'."
             )
         final_obs = info["final_obs"]
-        if isinstance(final_obs, np.ndarray) and final_obs.dtype == object:
-            each_row = [final_obs[row] for row in rows.ids.tolist()]
-            return tree_map(self._stack_like, self._held_obs, *each_row)
+        if is_object_array(final_obs):
+            return from_object_array(final_obs, rows.ids, self._held_obs)
         return take_rows(self._receive(final_obs), rows.ids)
-
-    def _stack_like(self, batch: torch.Tensor, *rows: Any) -> torch.Tensor:
-        stacked = torch.stack([self._tensor(row) for row in rows])
-        return stacked.to(batch.dtype).reshape(len(rows), *batch.shape[1:])
 
     def _read_info(self, info: Any) -> Info:
         if not isinstance(info, dict):

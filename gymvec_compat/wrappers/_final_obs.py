@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
+from gymvec_compat.core.final_obs import from_object_array, is_object_array, to_object_array
 from gymvec_compat.core.info import Info
 from gymvec_compat.core.rows import put_rows, take_rows
 from gymvec_compat.core.transfer import to_numpy
@@ -21,10 +21,6 @@ class FinalObs:
     mask: torch.Tensor
 
 
-def is_object_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == object
-
-
 def read_final_obs(info: Info, obs: Tree) -> FinalObs | None:
     """``obs`` is the observation that came with ``info``, as tensors."""
     if "final_obs" not in info:
@@ -32,13 +28,8 @@ def read_final_obs(info: Info, obs: Tree) -> FinalObs | None:
     final_obs, mask = info["final_obs"], as_tensor(info["_final_obs"])
     if not is_object_array(final_obs):
         return FinalObs(as_tensors(final_obs), mask)
-
-    def stack(batch: torch.Tensor, *rows: Any) -> torch.Tensor:
-        stacked = torch.stack(rows) if torch.is_tensor(rows[0]) else as_tensor(np.array(rows))
-        return stacked.to(batch).reshape(len(rows), *batch.shape[1:])
-
     ids = mask.nonzero().squeeze(1)
-    rows = tree_map(stack, obs, *final_obs[ids.cpu().numpy()])
+    rows = from_object_array(final_obs, ids, obs)
     return FinalObs(put_rows(copy_tree(obs), ids, rows), mask)
 
 
@@ -48,11 +39,7 @@ def format_final_obs(final: FinalObs, tensors: bool, dense: bool) -> Any:
         return final.batch if tensors else tree_map(to_numpy, final.batch)
     ids = final.mask.nonzero().squeeze(1)
     rows = take_rows(final.batch, ids.to(next(tree_leaves(final.batch)).device))
-    rows = rows if tensors else tree_map(to_numpy, rows)
-    objects = np.empty(len(final.mask), dtype=object)
-    for index, row in enumerate(ids.tolist()):
-        objects[row] = row_of(rows, index)
-    return objects
+    return to_object_array(len(final.mask), ids, rows if tensors else tree_map(to_numpy, rows))
 
 
 def row_of(batch: Tree, index: int) -> Tree:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from gymvec_compat.core.final_obs import is_object_array
 from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.options import suggestion
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._final_obs import is_object_array
 from gymvec_compat.wrappers._step import Step
 
 

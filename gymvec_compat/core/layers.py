@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers import vector
 
 from gymvec_compat.core.options import parse_mode
+from gymvec_compat.errors import UnsupportedError
 
 Envs: TypeAlias = VectorEnv[Any, Any, Any]
 
@@ -34,3 +35,14 @@ def declared_mode(env: Any) -> AutoresetMode | None:
     if not metadata or metadata is getattr(base, "metadata", None):
         mode = getattr(base, "autoreset_mode", mode)
     return None if mode is None else parse_mode("The env's autoreset_mode", mode)
+
+
+def refuse_stale_autoresets(base: Any) -> None:
+    """``base`` is the env beneath all wrappers and conversions."""
+    if not isinstance(base, AsyncVectorEnv) or base.shared_memory:
+        return
+    if declared_mode(base) is AutoresetMode.NEXT_STEP:
+        raise UnsupportedError(
+            "With shared_memory=False, AsyncVectorEnv's pending autoresets survive a reset. "
+            "Make it with shared_memory=True, or with another autoreset_mode."
+        )

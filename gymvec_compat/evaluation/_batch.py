@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import Envs, layers
+from gymvec_compat.core.layers import Envs, layers, refuse_stale_autoresets
 from gymvec_compat.core.options import parse_options
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
@@ -19,7 +19,7 @@ from gymvec_compat.core.trees import Tree, tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaac_style import has_isaac_methods
 from gymvec_compat.simulators.native_mode import native_mode
-from gymvec_compat.simulators.vector_env import _mask_obstacle
+from gymvec_compat.simulators.vector_env import mask_obstacle
 from gymvec_compat.wrappers._base import Wrapper, _lists_info
 
 Mask: TypeAlias = npt.NDArray[np.bool_]
@@ -49,7 +49,7 @@ class Batch:
         self.is_simulator = self.converted is not None and (
             not isinstance(source, VectorEnv) or has_isaac_methods(source)
         )
-        _refuse_stale_autoreset(source)
+        refuse_stale_autoresets(source)
 
         self.obs: Tree = None
         #: The keys that a reset puts in info.
@@ -61,7 +61,7 @@ class Batch:
 
     def row_reset_obstacle(self) -> str | None:
         """Why some rows cannot be reset alone. A simulator may know only once it has been reset."""
-        obstacle = _mask_obstacle(self.envs, self.mode, parse_options({}))
+        obstacle = mask_obstacle(self.envs, self.mode, parse_options({}))
         if obstacle is None and self.converted is not None and self.num_envs > 1:
             return self.converted._simulator.row_reset_obstacle()
         return obstacle
@@ -148,13 +148,3 @@ def _mode(envs: Envs) -> AutoresetMode:
         return native_mode(envs, parse_options({}))
     except UnsupportedError as error:
         raise UnsupportedError(f"{error} That is an option of gymvec_compat.wrap().") from None
-
-
-def _refuse_stale_autoreset(source: Any) -> None:
-    if not isinstance(source, AsyncVectorEnv) or source.shared_memory:
-        return
-    if source.autoreset_mode is AutoresetMode.NEXT_STEP:
-        raise UnsupportedError(
-            "AsyncVectorEnv(shared_memory=False) keeps a pending autoreset through a reset, so a "
-            "step would be miscounted. Make it with shared_memory=True, or in another mode."
-        )

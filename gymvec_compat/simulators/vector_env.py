@@ -16,7 +16,7 @@ from gymvec_compat.core.info import (
     merge_rows,
     select_rows,
 )
-from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, layers
+from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, layers, refuse_stale_autoresets
 from gymvec_compat.core.manual import ManualResetSimulator, Transition
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.reset_arguments import parse_seed
@@ -35,12 +35,8 @@ class VectorEnvSimulator(ManualResetSimulator):
         base = env.unwrapped
         self._env = env
         self._mode = native_mode(env, options)
-        if self._mode is AutoresetMode.NEXT_STEP and getattr(base, "shared_memory", True) is False:
-            raise UnsupportedError(
-                "With shared_memory=False, AsyncVectorEnv's pending autoresets survive a reset. "
-                "Make it with shared_memory=True, or with another autoreset_mode."
-            )
-        self._obstacle = _mask_obstacle(env, self._mode, options)
+        refuse_stale_autoresets(base)
+        self._obstacle = mask_obstacle(env, self._mode, options)
         self.steps_ended_rows = self._mode is not AutoresetMode.DISABLED
         self.native = base.native if isinstance(base, ConvertedEnv) else env
         self.num_envs = env.num_envs
@@ -162,9 +158,10 @@ class VectorEnvSimulator(ManualResetSimulator):
         return tree_map(lambda leaf: leaf.to(self._source_device), tree)
 
 
-def _mask_obstacle(
+def mask_obstacle(
     env: VectorEnv[Any, Any, Any], mode: AutoresetMode, options: Options
 ) -> str | None:
+    """Why ``env`` cannot be trusted with a ``reset_mask``, with the remedy; ``None`` if it can."""
     if options.native_reset == "mask":
         return None
     exact = f"autoreset_mode={mode.value!r} is exact without max_episode_steps or masked resets"

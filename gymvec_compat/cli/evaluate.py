@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import inspect
 import os
 import sys
 import traceback
@@ -18,6 +17,7 @@ from gymvec_compat.cli.task import add_task_arguments, open_task, positive_integ
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.options import suggestion
 from gymvec_compat.core.reset_arguments import parse_single_seed
+from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, evaluate
 from gymvec_compat.evaluation._files import check_writable
@@ -106,10 +106,7 @@ def _is_single_env(spec: EnvSpec) -> bool:
         return False
     creator = spec.entry_point
     loaded = load_env_creator(creator) if isinstance(creator, str) else creator
-    return not any(
-        each.name in ("num_envs", "cfg") or each.kind is each.VAR_KEYWORD
-        for each in inspect.signature(loaded).parameters.values()
-    )
+    return not (takes_keyword(loaded, "num_envs") or takes_keyword(loaded, "cfg"))
 
 
 def _check_before_starting(arguments: argparse.Namespace, policies: list[str]) -> None:

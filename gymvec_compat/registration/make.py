@@ -14,6 +14,7 @@ from gymvec_compat.conversion import convert
 from gymvec_compat.core.env import outside_inference_mode
 from gymvec_compat.core.options import OPTION_NAMES, Options, parse_count, parse_options, suggestion
 from gymvec_compat.core.reset_arguments import parse_single_seed
+from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.core.transfer import CPU, resolve_device
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration.catalogs import Catalog, Request, catalog_of
@@ -111,7 +112,6 @@ def _build_other(
 ) -> Any:
     creator = _load(vector_creator or spec.entry_point)
     parameters = inspect.signature(creator).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     _reject_misspelt(spec, keywords, tuple(parameters))
     if keywords.get("overrides") is not None and "overrides" not in parameters:
         raise _overrides_error(spec)
@@ -127,7 +127,7 @@ def _build_other(
             keywords[name] = value
         elif _set_in_config(cfg, name, value) or name == "seed":
             continue
-        elif takes_any:
+        elif takes_keyword(creator, name):
             keywords[name] = value
         elif value not in (1, "cpu"):
             raise UnsupportedError(

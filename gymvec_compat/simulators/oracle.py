@@ -6,7 +6,6 @@ oracle for a final observation is a replay in which the step's reset simply does
 
 import copy
 import functools
-import inspect
 import operator
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -17,6 +16,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.core.spaces import unbatch_space
 from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.core.trees import Tree
@@ -56,12 +56,10 @@ class BareEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        parameters = inspect.signature(self.native.reset).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        if options and not (takes_any or "options" in parameters):
+        if options and not takes_keyword(self.native.reset, "options"):
             raise NotImplementedError(f"{type(self.native).__name__}.reset() takes no options.")
         keywords: dict[str, Any] = {"options": options} if options else {}
-        if seed is not None and (takes_any or "seed" in parameters):
+        if seed is not None and takes_keyword(self.native.reset, "seed"):
             keywords["seed"] = seed
         result: tuple[Any, dict[str, Any]] = self.native.reset(**keywords)
         return result

@@ -19,6 +19,10 @@ class Approximations:
     def __contains__(self, name: str) -> bool:
         return name in self._allowed
 
+    @property
+    def used(self) -> frozenset[str]:
+        return frozenset(self._announced)
+
     def use(self, name: str, cause: str, effect: str) -> None:
         """``cause`` says what is missing and names an exact way; ``effect``, what will differ."""
         if name not in self._allowed:

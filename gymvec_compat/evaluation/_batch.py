@@ -9,6 +9,7 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from gymvec_compat.conversion import wrap
+from gymvec_compat.core import internals
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import Info
 from gymvec_compat.core.layers import Envs, layers, refuse_stale_autoresets
@@ -62,15 +63,15 @@ class Batch:
     def row_reset_obstacle(self) -> str | None:
         """Why some rows cannot be reset alone. A simulator may know only once it has been reset."""
         obstacle = mask_obstacle(self.envs, self.mode, parse_options({}))
-        if obstacle is None and self.converted is not None and self.num_envs > 1:
-            return self.converted._simulator.row_reset_obstacle()
+        if obstacle is None and self.converted is not None:
+            return internals.row_reset_obstacle(self.converted)
         return obstacle
 
     def check_reset(self, seed: int | None, options: Mapping[str, Any] | None) -> None:
         """Raise now for a masked reset that the simulator would reject later."""
         if self.is_all_ours and self.is_simulator and self.converted is not None:
             rows = Rows.where(torch.arange(self.num_envs, device=self.converted.device) == 0)
-            self.converted._simulator.check_reset(rows, seed, dict(options or {}))
+            internals.check_reset(self.converted, rows, seed, dict(options or {}))
 
     def reset_all(self, seed: Any = None, options: Mapping[str, Any] | None = None) -> Info:
         if not self._is_warm:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gymvec_compat.core import internals
 from gymvec_compat.core.layers import layers
 from gymvec_compat.core.trees import tree_map
 from gymvec_compat.errors import UnsupportedError
@@ -24,7 +25,8 @@ def reset_with_setup(batch: Batch, scenario: Scenario, ids: Ids, reset: Callable
     rows: Any = ids.copy()
     task: Any = None
     if batch.is_simulator and batch.converted is not None:
-        rows, task = torch.from_numpy(rows).to(batch.converted.device), batch.converted._task
+        rows = torch.from_numpy(rows).to(batch.converted.device)
+        task = internals.task_of(batch.converted)
     calls = 0
 
     def reset_then_set_up(*args: Any, **kwargs: Any) -> Any:

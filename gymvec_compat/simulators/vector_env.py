@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from gymvec_compat.core import internals
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.final_obs import from_object_array, is_object_array
 from gymvec_compat.core.info import (
@@ -19,7 +20,6 @@ from gymvec_compat.core.info import (
 from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, layers, refuse_stale_autoresets
 from gymvec_compat.core.manual import ManualResetSimulator, Transition
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.reset_arguments import parse_seed
 from gymvec_compat.core.rows import Rows, copy_rows, put_rows, take_rows
 from gymvec_compat.core.simulator import Seed
 from gymvec_compat.core.transfer import CPU, from_numpy, resolve_device, to_numpy
@@ -58,8 +58,7 @@ class VectorEnvSimulator(ManualResetSimulator):
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         if isinstance(self.task, ConvertedEnv):
-            inner = self.task._simulator
-            inner.check_reset(rows, parse_seed(seed, self.num_envs, inner.seeds_each_row), options)
+            internals.check_reset(self.task, rows, seed, options)
 
     def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
         return None if rows is not None and self._held[rows.ids].all() else self._obstacle

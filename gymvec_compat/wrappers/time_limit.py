@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from gymvec_compat.core import internals
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, Envs, layers
 from gymvec_compat.core.modes import Disabled
@@ -94,7 +95,7 @@ class TimeLimit(Wrapper):
     def _obstacle(self) -> str | None:
         base = self.unwrapped
         if isinstance(base, ConvertedEnv):
-            if self.num_envs > 1 and (obstacle := base._simulator.row_reset_obstacle()):
+            if obstacle := internals.row_reset_obstacle(base):
                 return f"{obstacle} The option max_episode_steps= also works with 'full_reset'."
         elif not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
             return (

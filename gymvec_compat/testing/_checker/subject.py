@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from gymvec_compat.core import internals
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.oracle import bare_env
@@ -67,7 +68,7 @@ class Subject:
             yield envs
         finally:
             if envs is not None and isinstance(envs.unwrapped, ConvertedEnv):
-                self.approximations |= envs.unwrapped._approximations._announced
+                self.approximations |= internals.approximations_used(envs.unwrapped)
             try:
                 getattr(made, "close", lambda: None)()
             except Exception as error:

@@ -12,7 +12,7 @@ from gymvec_compat.core.trees import tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation._batch import Batch, Ids
 from gymvec_compat.evaluation._scenario import Scenario
-from gymvec_compat.simulators.instrument.hooks import Hooks
+from gymvec_compat.simulators.after_reset import after_row_resets
 from gymvec_compat.wrappers._arrays import as_tensor, like
 from gymvec_compat.wrappers.record_episodes import RecordEpisodes
 
@@ -29,16 +29,13 @@ def reset_with_setup(batch: Batch, scenario: Scenario, ids: Ids, reset: Callable
         task = internals.task_of(batch.converted)
     calls = 0
 
-    def reset_then_set_up(*args: Any, **kwargs: Any) -> Any:
+    def set_up() -> None:
         nonlocal calls
-        result = reset_idx(*args, **kwargs)
         setup(batch.envs, rows)
         calls += 1
-        return result
 
-    # The task observes after ``_reset_idx``, so histories and wrappers see the state that is set.
-    reset_idx: Any = getattr(task, "_reset_idx", None)
-    with Hooks([(task, "_reset_idx", reset_then_set_up)] if reset_idx else []):
+    # The task observes after this, so histories and wrappers see the state that is set.
+    with after_row_resets(task, set_up):
         reset()
     if not calls:
         _show(batch, scenario, ids, setup(batch.envs, rows))

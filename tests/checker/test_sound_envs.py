@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from gymvec_compat import testing, wrap
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing import CounterTask, Status, check_vector_env, counter_vector_env
-from tests.checker.toy import STYLES, Toy
+from tests.checker.toy import STYLES, Toy, report_of
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
 
 NO_ORACLE = {"oracle", "same_as_bare"}
@@ -155,6 +155,25 @@ def test_a_shared_generator_out_of_reach_is_not_called_a_leak():
 
     report = check_vector_env(lambda: Hidden(DISABLED, "noisy"), steps=20)
     assert report["isolation"].status is Status.NOT_EXERCISED
+
+
+class Shoved(Toy):
+    """Draws for just the rows whose timers are due, as an interval event does.
+
+    After two steps, rows 0 and 1 are due. Once rows 0 and 2 are reset, rows 1 and 2 are.
+    """
+
+    def step(self, actions):
+        due = self.clock == np.array([2, 2, 0, 9])
+        self.speed[due] += self.draw(due.sum())
+        return super().step(actions)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("fault", [None, "mask stops all rows"])
+def test_as_many_draws_for_other_rows_are_no_leak_and_hide_none(mode, fault):
+    report = report_of(lambda: Shoved(mode, "walk", fault), steps=16, rules=["isolation"])
+    assert bool(report.failures) == bool(fault)
 
 
 def test_episodes_that_never_end_exercise_no_rule_on_endings():

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.testing._checker.batches import difference
+from gymvec_compat.testing._checker.batches import Array, difference
 from gymvec_compat.testing._checker.calls import Call
 from gymvec_compat.testing._checker.masked import (
     Trial,
@@ -12,6 +12,7 @@ from gymvec_compat.testing._checker.masked import (
     try_reset,
     wrong_lengths,
 )
+from gymvec_compat.testing._checker.patterns import ROWS
 from gymvec_compat.testing._checker.subject import Subject
 from gymvec_compat.testing._checker.verdicts import Broken, NotExercised
 from gymvec_compat.testing._checker.wrappers import refuse_if_rows_are_pooled
@@ -37,7 +38,11 @@ def isolation(subject: Subject) -> str:
         if subject.baseline.mode is AutoresetMode.NEXT_STEP and trial.last.ended.any():
             _check_others_stay_pending(subject, trial)
         raise_if_confirmed(subject, trial, restarted_clocks)
-        fault, steps = _later_difference(subject, trial, subject.steps[trial.last.step :])
+        baseline = subject.steps[trial.last.step :]
+        fault, steps = _later_difference(subject, trial, baseline)
+        if fault is not None and _draws_changed_rows(subject, trial, baseline[:steps]):
+            steady = _rows_that_ignore_draws(subject, trial, baseline[:steps])
+            fault, steps = _later_difference(subject, trial, baseline[:steps], steady)
         if fault is not None:
             verdict = subject.blame(fault)
             if verdict is fault:
@@ -61,14 +66,14 @@ def _check_others_stay_pending(subject: Subject, trial: Trial) -> None:
 
 
 def _later_difference(
-    subject: Subject, trial: Trial, baseline: list[Call]
+    subject: Subject, trial: Trial, baseline: list[Call], among: Array | bool = True
 ) -> tuple[Broken | None, int]:
     """Rows that share a generator are compared only for as long as they get the same draws."""
     quiet = [call.drew for call in subject.steps if not call.started.any()]
     resets_draw = any(call.drew for call in subject.calls)
     steps_draw = any(quiet) if quiet else resets_draw
     is_disabled = subject.baseline.mode is AutoresetMode.DISABLED
-    rows, count = ~trial.reset.started, 0
+    rows, count = ~trial.reset.started & among, 0
     what = "A masked reset changed a later step of another row"
     ended, owners = trial.last.ended, subject.baseline.dice_owners
 
@@ -92,6 +97,45 @@ def _later_difference(
             return fault, count
         rows = rows & ~redrawn
     return None, count
+
+
+def _draws_changed_rows(subject: Subject, trial: Trial, baseline: list[Call]) -> bool:
+    """Whether these steps may have drawn as much as the baseline's, but for other rows.
+
+    With a timer for each row, one masked row can lose a draw just as another gains one. Reset
+    alone, either row then changes how much is drawn.
+    """
+    rows = trial.reset.started
+    if rows.sum() < 2 or not any(call.drew for call in baseline):
+        return False
+    moves_draws, shared = False, subject.baseline.dice_owners < 0
+    for row in np.flatnonzero(rows)[:ROWS]:
+        alone = try_reset(subject, trial.last, np.arange(len(rows)) == row)
+        if _later_difference(subject, alone, baseline)[0] is not None:
+            return False
+        moves_draws |= any(
+            np.array_equal(got.started, expected.started)
+            and not np.array_equal(got.draws[shared], expected.draws[shared])
+            for got, expected in zip(alone.steps, baseline, strict=False)
+            if got.draws.shape == expected.draws.shape == shared.shape
+        )
+    return moves_draws
+
+
+def _rows_that_ignore_draws(subject: Subject, trial: Trial, baseline: list[Call]) -> Array:
+    """The rows to which these steps of the baseline do the same under other draws."""
+    with subject.run() as run:
+        run.play(trial.last.step)
+        run.draw_salt = 1
+        run.play(baseline[-1].step)
+    pairs = list(zip(run.steps[trial.last.step :], baseline, strict=True))
+    ids = np.arange(run.envs.num_envs)
+    return np.array(
+        [
+            not any(got.differs_from(old, "", subject.tolerance, ids == row) for got, old in pairs)
+            for row in ids
+        ]
+    )
 
 
 def _refuse_if_draws_are_hidden(subject: Subject, trial: Trial) -> None:

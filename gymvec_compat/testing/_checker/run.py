@@ -15,6 +15,7 @@ from gymvec_compat.core.trees import tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.oracle import BareEnv
+from gymvec_compat.simulators.streams import drawing_from_shared_generators
 from gymvec_compat.testing._checker.actions import Actions, hasten, steps_left
 from gymvec_compat.testing._checker.batches import Array, like
 from gymvec_compat.testing._checker.calls import Call, Reader
@@ -41,7 +42,7 @@ def native_of(envs: Any) -> Any:
 
 
 class Run:
-    """Unless ``is_pinned`` is cleared, a call's draws depend on its step and ``salt`` alone."""
+    """Unless ``is_pinned`` is cleared, a call's draws depend on its step and salts alone."""
 
     def __init__(
         self,
@@ -55,6 +56,8 @@ class Run:
         self.reader = Reader(envs, self.mode, report)
         self.calls: list[Call] = []
         self.is_pinned, self.overwrites_outputs, self.salt = True, False, 0
+        #: Like ``salt``, but it leaves the actions as they are.
+        self.draw_salt = 0
         self.notes_drawing = baseline is None
         self.steps_left = steps_left(self.base)
         self.watch = Watch(report)
@@ -152,7 +155,7 @@ class Run:
         declines: tuple[type[Exception], ...],
         tamper: Tamper | None = None,
     ) -> Call:
-        key = (name, self.reader.steps, self.salt)
+        key = (name, self.reader.steps, self.salt + self.draw_salt)
         if self.is_pinned:
             if self.notes_drawing:
                 self.dice.pin(*key)
@@ -160,8 +163,10 @@ class Run:
             self.dice.pin(*key)
         inner: list[Call | None] = []
         native_actions: list[Any] = []
+        spies = [*self._inner_spies(inner, native_actions, tamper), *self._sub_spies()]
+        streams = drawing_from_shared_generators(self.native) if self.is_pinned else Hooks([])
         try:
-            with Hooks(self._inner_spies(inner, native_actions, tamper)), Hooks(self._sub_spies()):
+            with Hooks(spies), streams:
                 result = call()
         except Exception as error:
             if isinstance(error, (UnsupportedError, *declines)):

@@ -1,3 +1,4 @@
+# Keep ruff at the version of the lint session in noxfile.py.
 repos:
   - repo: local
     hooks:
@@ -5,11 +6,11 @@ repos:
         name: ruff check
         entry: ruff check --fix --force-exclude
         language: python
-        additional_dependencies: [ruff]
+        additional_dependencies: [ruff==0.17.8]
         types: [python]
       - id: ruff-format
         name: ruff format
         entry: ruff format --force-exclude
         language: python
-        additional_dependencies: [ruff]
-        types: [python]
+        additional_dependencies: [ruff==0.17.8]
+        types_or: [python, markdown]

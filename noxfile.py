@@ -35,7 +35,7 @@ def oldest(session: nox.Session) -> None:
 
 @nox.session(python="3.13")
 def lint(session: nox.Session) -> None:
-    session.install("-e", ".[test]", "ruff", "mypy", "import-linter")
+    session.install("-e", ".[test]", "ruff==0.17.8", "mypy", "import-linter")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy", "--cache-dir", str(Path(session.virtualenv.location) / "mypy"))

@@ -18,8 +18,7 @@ from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.core.transfer import CPU, resolve_device
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration.catalogs import Catalog, Request, catalog_of
-from gymvec_compat.simulators import isaaclab
-from gymvec_compat.simulators.embodichain import EmbodiChainSimulator, close_without_exit
+from gymvec_compat.simulators import close_unconverted, isaaclab
 from gymvec_compat.simulators.instrument.generators import seed_generators
 from gymvec_compat.simulators.isaaclab.config import check_can_start, task_config
 
@@ -54,10 +53,7 @@ def make_vector_env(
             )
     except BaseException:
         # The caller never gets the env, and Isaac Lab allows no second one while it lives.
-        if EmbodiChainSimulator.layout.matches(type(getattr(env, "unwrapped", env))):
-            close_without_exit(env)
-        elif hasattr(env, "close"):
-            env.close()
+        close_unconverted(env)
         raise
     return envs
 

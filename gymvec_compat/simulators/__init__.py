@@ -8,7 +8,7 @@ from gymvec_compat.core.options import Options
 from gymvec_compat.core.simulator import PlannedSimulator
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators import isaac_style, isaaclab, plugins
-from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
+from gymvec_compat.simulators.embodichain import EmbodiChainSimulator, close_without_exit
 from gymvec_compat.simulators.gym_layers import strip_all_layers, strip_layers
 from gymvec_compat.simulators.maniskill import ManiSkillSimulator
 from gymvec_compat.simulators.mjlab import MjlabSimulator
@@ -49,3 +49,11 @@ def adapt(env: Any, options: Options) -> PlannedSimulator:
 def _limited(simulator: PlannedSimulator, time_limit: int | None) -> PlannedSimulator:
     simulator.max_episode_steps = time_limit
     return simulator
+
+
+def close_unconverted(env: Any) -> None:
+    """Close an env of any kind, and never with it the process."""
+    if EmbodiChainSimulator.layout.matches(type(getattr(env, "unwrapped", env))):
+        close_without_exit(env)
+    elif hasattr(env, "close"):
+        env.close()

@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 from gymvec_compat.core import internals
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators import close_unconverted
 from gymvec_compat.simulators.oracle import bare_env
 from gymvec_compat.testing._checker.calls import Call
 from gymvec_compat.testing._checker.dice import Dice
@@ -70,7 +71,7 @@ class Subject:
             if envs is not None and isinstance(envs.unwrapped, ConvertedEnv):
                 self.approximations |= internals.approximations_used(envs.unwrapped)
             try:
-                getattr(made, "close", lambda: None)()
+                close_unconverted(made)
             except Exception as error:
                 self.report("calls", Broken(f"close() raised {error!r}"))
 

@@ -11,19 +11,17 @@ from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import AutoresetMode
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gymvec_compat.cli.task import add_task_arguments, open_task, positive_integer
+from gymvec_compat.cli.task import MODES, add_task_arguments, open_task, positive_integer
 from gymvec_compat.core.options import parse_mode
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.testing import CheckFailed, CheckReport, Status, check_vector_env
 from gymvec_compat.testing.report import FORMAT_VERSION
 
-_MODES = (AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
 _STYLES = {Status.PASSED: "green", Status.FAILED: "bold red"}
 
 
@@ -58,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(
             "The bare env has only its own mode. Leave out --autoreset-mode or --bare."
         )
-    modes = [parse_mode("--autoreset-mode", mode) for mode in arguments.autoreset_mode or _MODES]
+    modes = [parse_mode("--autoreset-mode", mode) for mode in arguments.autoreset_mode or MODES]
     reports: list[CheckReport] = []
     refused: dict[str, str] = {}
 
@@ -106,7 +104,7 @@ def _bare_factory(make_vec: Any, arguments: argparse.Namespace) -> Callable[[], 
 
     def native() -> Any:
         # Every source can be converted to its own mode, and is left as it was by that.
-        for mode in _MODES:
+        for mode in MODES:
             try:
                 return make_vec(autoreset_mode=mode).unwrapped.native
             except UnsupportedError as error:

@@ -15,11 +15,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gymvec_compat.cli.task import add_task_arguments, open_task
+from gymvec_compat.cli.task import MODES, add_task_arguments, open_task
 from gymvec_compat.core.trees import Tree, tree_leaves
 from gymvec_compat.tasks import CARTPOLE_ID, ISAAC_ASSET_ROOT
 
-_MODES = (AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
 _EPISODE_STEPS = 5
 _TIMED_SECONDS = 1.0
 _VALUES_SHOWN = 2
@@ -44,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ISAAC_ASSET_ROOT))
     console, runs = Console(file=sys.stdout, markup=False, highlight=False), []
     with open_task(arguments) as make_vec:
-        for mode in _MODES:
+        for mode in MODES:
             envs = make_vec(autoreset_mode=mode, max_episode_steps=_EPISODE_STEPS, seed=0)
             with closing(envs):
                 runs.append(_run(envs))
@@ -104,7 +103,7 @@ def _table(title: str, runs: list[_Run]) -> Table:
         "final: info['final_obs']. reset: what reset(options={'reset_mask': ...}) returns."
     )
     table = Table("step", title=title, caption=caption, box=box.ROUNDED, show_lines=True)
-    for mode in _MODES:
+    for mode in MODES:
         table.add_column(mode.value, no_wrap=True)
     for step in range(_EPISODE_STEPS - 1, _EPISODE_STEPS + 3):
         table.add_row(str(step), *(run.cells[step - 1] for run in runs))

@@ -11,13 +11,16 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration import register
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import launched, task_config
+
+#: In the order in which the commands show them.
+MODES = (AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
 
 
 def positive_integer(text: str) -> int:

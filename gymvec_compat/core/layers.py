@@ -26,6 +26,11 @@ def layers(envs: Envs) -> Iterator[Envs]:
         yield from layers(envs.env)
 
 
+def lists_info(layer: Envs) -> bool:
+    """Whether it is a ``DictInfoToList``: Gymnasium's, or this package's, which has the mark."""
+    return isinstance(layer, vector.DictInfoToList) or hasattr(layer, "_lists_info")
+
+
 def declared_mode(env: Any) -> AutoresetMode | None:
     base = getattr(env, "unwrapped", env)
     metadata = getattr(env, "metadata", None) or {}

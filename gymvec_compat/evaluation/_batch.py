@@ -12,16 +12,17 @@ from gymvec_compat.conversion import wrap
 from gymvec_compat.core import internals
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import Envs, layers, refuse_stale_autoresets
+from gymvec_compat.core.layers import Envs, layers, lists_info, refuse_stale_autoresets
 from gymvec_compat.core.options import parse_options
 from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
+from gymvec_compat.core.transfer import CPU, Transfer
 from gymvec_compat.core.trees import Tree, tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaac_style import has_isaac_methods
 from gymvec_compat.simulators.native_mode import native_mode
 from gymvec_compat.simulators.vector_env import mask_obstacle
-from gymvec_compat.wrappers._base import Wrapper, _lists_info
+from gymvec_compat.wrappers._arrays import as_array
+from gymvec_compat.wrappers._base import Wrapper
 
 Mask: TypeAlias = npt.NDArray[np.bool_]
 Ids: TypeAlias = npt.NDArray[np.intp]
@@ -98,7 +99,7 @@ class Batch:
         self.obs, *outcome, info = self.envs.step(actions)
         if self.device != CPU:
             outcome = self._download(outcome)
-        reward, terminated, truncated = [np.asarray(_as_array(each)).ravel() for each in outcome]
+        reward, terminated, truncated = [np.asarray(as_array(each)).ravel() for each in outcome]
         flags = terminated.astype(bool, copy=False), truncated.astype(bool, copy=False)
         return reward, *flags, _as_dict(info)
 
@@ -109,7 +110,7 @@ class Batch:
 
     def to_host(self, tree: Tree) -> Tree:
         """``tree`` with NumPy arrays for its tensors, which may share their memory."""
-        return tree_map(_as_array, self._download(tree))
+        return tree_map(as_array, self._download(tree))
 
     def to_env(self, array: npt.NDArray[Any]) -> Any:
         return array if self.device is None else torch.from_numpy(array).to(self.device)
@@ -123,10 +124,6 @@ class Batch:
         return info
 
 
-def _as_array(leaf: Any) -> Any:
-    return to_numpy(leaf.detach()) if isinstance(leaf, torch.Tensor) else leaf
-
-
 def _as_dict(info: Any) -> Info:
     return info if isinstance(info, dict) else {}
 
@@ -134,7 +131,7 @@ def _as_dict(info: Any) -> Info:
 def _as_vector_env(given: Any) -> Envs:
     if isinstance(given, VectorEnv) and not has_isaac_methods(given):
         envs: Any = given
-        while _lists_info(envs):
+        while lists_info(envs):
             envs = envs.env
         return envs  # type: ignore[no-any-return]
     try:

@@ -16,8 +16,7 @@ from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
 from gymvec_compat.core.trees import Tree, tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation._batch import Batch, Mask
-from gymvec_compat.wrappers._arrays import as_tensor
-from gymvec_compat.wrappers._final_obs import row_of
+from gymvec_compat.wrappers._arrays import as_tensor, row_of
 
 Policy: TypeAlias = Callable[[Any], Any]
 

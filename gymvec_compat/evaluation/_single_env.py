@@ -20,7 +20,7 @@ from gymvec_compat.core.transfer import CPU
 from gymvec_compat.core.trees import Tree, tree_map
 from gymvec_compat.evaluation._batch import Batch, Mask
 from gymvec_compat.evaluation._endings import final_obs, last_step_info, row_info
-from gymvec_compat.wrappers._final_obs import row_of
+from gymvec_compat.wrappers._arrays import row_of
 
 
 class SingleEnv(gym.Env[Any, Any]):

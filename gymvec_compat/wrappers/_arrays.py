@@ -34,6 +34,15 @@ def like(tensors: Tree, model: Tree) -> Tree:
     return tensors if holds_tensors(model) else tree_map(to_numpy, tensors)
 
 
+def as_array(leaf: Any) -> Any:
+    """A host tensor as an array on the same memory, outside any autograd graph."""
+    return to_numpy(leaf.detach()) if isinstance(leaf, torch.Tensor) else leaf
+
+
+def row_of(batch: Tree, index: int) -> Tree:
+    return tree_map(lambda leaf: leaf[index], batch)
+
+
 def on_host(device: torch.device) -> bool:
     """Whether values can be looked at for free. On a GPU that means waiting for it."""
     return device.type == "cpu"

@@ -40,7 +40,3 @@ def format_final_obs(final: FinalObs, tensors: bool, dense: bool) -> Any:
     ids = final.mask.nonzero().squeeze(1)
     rows = take_rows(final.batch, ids.to(next(tree_leaves(final.batch)).device))
     return to_object_array(len(final.mask), ids, rows if tensors else tree_map(to_numpy, rows))
-
-
-def row_of(batch: Tree, index: int) -> Tree:
-    return tree_map(lambda leaf: leaf[index], batch)

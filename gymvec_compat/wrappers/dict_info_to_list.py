@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from gymvec_compat.core.trees import Tree
+from gymvec_compat.wrappers._arrays import row_of
 from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._final_obs import row_of
 from gymvec_compat.wrappers._step import Step
 
 

@@ -18,7 +18,7 @@ from gymvec_compat.core.spaces import check_array_space
 from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
 from gymvec_compat.core.trees import Tree, copy_tree, tree_map
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._arrays import as_tensors
+from gymvec_compat.wrappers._arrays import as_array, as_tensors
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._episode_pages import Array, EpisodePages
 from gymvec_compat.wrappers._final_obs import read_final_obs
@@ -208,10 +208,7 @@ class RecordEpisodes(Wrapper):
         return torch.from_numpy(ids).to(self._device)
 
     def _on_host(self, tree: Tree) -> Tree:
-        def view(leaf: Any) -> Any:
-            return to_numpy(leaf.detach()) if isinstance(leaf, torch.Tensor) else leaf
-
-        return tree_map(view, self._download(tree))
+        return tree_map(as_array, self._download(tree))
 
 
 def _leaves(space: Any, tree: Any) -> Iterator[Any]:

@@ -32,6 +32,11 @@ def copy_value(value: Any, device: torch.device) -> Any:
     return copy.copy(value) if isinstance(value, set | bytearray) else value
 
 
+def is_mask_key(key: Any, info: Mapping[str, Any]) -> bool:
+    """Whether ``info[key]`` says which rows have another entry."""
+    return isinstance(key, str) and key.startswith("_") and key[1:] in info
+
+
 def log_entries(info: Info) -> Info:
     return {"log": info["log"]} if "log" in info else {}
 
@@ -93,7 +98,7 @@ def _merge_unmasked(key: str, old: Any, new: Any, mask: torch.Tensor) -> Any:
 def _entries(info: Info) -> Iterator[tuple[str, Any, torch.Tensor | None]]:
     """Each key, its value and its mask. The masks are not entries themselves."""
     for key, value in info.items():
-        if not (isinstance(key, str) and key.startswith("_") and key[1:] in info):
+        if not is_mask_key(key, info):
             yield key, value, info.get(f"_{key}")
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 
+from gymvec_compat.core.final_obs import to_object_array
 from gymvec_compat.core.info import Info
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.rows import Rows, put_rows
@@ -55,28 +55,13 @@ class Outputs:
             if self._dense:
                 info["final_obs"] = put_rows(copy_tree(obs), ids, final_obs)
             else:
-                info["final_obs"] = self._object_array(len(info["_final_obs"]), ids, final_obs)
+                final_obs = tree_map(to_numpy, final_obs) if self._numpy else final_obs
+                info["final_obs"] = to_object_array(info["_final_obs"].shape[0], ids, final_obs)
         result = (obs, *values, info)
         return tree_map(to_numpy, result) if self._numpy else result
 
     def _copy_if_not_moving(self, leaf: torch.Tensor) -> torch.Tensor:
         return copy_tensor(leaf) if leaf.device == self.device else leaf
-
-    def _object_array(self, num_envs: int, ids: torch.Tensor, rows: Tree) -> Any:
-        final_obs = np.empty(num_envs, dtype=object)
-        rows = tree_map(to_numpy, rows) if self._numpy else rows
-        for row, obs in zip(ids.tolist(), _split(rows), strict=False):
-            final_obs[row] = obs
-        return final_obs
-
-
-def _split(batch: Tree) -> list[Tree]:
-    """One tree for each row."""
-    if isinstance(batch, dict):
-        return [dict(zip(batch, row, strict=True)) for row in _split(tuple(batch.values()))]
-    if isinstance(batch, tuple | list):
-        return list(zip(*map(_split, batch), strict=True))
-    return list(batch)
 
 
 def _group_space(space: Space, group: str | None) -> Space:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.info import FINAL_KEYS, Info
+from gymvec_compat.core.info import FINAL_KEYS, Info, is_mask_key
 from gymvec_compat.core.options import suggestion
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
@@ -165,7 +165,7 @@ def row_info(batch: Batch, info: Mapping[Any, Any], row: int) -> Info:
     """One row's entries, on the host. Those about the whole batch are kept as they are."""
     entries: Info = {}
     for key, value in info.items():
-        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in info
+        is_mask = is_mask_key(key, info)
         mask = info.get(f"_{key}")
         if is_mask or key in FINAL_KEYS or not (mask is None or mask[row]):
             continue

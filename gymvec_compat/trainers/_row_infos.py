@@ -4,21 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.trees import Tree
-
-
-def rows_of(batch: Tree) -> list[Tree]:
-    """Each row of an array, or of a flat dict of arrays."""
-    if isinstance(batch, dict):
-        return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
-    return list(batch)
+from gymvec_compat.core.info import Info, is_mask_key
 
 
 def add_entries(infos: list[Info], ids: Any, info: Info, num_envs: int) -> None:
     """Write the per-row entries of ``info`` that the rows ``ids`` have into their ``infos``."""
     for key, value in info.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in info:
+        if is_mask_key(key, info):
             continue
         values: Any
         if isinstance(value, dict):

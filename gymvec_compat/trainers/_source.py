@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import gymnasium as gym
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import layers
+from gymvec_compat.core.layers import layers, lists_info
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._base import Wrapper
 
@@ -28,7 +27,7 @@ class Source:
             raise TypeError(
                 f"{name}={options[name]!r} was given, but the trainer decides that. Leave it out."
             )
-        while isinstance(envs, gym.wrappers.vector.DictInfoToList) or hasattr(envs, "_lists_info"):
+        while lists_info(envs):
             envs = envs.env
         given = layers(envs) if isinstance(envs, VectorEnv) else ()
         if any(value is not None for value in options.values()) or not _is_ready(envs, numpy):

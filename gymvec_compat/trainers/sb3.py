@@ -10,13 +10,14 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from gymvec_compat.core.final_obs import is_object_array, split_rows
 from gymvec_compat.core.info import FINAL_KEYS, Info
 from gymvec_compat.core.rows import take_rows
 from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
 from gymvec_compat.core.trees import Tree, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers._extras import needs_extra
-from gymvec_compat.trainers._row_infos import add_entries, rows_of
+from gymvec_compat.trainers._row_infos import add_entries
 from gymvec_compat.trainers._source import Source
 from gymvec_compat.trainers._spaces import BOUND_ACTIONS, Groups, check_actions, named
 
@@ -133,7 +134,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         ending: Info = {key: info[key] for key in ("log", "episode", "_episode") if key in info}
         ending["final_info"] = _row_entries(info.get("final_info", {}))
         final_obs, ended = info["final_obs"], info["_final_obs"]
-        if isinstance(final_obs, np.ndarray) and final_obs.dtype == object:
+        if is_object_array(final_obs):
             each_row = final_obs[self._on_host(ended)]
             ending["each_final_obs"] = [self._groups.policy(obs) for obs in each_row]
         elif self._download is None:
@@ -156,7 +157,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
             returns = np.where(has, episode["r"][ids], returns)
             lengths = np.where(has, episode["l"][ids], lengths)
         now, log = round(time.time() - self._start_time, 6), ending.get("log")
-        each_obs = ending.get("each_final_obs") or rows_of(ending["final_obs"])
+        each_obs = ending.get("each_final_obs") or split_rows(ending["final_obs"], len(ids))
         rows = (ended, each_obs, terminated[ids].tolist(), returns.tolist(), lengths.tolist())
         for info, obs, is_terminal, total, length in zip(*rows, strict=True):
             info["terminal_observation"] = obs

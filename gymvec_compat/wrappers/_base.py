@@ -2,14 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-import gymnasium as gym
 import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from gymvec_compat.core.env import outside_inference_mode
-from gymvec_compat.core.layers import Envs, layers
+from gymvec_compat.core.layers import Envs, layers, lists_info
 from gymvec_compat.core.reset_arguments import parse_reset_options
 from gymvec_compat.core.spaces import Space
 from gymvec_compat.core.transfer import CPU, resolve_device
@@ -59,7 +58,7 @@ class Wrapper(_VectorWrapper):
                 f"{name} needs a gymnasium.vector.VectorEnv, not {type(env).__name__}. Convert a "
                 "batched env with gymvec_compat.wrap(env) first."
             )
-        if self._uses_info and any(map(_lists_info, layers(env))):
+        if self._uses_info and any(map(lists_info, layers(env))):
             raise UnsupportedError(f"{name} needs info as a dict. Put DictInfoToList after it.")
         super().__init__(env)
         self.autoreset_mode = mode_of(env)
@@ -189,7 +188,3 @@ class Wrapper(_VectorWrapper):
     def _set_action_space(self, single: Space) -> None:
         self.single_action_space = single
         self.action_space = batch_space(single, self.num_envs)
-
-
-def _lists_info(layer: Envs) -> bool:
-    return isinstance(layer, gym.wrappers.vector.DictInfoToList) or hasattr(layer, "_lists_info")

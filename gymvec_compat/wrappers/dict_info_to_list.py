@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gymvec_compat.core.info import is_mask_key
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._arrays import row_of
 from gymvec_compat.wrappers._base import Wrapper
@@ -31,7 +32,7 @@ class DictInfoToList(Wrapper):
         """One dict for each of ``rows``."""
         dicts: dict[int, dict[str, Any]] = {row: {} for row in rows}
         for key, value in info.items():
-            if isinstance(key, str) and key.startswith("_") and key[1:] in info:
+            if is_mask_key(key, info):
                 continue
             owners = rows
             if (mask := info.get(f"_{key}")) is not None:

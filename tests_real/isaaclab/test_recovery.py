@@ -51,7 +51,6 @@ class TestEachCall:
         forked(lambda: check_recovery(wrap(env, autoreset_mode=mode), wire, actions, undisturbed))
 
 
-@pytest.mark.xfail(strict=True, reason="An interrupted verification counts as passed.")
 def test_an_interrupted_verification_is_made_again():
     passes, interrupts = [], [KeyboardInterrupt()]
 

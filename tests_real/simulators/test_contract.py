@@ -157,11 +157,9 @@ def test_a_version_with_another_step_is_refused(task, convert, monkeypatch):
 
 @in_each_mode
 def test_the_checker_passes(task, mode):
-    # EmbodiChain's events draw from a stream that all rows share, and that the checker cannot pin.
-    noisy = not task.__name__.endswith("embodichain_managers")
     # A lone row needs more steps to show that its episodes differ in length.
     steps = 2 * LIMIT if task.ROWS > 1 else None
-    check_vector_env(lambda: wrap(task.make(noisy), autoreset_mode=mode), steps=steps)
+    check_vector_env(lambda: wrap(task.make(noisy=True), autoreset_mode=mode), steps=steps)
 
 
 def test_sb3_trains(task, convert):

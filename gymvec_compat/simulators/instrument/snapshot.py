@@ -221,12 +221,21 @@ def _differs(live: torch.Tensor, saved: torch.Tensor | None) -> bool:
 def undo_bindings(dicts: _Dicts, copies_before: _Dicts, copies_after: _Dicts) -> None:
     """Take back what happened between the two copies, where nothing has replaced it since."""
     for live, before, after in zip(dicts, copies_before, copies_after, strict=True):
-        if same_items(before.values(), after.values()):
-            continue
-        for key in after.keys() - before.keys():
-            if live.get(key, _ABSENT) is after[key]:
-                del live[key]
-        for key, old in before.items():
-            new = after.get(key, _ABSENT)
-            if old is not new and live.get(key, _ABSENT) is new:
-                live[key] = old
+        if same_items(before, after):
+            for key in compress(before, map(operator.is_not, before.values(), after.values())):
+                if live.get(key, _ABSENT) is after[key]:
+                    live[key] = before[key]
+        else:
+            _undo_keys(live, before, after)
+
+
+def _undo_keys(live: dict[Any, Any], before: dict[Any, Any], after: dict[Any, Any]) -> None:
+    """For a dict whose keys, or their order, changed too."""
+    for key in after.keys() - before.keys():
+        if live.get(key, _ABSENT) is after[key]:
+            del live[key]
+    for key, old in before.items():
+        now = live.pop(key, _ABSENT)
+        value = old if now is after.get(key, _ABSENT) else now
+        if value is not _ABSENT:
+            live[key] = value

@@ -100,8 +100,8 @@ class IsaacStyleSimulator(ManualResetSimulator):
 
         def reset_and_observe() -> Tree:
             if not self._is_verified:
-                self._is_verified = True
                 self._replay.verify(self._native_observe)
+                self._is_verified = True
                 self._replay.require()
             self.native._reset_idx(rows.ids.clone())
             return self._observe()

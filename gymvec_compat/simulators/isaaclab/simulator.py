@@ -233,8 +233,8 @@ class IsaacLabSimulator(PlannedSimulator):
     def _verify_once(self) -> None:
         """Again on real states, since those before the first reset may hide a fault."""
         if not self._is_verified:
-            self._is_verified = True
             self._replay.verify(self._workflow.observe)
+            self._is_verified = True
         self._replay.require()
 
     def _sample_observation(self) -> Tree:

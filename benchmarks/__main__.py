@@ -4,7 +4,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-from benchmarks.measure import Result
+from benchmarks.measure import Result, settle_allocator
 
 _SUITES = ("layer", "isaaclab", "trainers", "evaluation", "simulators")
 
@@ -15,6 +15,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--plot", type=Path, help="write a picture of the ratios to this file")
     arguments = parser.parse_args()
+    settle_allocator()
     results = []
     for suite in arguments.suites:
         for result in importlib.import_module(f"benchmarks.{suite}").run(arguments.device):
@@ -43,7 +44,7 @@ def _target(result: Result) -> str:
 def _plot(results: list[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    shares = [result for result in results if result.unit.startswith("%")]
+    shares = [result for result in results if result.unit == "% of bare"]
     figure = Figure(figsize=(9, 1.2 + 0.4 * len(shares)), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a7f62" if result.meets_target else "#c98a1b" for result in shares]

@@ -15,11 +15,12 @@ import gymnasium as gym
 import torch
 
 import gymvec_compat
-from benchmarks.measure import Result, clock, count_operations
+from benchmarks.measure import Result, clock, copy_all, count_operations
 from benchmarks.parts import ALL_MANAGER_PASSES, EXTRA_DIRECT_PASS, profile_parts
+from gymvec_compat.simulators.instrument.hooks import Hooks
 from gymvec_compat.tasks import ISAAC_ASSET_ROOT
 
-_ROUNDS, _STEPS_A_TURN = 16, 6
+_ROUNDS, _STEPS_A_TURN = 30, 6
 _EPISODE_STEPS = 50
 
 
@@ -62,8 +63,10 @@ def _measure(
         for mode, target in targets.items():
             work = f"{task}{label}, {num_envs} envs, {mode}"
             bare_step, step = _steppers(env, mode)
-            bare, ours, physics_seconds = _cost_in_physics_time(bare_step, step, physics)
+            steps = [bare_step, step, _unprotected_step(env, observes_twice=mode != "NextStep")]
+            (bare, ours, least), physics_seconds = _cost_in_physics_time(steps, physics)
             yield Result(work, 100 * bare / ours, "% of bare", at_least=target)
+            yield Result(f"{work}: ceiling", 100 * bare / least, "% of bare")
             yield Result(f"{work}: a bare step", 1e6 * bare * physics_seconds, "µs")
             yield Result(f"{work}: added", 1e6 * (ours - bare) * physics_seconds, "µs")
             added = count_operations(step) - count_operations(bare_step)
@@ -101,13 +104,29 @@ def _steppers(env: Any, mode: str) -> tuple[Callable[[], Any], Callable[[], Any]
     return lambda: env.step(actions), converted_step
 
 
+def _unprotected_step(env: Any, observes_twice: bool) -> Callable[[], Any]:
+    """What no conversion can do without: copies, and in two modes a second observation pass."""
+    actions, reset = torch.zeros(env.action_space.shape, device=env.device), env._reset_idx
+    manager = getattr(env, "observation_manager", None)
+
+    def observe_and_reset(env_ids: torch.Tensor) -> None:
+        copy_all(manager.compute(update_history=True) if manager else env._get_observations())
+        reset(env_ids)
+
+    def step() -> Any:
+        with Hooks([(env, "_reset_idx", observe_and_reset)] if observes_twice else []):
+            return copy_all(env.step(actions.clone()))
+
+    return step
+
+
 def _cost_in_physics_time(
-    bare_step: Callable[[], Any], converted_step: Callable[[], Any], physics: list[float]
-) -> tuple[float, float, float]:
-    costs: tuple[list[float], list[float]] = ([], [])
+    steps: list[Callable[[], Any]], physics: list[float]
+) -> tuple[list[float], float]:
+    costs: list[list[float]] = [[] for _ in steps]
     physics_seconds = []
     for _ in range(_ROUNDS):
-        for step, samples in zip((bare_step, converted_step), costs, strict=True):
+        for step, samples in zip(steps, costs, strict=True):
             for index in range(_STEPS_A_TURN):
                 physics.clear()
                 start = clock()
@@ -115,5 +134,4 @@ def _cost_in_physics_time(
                 if index:  # the first step of a turn clears up after the other's last
                     samples.append((clock() - start) / sum(physics))
                     physics_seconds.append(sum(physics))
-    bare, ours = map(statistics.median, costs)
-    return bare, ours, statistics.median(physics_seconds)
+    return list(map(statistics.median, costs)), statistics.median(physics_seconds)

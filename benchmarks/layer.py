@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from torch.profiler import ProfilerActivity, profile
 
 import gymvec_compat
-from benchmarks.free_env import FreeEnv
+from benchmarks.free_env import FreeEnv, RobotLikeEnv
 from benchmarks.measure import Result, count_operations, seconds_per_call
 from benchmarks.parts import profile_parts
 
@@ -22,13 +22,16 @@ _MEGABYTE = 2**20
 
 def run(device: str) -> Iterator[Result]:
     yield from _against_copying(device)
+    yield from _with_a_robots_state(device)
     yield from _against_gymnasium(device)
     yield from _with_ten_times_the_rows(device)
     yield _growth_over_many_steps(device)
 
 
-def _stepper(device: str, num_envs: int = _NUM_ENVS, **options: Any) -> Callable[[], Any]:
-    envs = gymvec_compat.wrap(FreeEnv(num_envs, device), **options)
+def _stepper(
+    device: str, num_envs: int = _NUM_ENVS, task: type[FreeEnv] = FreeEnv, **options: Any
+) -> Callable[[], Any]:
+    envs = gymvec_compat.wrap(task(num_envs, device), **options)
     envs.reset()
     actions: Any = torch.zeros(num_envs, 12, device=device)
     if options.get("array_type") == "numpy":
@@ -52,15 +55,35 @@ def _against_copying(device: str) -> Iterator[Result]:
         obs, *values, _ = env.step(actions)
         return [each.clone() for each in (obs["policy"], obs["policy"], *values)]
 
+    def unprotected() -> list[torch.Tensor]:
+        """Same-Step's tensor operations in a straight line, with no snapshot and no check."""
+        obs, reward, terminated, truncated, _ = env.step(actions.clone())
+        ended = terminated | truncated
+        ids, first = ended.nonzero().squeeze(1), obs["policy"].clone()
+        final = first.index_copy(0, ids, obs["policy"].index_select(0, ids))
+        return [first, final, *(each.clone() for each in (reward, terminated, truncated, ended))]
+
     steps = {mode.value: _stepper(device, autoreset_mode=mode) for mode in AutoresetMode}
-    seconds = seconds_per_call({"copying": copy_outputs, **steps})
+    seconds = seconds_per_call({"copying": copy_outputs, "unprotected": unprotected, **steps})
     ratio = seconds["SameStep"] / seconds["copying"]
     yield Result("Free env, SameStep: time over that of copying its outputs", ratio, "x", at_most=2)
+    ratio = seconds["unprotected"] / seconds["copying"]
+    yield Result("Free env, SameStep's tensor operations alone: the same ratio", ratio, "x")
     yield Result("Free env: copying its outputs", 1e6 * seconds["copying"], "µs")
     for mode, step in steps.items():
         yield Result(f"Free env, {mode}: a step", 1e6 * seconds[mode], "µs")
         yield Result(f"Free env, {mode}: a step", count_operations(step), "operations")
     yield from profile_parts("Free env, SameStep", steps["SameStep"], 500)
+
+
+def _with_a_robots_state(device: str) -> Iterator[Result]:
+    env, actions = RobotLikeEnv(_NUM_ENVS, device), torch.zeros(_NUM_ENVS, 12, device=device)
+    steps = {m.value: _stepper(device, task=RobotLikeEnv, autoreset_mode=m) for m in AutoresetMode}
+    seconds = seconds_per_call({"bare": lambda: env.step(actions), **steps}, batch=10)
+    for mode, step in steps.items():
+        work = f"Free env with a robot task's state, {mode}: added"
+        yield Result(work, 1e6 * (seconds[mode] - seconds["bare"]), "µs")
+        yield Result(work, count_operations(step), "operations")
 
 
 class _AsVectorEnv(VectorEnv[Any, Any, Any]):
@@ -92,10 +115,14 @@ def _against_gymnasium(device: str) -> Iterator[Result]:
     stack.reset()
     actions = np.zeros((_NUM_ENVS, 12), dtype=np.float32)
     ours = _stepper(device, array_type="numpy", wrappers=_STATISTICS)
-    seconds = seconds_per_call({"ours": ours, "stack": lambda: stack.step(actions)})
+    on_device = torch.from_numpy(actions).to(device)
+    calls = {"stack": lambda: stack.step(actions), "copying": lambda: source.step(on_device)}
+    seconds = seconds_per_call({"ours": ours, **calls})
     work = "Free env to NumPy, with episode statistics"
     speed_up = seconds["stack"] / seconds["ours"]
     yield Result(f"{work}: speed over Gymnasium's wrappers", speed_up, "x", at_least=10)
+    ceiling = seconds["stack"] / seconds["copying"]
+    yield Result(f"{work}: the same for only copying the outputs", ceiling, "x")
     yield Result(f"{work}: a step", 1e6 * seconds["ours"], "µs")
 
 

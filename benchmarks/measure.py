@@ -49,6 +49,23 @@ def seconds_per_call(
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
+def copy_all(tree: Any) -> Any:
+    """A plain copy of each tensor: the least that giving the caller arrays of its own can cost."""
+    if isinstance(tree, torch.Tensor):
+        return tree.clone()
+    if isinstance(tree, Mapping):
+        return {key: copy_all(value) for key, value in tree.items()}
+    return [copy_all(value) for value in tree] if isinstance(tree, tuple | list) else tree
+
+
+def settle_allocator() -> None:
+    """Free one large block, as any training process has.
+
+    Until then glibc may return each step's outputs to the system, and fault them in again.
+    """
+    torch.ones(16 * 2**20, dtype=torch.uint8)
+
+
 class Operations(TorchDispatchMode):
     """Within this, ``names`` collects the tensor operations that run, views aside."""
 

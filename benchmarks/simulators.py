@@ -7,18 +7,25 @@ with episodes so staggered that rows end on every step, as they do in a large tr
 import contextlib
 import importlib
 import io
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
 import torch
 
-from benchmarks.measure import Result, seconds_per_call
+from benchmarks.measure import Result, copy_all, seconds_per_call
 from gymvec_compat import wrap
 
 _ROWS = 1024
 #: One row in this many ends on each step.
 _PERIOD = 100
+_ROUNDS_AND_STEPS = {
+    "mjlab": (40, 2),
+    "unilab": (100, 2),
+    "maniskill": (40, _PERIOD),
+    "embodichain": (200, 2),
+}
 _TARGETS = {"SameStep": 97.0, "NextStep": 90.0}
 
 
@@ -82,6 +89,9 @@ def _compare(name: str, work: str, make: Callable[[str], Any], device: str) -> I
     bare_step = _bare_step(name, source)
     calls = {mode: lambda envs=envs: envs.step(actions) for mode, envs in converted.items()}
     calls["bare"] = lambda: bare_step(actions)
+    calls["copying"] = lambda: copy_all(bare_step(actions.clone()))
+    if name == "mjlab":
+        calls["forward"] = source.sim.forward
 
     # A lone env cannot be staggered, so it is timed over whole episodes.
     cases = {"no resets": torch.full((rows,), -(10**6)), "1% end each step": torch.arange(rows)}
@@ -90,15 +100,23 @@ def _compare(name: str, work: str, make: Callable[[str], Any], device: str) -> I
             with contextlib.redirect_stdout(io.StringIO()):
                 envs.reset(seed=0)
             envs.episode_length_buf = counts.where(counts < 0, counts % _PERIOD)
-        seconds = seconds_per_call(calls, rounds=20, batch=_PERIOD if rows == 1 else 2)
+        seconds = seconds_per_call(calls, *_ROUNDS_AND_STEPS[name])
         for mode, target in _TARGETS.items():
             share = 100 * seconds["bare"] / seconds[mode]
             yield Result(f"{work}, {mode}, {case}", share, "% of bare", at_least=target)
+        # Copies, and on mjlab the forward pass that a final observation needs.
+        least = seconds["copying"] + (seconds.get("forward", 0) if case != "no resets" else 0)
+        yield Result(
+            f"{work}, SameStep, {case}: ceiling", 100 * seconds["bare"] / least, "% of bare"
+        )
     for envs in converted.values():
         envs.close()
 
 
 def _bare_step(name: str, env: Any) -> Callable[[torch.Tensor], Any]:
+    if name == "unilab":
+        outputs = operator.attrgetter("obs", "reward", "terminated", "truncated")
+        return lambda actions: outputs(env.step(actions))
     if name != "maniskill":
         return env.step  # type: ignore[no-any-return]
     from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv

@@ -34,7 +34,15 @@ def _sb3(device: str, actions: torch.Tensor) -> Iterator[Result]:
     yield Result("SB3: speed against its full variant", _ratio(ours, full), "x", at_least=30)
     # Isaac Lab's wrapper steps the bare env, so what ours pays for exactness counts against it.
     own = _stepper(wrap(FreeEnv(_ROWS, device)), actions)
-    yield Result("SB3: share of the time that is our own step", 100 * _ratio(ours, own), "%")
+    infos = _stepper(SimpleNamespace(reset=list, step=lambda _: [{} for _ in range(_ROWS)]), None)
+    calls = {
+        "a step of ours": ours,
+        "a step of Isaac Lab's fast variant": fast,
+        "our own step, without the adapter": own,
+        "an empty info dict for each row": infos,
+    }
+    for work, seconds in seconds_per_call(calls).items():
+        yield Result(f"SB3: {work}", 1e6 * seconds, "µs")
 
 
 def _torchrl(device: str, actions: torch.Tensor) -> Iterator[Result]:
@@ -72,7 +80,7 @@ def _thin_adapters(device: str, actions: torch.Tensor) -> Iterator[Result]:
         # Both step one env, so that they work on the same memory.
         envs = wrap(FreeEnv(_ROWS, device))
         calls = {"own": _stepper(envs, actions), name: _stepper(adapter(envs), actions)}
-        seconds = seconds_per_call(calls, rounds=200, batch=10)
+        seconds = seconds_per_call(calls, rounds=500, batch=10)
         added = 1e6 * (seconds[name] - seconds["own"])
         yield Result(f"{name}: added to our own step", added, "µs", at_most=at_most)
 

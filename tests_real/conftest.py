@@ -1,4 +1,4 @@
-"""Suites on real simulators and trainers. A missing package fails them; nothing skips."""
+"""Suites on real simulators and trainers. A missing package fails them; it never skips."""
 
 import os
 

@@ -11,7 +11,7 @@ from benchmarks.measure import Result, clock
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
-from gymvec_compat.simulators.instrument.generators import GeneratorStates
+from gymvec_compat.simulators.instrument.generators import GeneratorStates, SomeGeneratorStates
 from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
 from gymvec_compat.simulators.instrument.snapshot import Snapshot, Snapshots
 from gymvec_compat.simulators.isaaclab.direct import DirectWorkflow
@@ -29,7 +29,11 @@ _PARTS: dict[str, list[tuple[type, str]]] = {
         (_BufferSnapshot, "__init__"),
         *((cls, name) for cls in (Snapshot, _BufferSnapshot) for name in ("seal", "undo")),
     ],
-    "generator states": [(GeneratorStates, "__init__"), (GeneratorStates, "restore")],
+    "generator states": [
+        (cls, name)
+        for cls in (GeneratorStates, SomeGeneratorStates)
+        for name in ("__init__", "restore")
+    ],
     "episode sums": [(RowSaver, "__call__"), (SavedRows, "put_back")],
 }
 #: A direct task's own pass does not go through ``observe``, so there this is the extra one alone.
@@ -45,9 +49,10 @@ def profile_parts(
 
     def timed(part: str, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            start = clock()
+            # Set, not added to, so that a method which calls another of its part counts once.
+            before, start = spent[part], clock()
             result = method(*args, **kwargs)
-            spent[part] += round(1e6 * (clock() - start))
+            spent[part] = before + round(1e6 * (clock() - start))
             return result
 
         return call

@@ -24,7 +24,7 @@ _ROUNDS_AND_STEPS = {
     "mjlab": (40, 2),
     "unilab": (100, 2),
     "maniskill": (40, _PERIOD),
-    "embodichain": (200, 2),
+    "embodichain": (30, 2),
 }
 _TARGETS = {"SameStep": 97.0, "NextStep": 90.0}
 

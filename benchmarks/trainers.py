@@ -4,6 +4,7 @@ Needs Isaac Lab and the trainers. Ours give true final observations; Isaac Lab's
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -72,17 +73,30 @@ def _torchrl(device: str, actions: torch.Tensor) -> Iterator[Result]:
 
 def _thin_adapters(device: str, actions: torch.Tensor) -> Iterator[Result]:
     adapters = {
-        "skrl": (trainers.to_skrl, 30),
-        "RSL-RL": (trainers.to_rsl_rl, 30),
-        "rl_games": (trainers.to_rl_games, None),
+        "skrl": (trainers.to_skrl, _as_columns, 30),
+        "RSL-RL": (trainers.to_rsl_rl, _with_time_outs, 30),
+        "rl_games": (trainers.to_rl_games, _with_time_outs, None),
     }
-    for name, (adapter, at_most) in adapters.items():
+    for name, (adapter, operations, at_most) in adapters.items():
         # Both step one env, so that they work on the same memory.
         envs = wrap(FreeEnv(_ROWS, device))
-        calls = {"own": _stepper(envs, actions), name: _stepper(adapter(envs), actions)}
-        seconds = seconds_per_call(calls, rounds=500, batch=10)
-        added = 1e6 * (seconds[name] - seconds["own"])
+        inline = SimpleNamespace(reset=envs.reset, step=partial(operations, envs))
+        sides = {"own": envs, "adapter": adapter(envs), "inline": inline}
+        calls = {side: _stepper(env, actions) for side, env in sides.items()}
+        seconds = seconds_per_call(calls, rounds=2000, batch=2)
+        added, least = (1e6 * (seconds[side] - seconds["own"]) for side in ("adapter", "inline"))
         yield Result(f"{name}: added to our own step", added, "µs", at_most=at_most)
+        yield Result(f"{name}: added by its tensor operations alone", least, "µs")
+
+
+def _as_columns(envs: Any, actions: torch.Tensor) -> Any:
+    obs, reward, terminated, truncated, info = envs.step(actions)
+    return obs, *(each.unsqueeze(1) for each in (reward, terminated, truncated > terminated)), info
+
+
+def _with_time_outs(envs: Any, actions: torch.Tensor) -> Any:
+    obs, reward, terminated, truncated, info = envs.step(actions)
+    return obs, reward, info["_final_obs"].long(), truncated > terminated, info
 
 
 def _isaac_labs(wrapper: Any, device: str, **settings: Any) -> Any:

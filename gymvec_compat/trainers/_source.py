@@ -44,11 +44,11 @@ class Source:
 
     def step(self, actions: Any) -> tuple[Tree, Any, Any, Any, Info]:
         """As the env's step, but a finite-horizon task's own time-outs are terminations."""
+        if not self._finite_horizon:
+            return self.envs.step(actions)
         obs, reward, terminated, truncated, info = self.envs.step(actions)
-        if self._finite_horizon:
-            cut_short = truncated & info.get("cut_short", False)
-            terminated, truncated = terminated | (truncated ^ cut_short), cut_short
-        return obs, reward, terminated, truncated, info
+        cut_short = truncated & info.get("cut_short", False)
+        return obs, reward, terminated | (truncated ^ cut_short), cut_short, info
 
     def owner_of(self, name: str) -> Any:
         """The outermost wrapper, or else the simulator's env, that has the attribute ``name``."""

@@ -30,6 +30,7 @@ from isaaclab_tasks.utils import parse_env_cfg
 import gymvec_compat
 from tests_real.isaaclab.replay import run_bare
 from tests_real.isaaclab.terms import (
+    GAUSSIAN,
     STEP_DT,
     both,
     command,
@@ -100,6 +101,11 @@ def warm_up(case):
 def delay(cfg):
     term = cfg.observations.policy.joint_vel_rel
     term.delay_min_lag, term.delay_max_lag, term.delay_hold_prob = 1, 3, 0.5
+
+
+def stock_noise(cfg):
+    cfg.observations.policy.enable_corruption = True
+    cfg.observations.policy.joint_pos_rel.noise = GAUSSIAN.copy()
 
 
 def more_groups(cfg):
@@ -240,6 +246,7 @@ FEATURES = {
     "group history": Case(MANAGER, group_history),
     "delay": Case(MANAGER, delay),
     "stateful modifiers": Case(MANAGER, filters),
+    "stock noise": Case(MANAGER, stock_noise),
     "noise and biased noise": Case(MANAGER, term_noise),
     "noise models of a direct task": Case(DIRECT, direct_noise),
     "several groups, one not concatenated": Case(MANAGER, more_groups),

@@ -11,9 +11,9 @@ from isaaclab.managers import EventTermCfg
 from gymvec_compat import wrap
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
 from tests.helpers import assert_same, step_through
-from tests_real.isaaclab.features import MANAGER, Case, delay, warm_up
+from tests_real.isaaclab.features import MANAGER, Case, delay, stock_noise, warm_up
 from tests_real.isaaclab.replay import forked, run_bare, run_converted
-from tests_real.isaaclab.terms import GAUSSIAN, both, term_history
+from tests_real.isaaclab.terms import both, term_history
 
 ACTIONS = torch.zeros(4, 1)
 
@@ -22,15 +22,13 @@ def note_last_obs(env, env_ids):
     env.seen = [*getattr(env, "seen", []), env.obs_buf and env.obs_buf["policy"].tolist()]
 
 
-def noise_and_event(cfg):
-    cfg.observations.policy.enable_corruption = True
-    cfg.observations.policy.joint_pos_rel.noise = GAUSSIAN.copy()
+def note_resets(cfg):
     cfg.events.note = EventTermCfg(note_last_obs, mode="reset")
 
 
 @pytest.fixture(scope="module")
 def env():
-    case = Case(MANAGER, both(term_history, delay, noise_and_event))
+    case = Case(MANAGER, both(term_history, delay, stock_noise, note_resets))
     warm_up(case)
     with closing(case.bare()) as env:
         yield env

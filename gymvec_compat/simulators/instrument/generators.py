@@ -67,23 +67,31 @@ class _GlobalTwisters:
 _TWISTERS = _GlobalTwisters()
 
 
-class GeneratorStates:
-    """The present states of the process's generators and of a task's ``own``."""
+class SomeGeneratorStates:
+    """The present states of just these generators."""
 
-    def __init__(self, device: torch.device, own: Iterable[Any] = ()) -> None:
-        self._states = [
-            (each, _access(each.__class__).get(each)) for each in (*_torch_generators(device), *own)
-        ]
-        self._twisters = _TWISTERS.save()
+    def __init__(self, generators: Iterable[Any]) -> None:
+        self._states = [(each, _access(each.__class__).get(each)) for each in generators]
 
     def restore(self) -> None:
-        _TWISTERS.restore(self._twisters)
         for generator, state in self._states:
             _access(generator.__class__).set(generator, state)
 
 
+class GeneratorStates(SomeGeneratorStates):
+    """The present states of the process's generators and of a task's ``own``."""
+
+    def __init__(self, device: torch.device, own: Iterable[Any] = ()) -> None:
+        super().__init__((*torch_generators(device), *own))
+        self._twisters = _TWISTERS.save()
+
+    def restore(self) -> None:
+        _TWISTERS.restore(self._twisters)
+        super().restore()
+
+
 def seed_generators(seed: int, device: torch.device, own: Iterable[Any] = ()) -> None:
-    for generator in (*_torch_generators(device), np.random, random):
+    for generator in (*torch_generators(device), np.random, random):
         _seed(generator, seed)
     seed_own_generators(seed, own)
 
@@ -94,7 +102,7 @@ def seed_own_generators(seed: int, own: Iterable[Any]) -> None:
 
 
 @functools.cache
-def _torch_generators(device: torch.device) -> tuple[Any, ...]:
+def torch_generators(device: torch.device) -> tuple[Any, ...]:
     if device.type != "cuda":
         return (torch.default_generator,)
     torch.cuda.init()  # type: ignore[no-untyped-call,unused-ignore]

@@ -8,7 +8,11 @@ import torch
 
 from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.generators import GeneratorStates, seed_generators
+from gymvec_compat.simulators.instrument.generators import (
+    GeneratorStates,
+    SomeGeneratorStates,
+    seed_generators,
+)
 from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
 from gymvec_compat.simulators.instrument.state import same_items
 from gymvec_compat.simulators.instrument.tensors import versions_of
@@ -41,7 +45,7 @@ class ObservationReplay:
         self._snapshots, self._device, self._remedy = snapshots, device, remedy
         self._take = take or snapshots.take
         self._before: Undoable | None = None
-        self._draws: GeneratorStates | None = None
+        self._draws: SomeGeneratorStates | None = None
         self._is_open = False
         self._is_redoing = False
         self._resume_from: GeneratorStates | None = None
@@ -70,10 +74,11 @@ class ObservationReplay:
         """Call just before the task observes."""
         self._before, self._is_open = self._take(), True
         if self._is_redoing and self._draws is not None:
-            self._resume_from = self._resume_from or self._generator_states(self._before)
+            own = self._before.generators
+            self._resume_from = self._resume_from or GeneratorStates(self._device, own)
             self._draws.restore()
         else:
-            self._draws = self._generator_states(self._before)
+            self._draws = self._before.generator_states(self._device)
 
     def end_pass(self) -> None:
         """Call before control returns to the user, whose own changes must survive a redo."""
@@ -118,7 +123,7 @@ class ObservationReplay:
     def peek(self, look: Callable[[], T], snapshots: Snapshots | None = None) -> T:
         """Run ``look``, which must return copies, and take back all that it did."""
         before = self._take() if snapshots is None else snapshots.take()
-        draws = self._generator_states(before)
+        draws = before.generator_states(self._device)
         try:
             return look()
         finally:
@@ -133,9 +138,6 @@ class ObservationReplay:
         if self._flaw is None and not self.peek(lambda: agree(first, observe())):
             self._flaw = _HIDDEN_STATE
         return first
-
-    def _generator_states(self, snapshot: Undoable) -> GeneratorStates:
-        return GeneratorStates(self._device, snapshot.generators)
 
 
 class PassOutput:

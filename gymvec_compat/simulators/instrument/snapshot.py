@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
+from gymvec_compat.simulators.instrument.generators import GeneratorStates, SomeGeneratorStates
 from gymvec_compat.simulators.instrument.state import PerPlan, StateScope, same_items
 from gymvec_compat.simulators.instrument.tensors import (
     clone_all,
@@ -119,6 +120,10 @@ class Undoable(ABC):
     generators: Sequence[Any] = ()
     #: What the code changed that cannot be taken back, if anything.
     irreversible: str | None = None
+
+    def generator_states(self, device: torch.device) -> SomeGeneratorStates:
+        """The present states of all that the code can draw from."""
+        return GeneratorStates(device, self.generators)
 
     @abstractmethod
     def seal(self) -> None:

@@ -57,7 +57,12 @@ class IsaacLabSimulator(PlannedSimulator):
         #: The bookkeeping of rows that ended, from where the bare env would have reset them.
         self._deferred: SavedRows | None = None
         self._final: tuple[Tree, Info] = (None, {})
+        self._has_observed = False
+        #: Kept only where a task's own ``step`` or ``reset`` could change it.
         self._pass_output: PassOutput | None = None
+        self._checks_output = workflow.returns_pass_output and not all(
+            map(is_isaac_code, (self.native.step, self.native.reset))
+        )
         self._is_verified = False
         self._reset_steps_physics = False
 
@@ -174,14 +179,12 @@ class IsaacLabSimulator(PlannedSimulator):
 
     def _call(self, call: Callable[[], Any], hooks: list[Hook]) -> Any:
         """Call ``step`` or ``reset``, noting how things stand before its observation pass."""
-        self._pass_output = None
+        self._has_observed, self._pass_output = False, None
         with self._native_mode(), Hooks(self._hooks + hooks):
             result = call()
             self._replay.end_pass()
         output = self._pass_output
-        if output is None or (
-            self._workflow.returns_pass_output and not output.is_returned_in(result[0])
-        ):
+        if not self._has_observed or (output is not None and not output.is_returned_in(result[0])):
             self._replay.rule_out("is not all done by its observation terms or _get_observations()")
         return result
 
@@ -190,7 +193,8 @@ class IsaacLabSimulator(PlannedSimulator):
             return observe()
         self._replay.begin_pass()
         obs = observe()
-        self._pass_output = PassOutput(obs)
+        self._has_observed = True
+        self._pass_output = PassOutput(obs) if self._checks_output else None
         return obs
 
     def _capture(self, ended: Rows) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from gymvec_compat.simulators.instrument.generators import SomeGeneratorStates, torch_generators
 from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable, undo_bindings
 from gymvec_compat.simulators.instrument.tensors import clone_all, overwrite_all, versions_of
 
@@ -42,19 +43,30 @@ class _StockPasses:
 
     def take(self) -> Undoable:
         # Asked each time, since a curriculum can exchange a term.
+        is_noisy = False
         for group in self._manager._group_obs_term_cfgs.values():
             for term in group:
+                is_noisy |= term.noise is not None
                 has_stock_noise = term.noise is None or _is_stateless(term.noise.func)
                 if term.modifiers or not has_stock_noise or not _is_stateless(term.func):
                     return self._whole_task.take()
-        return _BufferSnapshot(self._env, self._buffers) if self._buffers else _LastObs(self._env)
+        if self._buffers:
+            return _BufferSnapshot(self._env, self._buffers)
+        return _LastObs(self._env, may_draw=is_noisy)
 
 
 class _LastObs(Undoable):
     """All that a pass of stock terms changes where they have no history and no delay."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, may_draw: bool) -> None:
         self._env, self._last = env, (env.obs_buf, env.observation_manager._obs_buffer)
+        self._may_draw = may_draw
+
+    def generator_states(self, device: torch.device) -> SomeGeneratorStates:
+        # Stock terms draw from torch alone, but reading a sensor can run the task's own code.
+        if self._env.scene.sensors:
+            return super().generator_states(device)
+        return SomeGeneratorStates(torch_generators(device) if self._may_draw else ())
 
     def seal(self) -> None:
         pass
@@ -67,7 +79,7 @@ class _BufferSnapshot(_LastObs):
     """Each buffer is given as its attributes, which are numbers and torch's own tensors."""
 
     def __init__(self, env: Any, buffers: list[dict[str, Any]]) -> None:
-        super().__init__(env)
+        super().__init__(env, may_draw=True)
         self._buffers = buffers
         self._before = self._after = list(map(dict.copy, buffers))
         self._tensors = [

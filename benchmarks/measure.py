@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gymvec_compat.core.trees import tree_map
+
 
 @dataclass(frozen=True)
 class Result:
@@ -51,11 +53,7 @@ def seconds_per_call(
 
 def copy_all(tree: Any) -> Any:
     """A plain copy of each tensor: the least that giving the caller arrays of its own can cost."""
-    if isinstance(tree, torch.Tensor):
-        return tree.clone()
-    if isinstance(tree, Mapping):
-        return {key: copy_all(value) for key, value in tree.items()}
-    return [copy_all(value) for value in tree] if isinstance(tree, tuple | list) else tree
+    return tree_map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, tree)
 
 
 def settle_allocator() -> None:

@@ -13,7 +13,7 @@ _INDEXABLE = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64
 _ROWS_NAMED = 10
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Rows:
     """At least one row, as a mask and as indices, so that neither is computed twice."""
 

@@ -1,5 +1,6 @@
 """Tasks that do what the stock ones with traps do: handled, or refused with the remedy."""
 
+import functools
 from contextlib import closing
 
 import pytest
@@ -123,8 +124,22 @@ class TestDirectTasks:
         with pytest.raises(UnsupportedError, match="'NextStep'"):
             step_through(self.staggered(as_task(Task)), ACTIONS, 3)
 
+    def test_so_does_one_that_is_put_in_later_under_the_stock_name(self, cartpole, monkeypatch):
+        @functools.wraps(CartpoleEnv.step)
+        def step(action):
+            obs, *rest = CartpoleEnv.step(cartpole, action)
+            return {"policy": obs["policy"] * 2}, *rest
+
+        envs = self.staggered(cartpole)
+        monkeypatch.setitem(vars(cartpole), "step", step)
+        with pytest.raises(UnsupportedError, match="'NextStep'"):
+            step_through(envs, ACTIONS, 3)
+
     @pytest.mark.parametrize("mode", MODES)
-    def test_a_reset_that_clears_reward_and_flags_does_not_reach_the_caller(self, as_task, mode):
+    @pytest.mark.parametrize("has_own_step", [False, True])
+    def test_a_reset_that_clears_reward_and_flags_does_not_reach_the_caller(
+        self, as_task, mode, has_own_step
+    ):
         class Task(CartpoleEnv):
             def _get_rewards(self):
                 return torch.ones(4)
@@ -134,14 +149,15 @@ class TestDirectTasks:
                 getattr(self, "reward_buf", torch.ones(4))[env_ids] = 0
                 self.reset_time_outs[env_ids] = False
 
+        class Doubling(Task):
             def step(self, action):
                 obs, reward, *rest = super().step(action)
                 return obs, reward * 2, *rest
 
-        _, reward, _, truncated, _ = step_through(self.staggered(as_task(Task), mode), ACTIONS, 3)[
-            -1
-        ]
-        assert (reward.tolist(), truncated.tolist()) == ([2] * 4, [True, False, False, False])
+        envs = self.staggered(as_task(Doubling if has_own_step else Task), mode)
+        _, reward, _, truncated, _ = step_through(envs, ACTIONS, 3)[-1]
+        assert reward.tolist() == [2 if has_own_step else 1] * 4
+        assert truncated.tolist() == [True, False, False, False]
 
     @pytest.mark.parametrize("mode", MODES)
     def test_a_visualisers_reset_button_ends_every_episode(self, cartpole, mode):

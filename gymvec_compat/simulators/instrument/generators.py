@@ -6,7 +6,8 @@ import inspect
 import operator
 import random
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,6 +95,23 @@ def seed_generators(seed: int, device: torch.device, own: Iterable[Any] = ()) ->
     for generator in (*torch_generators(device), np.random, random):
         _seed(generator, seed)
     seed_own_generators(seed, own)
+
+
+@contextmanager
+def seeded_once(
+    seed: int | None, device: torch.device, own: Callable[[], Iterable[Any]]
+) -> Iterator[None]:
+    """Within this, the process's generators and those that ``own`` lists start from ``seed``."""
+    if seed is None:
+        yield
+        return
+    generators = list(own())
+    before = GeneratorStates(device, generators)
+    seed_generators(seed, device, generators)
+    try:
+        yield
+    finally:
+        before.restore()
 
 
 def seed_own_generators(seed: int, own: Iterable[Any]) -> None:

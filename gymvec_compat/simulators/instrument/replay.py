@@ -11,7 +11,7 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.generators import (
     GeneratorStates,
     SomeGeneratorStates,
-    seed_generators,
+    seeded_once,
 )
 from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
 from gymvec_compat.simulators.instrument.state import same_items
@@ -107,18 +107,15 @@ class ObservationReplay:
         """
         if rewind:
             self.rewind(draws=False)
-        if seed is not None:
-            own = self._snapshots.scope.find_all().generators
-            self._resume_from = GeneratorStates(self._device, own)
-            seed_generators(seed, self._device, own)
-        self._is_redoing = rewind
-        try:
-            yield
-        finally:
-            self.end_pass()
-            if self._resume_from is not None:
-                self._resume_from.restore()
-            self._is_redoing, self._resume_from = False, None
+        with seeded_once(seed, self._device, lambda: self._snapshots.scope.find_all().generators):
+            self._is_redoing = rewind
+            try:
+                yield
+            finally:
+                self.end_pass()
+                if self._resume_from is not None:
+                    self._resume_from.restore()
+                self._is_redoing, self._resume_from = False, None
 
     def peek(self, look: Callable[[], T], snapshots: Snapshots | None = None) -> T:
         """Run ``look``, which must return copies, and take back all that it did."""

@@ -3,22 +3,19 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from itertools import compress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from gymvec_compat.simulators.instrument.generators import GeneratorStates, SomeGeneratorStates
-from gymvec_compat.simulators.instrument.state import PerPlan, StateScope, same_items
+from gymvec_compat.simulators.instrument.saved import SavedCollections, SavedDicts, SavedTensors
+from gymvec_compat.simulators.instrument.state import PerPlan, StateScope
 from gymvec_compat.simulators.instrument.tensors import (
-    clone_all,
     is_external,
     is_writable,
-    overwrite_all,
-    versions_of,
 )
-from gymvec_compat.simulators.instrument.walk import State
+from gymvec_compat.simulators.instrument.walk import Binding, State
 
 #: Arrays up to this size are always copied.
 _SMALL_BYTES = 256 * 1024
@@ -28,9 +25,6 @@ _LEARNING_SNAPSHOTS = 32
 _COMPARED_SNAPSHOTS = 3
 #: Anything larger for each row is a dataset, which is never copied on suspicion.
 _MOST_BYTES_PER_ROW = 8 * 1024 * 1024
-
-_ABSENT = object()
-_Dicts: TypeAlias = list[dict[Any, Any]]
 
 
 class _Tensors(NamedTuple):
@@ -65,17 +59,25 @@ class Snapshots:
         self._taken += 1
         if self._taken == _LEARNING_SNAPSHOTS + 1:
             self._planned_tensors.forget()
-        planned, loose = self.scope.find()
+        return Snapshot(self, *self.scope.find())
+
+    @property
+    def compares_contents(self) -> bool:
+        return self._taken <= _COMPARED_SNAPSHOTS
+
+    def sort_tensors(self, planned: State, loose: State) -> _Tensors:
         tensors = self._planned_tensors(planned)
-        if loose.tensors:
-            tensors = _Tensors(*map(operator.add, tensors, self._sort_tensors(loose)))
-        arrays = [
+        if not loose.tensors:
+            return tensors
+        return _Tensors(*map(operator.add, tensors, self._sort_tensors(loose)))
+
+    def copy_arrays(self, bindings: list[Binding]) -> list[tuple[Any, Any, Any]]:
+        """Each NumPy array that is worth copying, between its key and its copy."""
+        return [
             (key, live, live.copy())
-            for _, key, live in planned.arrays + loose.arrays
+            for _, key, live in bindings
             if live.flags.writeable and self._should_copy(key, live)
         ]
-        compare = self._taken <= _COMPARED_SNAPSHOTS
-        return Snapshot(self, planned, loose, tensors, arrays, compare)
 
     def belongs_to_engine(self, tensor: torch.Tensor) -> bool:
         return bool(self._engine) and tensor.untyped_storage().data_ptr() in self._engine
@@ -137,110 +139,71 @@ class Undoable(ABC):
 class Snapshot(Undoable):
     """All the state of a scope."""
 
-    def __init__(
-        self,
-        source: Snapshots,
-        planned: State,
-        loose: State,
-        tensors: _Tensors,
-        arrays: list[tuple[Any, Any, Any]],
-        compare: bool,
-    ) -> None:
+    def __init__(self, source: Snapshots, planned: State, loose: State) -> None:
         self.generators = planned.generators + loose.generators
-        self._source, self._compare = source, compare
-        self._dicts = planned.dicts + loose.dicts
-        self._dicts_before = self._dicts_after = list(map(dict.copy, self._dicts))
-        self._collections = planned.collections + loose.collections
-        self._items_before = self._items_after = list(map(list, self._collections))
-        self._arrays, self._changed_arrays = arrays, arrays[:0]
-        self._tensors = tensors
-        self._live = [live for _, live in tensors.copied + tensors.watched]
-        self._copies = clone_all(self._live[: len(tensors.copied)])
-        self._versions_before = self._versions_after = versions_of(self._live)
+        self._source, self._compares = source, source.compares_contents
+        self._dicts = SavedDicts(planned.dicts + loose.dicts)
+        self._collections = SavedCollections(planned.collections + loose.collections)
+        self._arrays = source.copy_arrays(planned.arrays + loose.arrays)
+        self._changed_arrays = self._arrays[:0]
+        self._sorted = source.sort_tensors(planned, loose)
+        self._tensors = SavedTensors([live for _, live in self._sorted.copied])
+        self._watched_versions = [live._version for _, live in self._sorted.watched]
 
     def seal(self) -> None:
-        self._dicts_after = list(map(dict.copy, self._dicts))
-        self._items_after = list(map(list, self._collections))
+        self._dicts.seal()
+        self._collections.seal()
+        self._tensors.seal()
         for key, array, copy in self._arrays:
             if array.tobytes() != copy.tobytes():
                 self._changed_arrays.append((key, array, copy))
                 self._source.note_change(key, array)
-        versions = self._versions_after = versions_of(self._live)
-        if self._tensors.unusual and (
-            versions != self._versions_before or self._compare or -1 in versions
-        ):
+        if self._sorted.unusual:
             self._note_tensor_changes()
 
     def undo(self) -> None:
-        undo_bindings(self._dicts, self._dicts_before, self._dicts_after)
-        for live, items, now in zip(
-            self._collections, self._items_before, self._items_after, strict=True
-        ):
-            if (items or now) and not same_items(items, now):
-                live.clear()
-                (live.update if isinstance(live, set) else live.extend)(items)
+        self._dicts.undo()
+        self._collections.undo()
         for _, array, copy in self._changed_arrays:
             np.copyto(array, copy)
-        if self._copies:
-            self._undo_tensors()
-
-    def _undo_tensors(self) -> None:
         # Warp kernels and ``.data`` write without a trace, so an untouched tensor is put back
         # too, unless it is an engine's or somebody has written to it since.
-        copied = self._live[: len(self._copies)]
-        is_due = [
-            old != new or (new >= 0 and live._version == new and not is_external(live))
-            for live, old, new in zip(
-                copied, self._versions_before, self._versions_after, strict=False
-            )
-        ]
-        overwrite_all([*compress(copied, is_due)], [*compress(self._copies, is_due)])
+        saved = self._tensors
+        versions = zip(saved.live, saved.versions_before, saved.versions_after, strict=True)
+        saved.put_back(
+            [
+                old != new or (new >= 0 and live._version == new and not is_external(live))
+                for live, old, new in versions
+            ]
+        )
 
     def _note_tensor_changes(self) -> None:
-        tensors, after = self._tensors, self._versions_after
-        for index, (key, live) in enumerate(tensors.copied + tensors.watched):
-            before = self._versions_before[index]
-            saved = self._copies[index] if index < len(self._copies) else None
-            # Inference tensors count no writes, so their contents have to tell.
-            if before < 0 and saved is not None and not torch.equal(live, saved):
-                after[index] -= 1
-            if before == after[index] and not (self._compare and _differs(live, saved)):
-                continue
-            if isinstance(live, torch.nn.Parameter):
-                self.irreversible = f"trains a network (its parameter {key!r} changed)"
-            elif saved is None:
+        for (key, live), version in zip(self._sorted.watched, self._watched_versions, strict=True):
+            if live._version != version:
                 self.irreversible = (
                     f"wrote to the large tensor {key!r}, which it had left alone so far"
                 )
-            self._source.note_change(key, live)
+                self._note_change(key, live)
+        saved = self._tensors
+        before, after = saved.versions_before, saved.versions_after
+        if before == after and not self._compares and -1 not in after:
+            return
+        for index, (key, live) in enumerate(self._sorted.copied):
+            copy = saved.copies[index]
+            # Inference tensors count no writes, so their contents have to tell.
+            if before[index] < 0 and not torch.equal(live, copy):
+                after[index] -= 1
+            if before[index] != after[index] or (self._compares and _differs(live, copy)):
+                self._note_change(key, live)
+
+    def _note_change(self, key: Any, live: torch.Tensor) -> None:
+        if isinstance(live, torch.nn.Parameter):
+            self.irreversible = f"trains a network (its parameter {key!r} changed)"
+        self._source.note_change(key, live)
 
 
-def _differs(live: torch.Tensor, saved: torch.Tensor | None) -> bool:
-    if saved is None or is_external(live):
-        return False
-    if live.nbytes <= _SMALL_BYTES and not isinstance(live, torch.nn.Parameter):
+def _differs(live: torch.Tensor, saved: torch.Tensor) -> bool:
+    is_small = live.nbytes <= _SMALL_BYTES and not isinstance(live, torch.nn.Parameter)
+    if is_small or is_external(live):
         return False
     return not (torch.equal(live, saved) or bool(((live == saved) | (saved != saved)).all()))
-
-
-def undo_bindings(dicts: _Dicts, copies_before: _Dicts, copies_after: _Dicts) -> None:
-    """Take back what happened between the two copies, where nothing has replaced it since."""
-    for live, before, after in zip(dicts, copies_before, copies_after, strict=True):
-        if same_items(before, after):
-            for key in compress(before, map(operator.is_not, before.values(), after.values())):
-                if live.get(key, _ABSENT) is after[key]:
-                    live[key] = before[key]
-        else:
-            _undo_keys(live, before, after)
-
-
-def _undo_keys(live: dict[Any, Any], before: dict[Any, Any], after: dict[Any, Any]) -> None:
-    """For a dict whose keys, or their order, changed too."""
-    for key in after.keys() - before.keys():
-        if live.get(key, _ABSENT) is after[key]:
-            del live[key]
-    for key, old in before.items():
-        now = live.pop(key, _ABSENT)
-        value = old if now is after.get(key, _ABSENT) else now
-        if value is not _ABSENT:
-            live[key] = value

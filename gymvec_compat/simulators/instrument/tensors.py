@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.trees import Tree, tree_leaves
-
 _data = operator.attrgetter("data")
 
 
@@ -19,12 +17,6 @@ def version_of(tensor: torch.Tensor) -> int:
 
 def versions_of(tensors: Iterable[torch.Tensor]) -> list[int]:
     return [-1 if tensor.is_inference() else tensor._version for tensor in tensors]
-
-
-def marks_of(tree: Tree) -> list[tuple[int, int]]:
-    """What changes when a tensor of ``tree`` is replaced, or written to by torch."""
-    leaves = (tree,) if type(tree) is torch.Tensor else tree_leaves(tree)
-    return [(id(leaf), version_of(leaf)) for leaf in leaves]
 
 
 def is_writable(tensor: torch.Tensor) -> bool:

@@ -8,11 +8,11 @@ import torch
 
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.simulator import ResetPlan
-from gymvec_compat.core.trees import copy_tree
+from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.hooks import Hook
-from gymvec_compat.simulators.instrument.tensors import marks_of, version_of
-from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
+from gymvec_compat.simulators.instrument.tensors import version_of
+from gymvec_compat.simulators.isaaclab.workflow import Workflow
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,12 @@ class ResetPoint:
             (env, "_reset_idx", self._reset_idx),
             (env.sim, "consume_reset_request", lambda: False),
         ]
-        # Checking what a task's own step logic does costs a synchronisation, so only then.
-        self._has_custom_step = not all(
-            is_isaac_code(getattr(env, name))
-            for name in ("step", "_reset_envs_from_buffer")
-            if hasattr(env, name)
-        )
-        # The flags are copied before any reset, so only a task's own step needs them kept.
-        self._outcome_names = workflow.outcome_names
-        if self._has_custom_step:
-            self._outcome_names += workflow.flag_names
         self.start(ResetPlan())
 
     def start(self, plan: ResetPlan) -> None:
         self._plan = plan
+        # Checking what a task's own step logic does costs a synchronisation, so only then.
+        self._has_custom_step = self._workflow.has_custom_step()
         self._to_reset: torch.Tensor | None = None
         self._has_reset = self.is_resetting = False
         self.ended: Rows | None = None
@@ -126,11 +118,14 @@ class ResetPoint:
             self._calls.capture(self.ended)
 
         # Some resets clear the buffers that ``step`` is about to return.
-        outcome = [(name, getattr(self._env, name)) for name in self._outcome_names]
-        before = [(name, marks_of(value), copy_tree(value)) for name, value in outcome]
+        # We have copies of the flags, so only a task's own step needs those kept.
+        names = self._workflow.outcome_names
+        names += self._workflow.flag_names if self._has_custom_step else ()
+        outcome = [(name, getattr(self._env, name)) for name in names]
+        before = [(name, _marks(value), copy_tree(value)) for name, value in outcome]
         self._calls.reset(lambda: self._native_reset(env_ids))
         for name, marks, value in before:
-            if marks_of(getattr(self._env, name)) != marks:
+            if _marks(getattr(self._env, name)) != marks:
                 setattr(self._env, name, value)
         self.is_resetting = False
 
@@ -147,3 +142,8 @@ class ResetPoint:
             f"{type(self._env).__name__}.step() {deed}, so no mode can be exact. Let episodes end "
             "through the task's terminations or _get_dones(), and reset in _reset_idx()."
         )
+
+
+def _marks(tree: Tree) -> list[tuple[int, int]]:
+    """What changes when a tensor of ``tree`` is replaced, or written to by torch."""
+    return [(id(leaf), version_of(leaf)) for leaf in tree_leaves(tree)]

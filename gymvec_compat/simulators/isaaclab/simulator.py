@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
@@ -60,9 +59,7 @@ class IsaacLabSimulator(PlannedSimulator):
         self._has_observed = False
         #: Kept only where a task's own ``step`` or ``reset`` could change it.
         self._pass_output: PassOutput | None = None
-        self._checks_output = workflow.returns_pass_output and not all(
-            map(is_isaac_code, (self.native.step, self.native.reset))
-        )
+        self._checks_output = False
         self._is_verified = False
         self._reset_steps_physics = False
 
@@ -121,9 +118,7 @@ class IsaacLabSimulator(PlannedSimulator):
             "_reset_idx",
             lambda ids: self._timed_reset(lambda: native_reset(ids)),
         )
-        obs, extras = self._call(
-            lambda: self.native.reset(seed=seed, options=options or None), [timed]
-        )
+        obs, extras = self._call([timed], self.native.reset, seed=seed, options=options or None)
         return obs, self._read_extras(extras)
 
     def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
@@ -161,7 +156,7 @@ class IsaacLabSimulator(PlannedSimulator):
             with self._native_mode():
                 hooks = hooks + self._before_filler(plan.restart)
         obs, *outcome, extras = self._call(
-            lambda: self.native.step(workflow.native_actions(actions)), hooks
+            hooks, self.native.step, workflow.native_actions(actions)
         )
         reward, terminated, truncated = workflow.outcome(*outcome)
         point.finish(terminated, truncated)
@@ -177,11 +172,14 @@ class IsaacLabSimulator(PlannedSimulator):
         flags = (point.terminated, point.truncated)
         return Step(obs, plan.reward(reward), *flags, info, point.ended, final_obs, final_info)
 
-    def _call(self, call: Callable[[], Any], hooks: list[Hook]) -> Any:
+    def _call(
+        self, hooks: list[Hook], method: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
         """Call ``step`` or ``reset``, noting how things stand before its observation pass."""
         self._has_observed, self._pass_output = False, None
+        self._checks_output = self._workflow.returns_pass_output and not is_isaac_code(method)
         with self._native_mode(), Hooks(self._hooks + hooks):
-            result = call()
+            result = method(*args, **kwargs)
             self._replay.end_pass()
         output = self._pass_output
         if not self._has_observed or (output is not None and not output.is_returned_in(result[0])):
@@ -202,8 +200,7 @@ class IsaacLabSimulator(PlannedSimulator):
             obs = take_rows(self._workflow.observe(), ended.ids)
             return obs, self._read_extras(without_logs(self._env.extras))
 
-        has_sensors = bool(self._env.scene.sensors)
-        with only_these_rows_sensed(self._env, ended.mask) if has_sensors else nullcontext():
+        with only_these_rows_sensed(self._env, ended.mask):
             self._verify_once()
             self._final = self._workflow.look_ahead(self._replay, look)
 

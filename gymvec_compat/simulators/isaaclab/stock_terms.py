@@ -3,14 +3,13 @@
 import functools
 import types
 from collections.abc import Callable
-from itertools import compress
 from typing import Any
 
 import torch
 
 from gymvec_compat.simulators.instrument.generators import SomeGeneratorStates, torch_generators
-from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable, undo_bindings
-from gymvec_compat.simulators.instrument.tensors import clone_all, overwrite_all, versions_of
+from gymvec_compat.simulators.instrument.saved import SavedDicts, SavedTensors
+from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
 
 #: The plain functions of these modules read the task, and write nothing to it.
 _STATELESS_MODULES = (
@@ -80,27 +79,23 @@ class _BufferSnapshot(_LastObs):
 
     def __init__(self, env: Any, buffers: list[dict[str, Any]]) -> None:
         super().__init__(env, may_draw=True)
-        self._buffers = buffers
-        self._before = self._after = list(map(dict.copy, buffers))
-        self._tensors = [
+        tensors = [
             value
             for buffer in buffers
             for name, value in buffer.items()
             if type(value) is torch.Tensor and name not in _BUFFER_CONSTANTS
         ]
-        self._copies = clone_all(self._tensors)
-        self._versions_before = self._versions_after = versions_of(self._tensors)
+        self._attributes, self._tensors = SavedDicts(buffers), SavedTensors(tensors)
 
     def seal(self) -> None:
-        self._after = list(map(dict.copy, self._buffers))
-        self._versions_after = versions_of(self._tensors)
+        self._attributes.seal()
+        self._tensors.seal()
 
     def undo(self) -> None:
         super().undo()
-        undo_bindings(self._buffers, self._before, self._after)
-        versions = zip(self._versions_before, self._versions_after, strict=True)
-        is_due = [old != new or old < 0 for old, new in versions]
-        overwrite_all([*compress(self._tensors, is_due)], [*compress(self._copies, is_due)])
+        self._attributes.undo()
+        versions = zip(self._tensors.versions_before, self._tensors.versions_after, strict=True)
+        self._tensors.put_back([old != new or old < 0 for old, new in versions])
 
 
 def _is_stateless(function: Any) -> bool:

@@ -22,7 +22,10 @@ TESTED_VERSIONS = "2.3.2 and 3.0.0"
 
 def is_isaac_code(definition: Any) -> bool:
     """Whether a class or method is part of Isaac Lab's own envs, rather than of a task."""
-    return str(getattr(definition, "__module__", "")).startswith("isaaclab.envs.")
+    # A decorator borrows its function's ``__module__``, but not its globals.
+    names = getattr(definition, "__globals__", None)
+    module = getattr(definition, "__module__", "") if names is None else names.get("__name__")
+    return str(module).startswith("isaaclab.envs.")
 
 
 class Workflow(ABC):
@@ -64,6 +67,12 @@ class Workflow(ABC):
     @abstractmethod
     def observe(self) -> Tree:
         """Run the observation pass as ``step`` does, and return what ``step`` would."""
+
+    def has_custom_step(self) -> bool:
+        """Asked at each step, since a method can be replaced at any time."""
+        step = self.env.step
+        reset_due_rows = getattr(self.env, "_reset_envs_from_buffer", step)
+        return not (is_isaac_code(step) and is_isaac_code(reset_due_rows))
 
     def pass_snapshots(self, whole_task: Snapshots) -> Callable[[], Undoable]:
         """What takes the snapshot before an observation pass."""

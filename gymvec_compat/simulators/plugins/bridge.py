@@ -12,9 +12,8 @@ from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.core.trees import Tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
-from gymvec_compat.simulators.instrument.generators import seed_generators
+from gymvec_compat.simulators.instrument.generators import seed_generators, seeded_once
 from gymvec_compat.simulators.plugins.protocol import Simulator
-from gymvec_compat.simulators.selective.seeding import seeded_once
 
 _ATTRIBUTES = ("native", "num_envs", "device", "single_observation_space", "single_action_space")
 

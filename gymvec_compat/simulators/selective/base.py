@@ -16,7 +16,7 @@ from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
-from gymvec_compat.simulators.instrument.generators import seed_generators
+from gymvec_compat.simulators.instrument.generators import seed_generators, seeded_once
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
 from gymvec_compat.simulators.instrument.snapshot import Snapshots
@@ -24,7 +24,6 @@ from gymvec_compat.simulators.selective.hidden_state import hidden_state_flaw
 from gymvec_compat.simulators.selective.isolation import RowIsolation
 from gymvec_compat.simulators.selective.layout import Layout
 from gymvec_compat.simulators.selective.scope import TaskScope
-from gymvec_compat.simulators.selective.seeding import seeded_once
 
 
 class SelectiveResetSimulator(ManualResetSimulator):

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 from gymvec_compat import UnsupportedError, wrap
-from gymvec_compat.core.spaces import fit_space
+from gymvec_compat.core.reset_arguments import check_seed_limit
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv, counter_vector_env
 from tests.helpers import MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 
@@ -48,6 +48,8 @@ def started(num_envs=3, action_space=None, **options):
         np.array([1, 0, -1], dtype=np.longdouble),
         np.broadcast_to(np.array([[1], [0], [-1]], dtype=np.float32), (3, 1)),
         torch.tensor([[1.0], [0.0], [-1.0]]),
+        torch.tensor([1.0, 0.0, -1.0]),
+        torch.tensor([[1], [0], [-1]], dtype=torch.float64),
         torch.tensor([1, 0, -1], dtype=torch.bfloat16),
         torch.tensor([1.0, 0.0, -1.0], dtype=torch.float64, requires_grad=True),
         [torch.tensor([1.0], requires_grad=True), np.zeros(1), [-1]],
@@ -90,6 +92,12 @@ def test_one_row_takes_unbatched_actions(space, actions, expected):
         (spaces.Box(-1, 1), ["a", "b", "c"], TypeError, "real numbers"),
         (spaces.Box(-1, 1), {"cart": ACTIONS}, TypeError, "dict"),
         (spaces.Box(-1, 1), torch.zeros(3, dtype=torch.cfloat), TypeError, "complex"),
+        (spaces.Box(-1, 1), torch.zeros(3, 2), ValueError, r"\(3, 2\), but \(3, 1\)"),
+        (spaces.Box(-1, 1), torch.zeros(3, dtype=torch.bool), TypeError, "bool"),
+        (spaces.Discrete(3), torch.tensor([0, 1, 3]), ValueError, "3 in row 2"),
+        (spaces.MultiDiscrete([2, 5]), [[1, 4], [2, 0], [0, 0]], ValueError, "in row 1"),
+        (spaces.Dict(a=spaces.Discrete(2)), [0, 0, 0], ValueError, r"\['a'\], not list"),
+        (spaces.Tuple([spaces.Discrete(2)]), np.zeros((1, 3)), ValueError, "parts, not ndarray"),
         (spaces.Discrete(3), [0, 0.5, 1], ValueError, "0.5 in row 1"),
         (spaces.Discrete(3), [0, 1, 3], ValueError, "3 in row 2"),
         (spaces.Discrete(3), [0, np.nan, 1], ValueError, "nan in row 1"),
@@ -147,6 +155,7 @@ def test_action_bounds_are_declared_and_enforced(bounds):
         ({"options": [True] * 3}, TypeError, "must be a dict"),
         ({"seed": [1, 2, 3]}, TypeError, "share one random generator"),
         ({"seed": 1.5}, TypeError, "not an integer"),
+        ({"seed": True}, TypeError, "not an integer"),
         ({"seed": -1}, ValueError, "out of range"),
     ],
 )
@@ -171,6 +180,12 @@ def test_a_mode_may_be_spelt_in_any_case(given):
     [
         ({"autoreset": "NextStep"}, TypeError, "Did you mean 'autoreset_mode'"),
         ({"autoreset_mode": "next"}, ValueError, "'NextStep'"),
+        ({"autoreset_mode": 1}, ValueError, "'NextStep'"),
+        ({"array_type": np}, ValueError, "'torch' or 'numpy'"),
+        ({"obs_group": ["policy"]}, TypeError, "Name one group"),
+        ({"max_episode_steps": True}, TypeError, "not an integer"),
+        ({"wrappers": ["ClipAction"]}, TypeError, "list of callables"),
+        ({"approximate": True}, ValueError, "'full_reset'"),
         ({"array_type": "jax"}, ValueError, "'torch' or 'numpy'"),
         ({"final_obs_format": "list"}, ValueError, "'dense' or 'object'"),
         ({"output_device": "gpu"}, ValueError, "not a torch device"),
@@ -306,13 +321,68 @@ def test_options_that_a_full_reset_cannot_take_are_refused():
         wrap(Env()).reset(options={"level": 2})
 
 
+def test_a_full_reset_restarts_the_time_limit_and_a_filler_step_does_not_count():
+    envs = started(autoreset_mode=NEXT_STEP, max_episode_steps=2)
+    envs.step(ACTIONS)
+    envs.reset()
+    cuts = [result[3].all().item() for result in step_through(envs, ACTIONS, 5)]
+    assert cuts == [False, True, False, False, True]
+
+
+def test_a_mask_of_all_rows_may_be_the_first_reset():
+    obs, _ = wrap(Spy()).reset(options={"reset_mask": [True] * 3})
+    assert obs.tolist() == [[0]] * 3
+
+
+def test_the_callers_mask_may_be_reused():
+    envs, mask = started(), torch.tensor([True, False, False])
+    info = envs.reset(options={"reset_mask": mask})[1]
+    mask.fill_(True)
+    assert info["_final_obs"].tolist() == [True, False, False]
+
+
+def test_an_error_names_ten_rows_and_counts_the_others():
+    for num_envs, ending in ((10, r"9\] have"), (12, r"9\] and 2 more have")):
+        envs = started(num_envs, autoreset_mode="Disabled", max_episode_steps=1)
+        envs.step(torch.zeros(num_envs))
+        with pytest.raises(gym.error.ResetNeeded, match=ending):
+            envs.step(torch.zeros(num_envs))
+
+
+def test_action_bounds_leave_discrete_parts_as_they_are():
+    space = spaces.Dict(force=spaces.Box(-9, 9), gear=spaces.Discrete(5))
+    envs = started(1, space, action_bounds=([-1], 1))
+    envs.step({"force": [[3]], "gear": [4]})
+    assert_same(envs.native.received, {"force": np.array([[1]]), "gear": np.array([4])})
+    with pytest.raises(ValueError, match="5 in row 0"):
+        envs.step({"force": [[3]], "gear": [5]})
+    with pytest.raises(ValueError, match="needs a Box"):
+        started(1, space["gear"], action_bounds=(-1, 1))
+
+
+def test_action_bounds_clip_a_box_of_integers_too():
+    envs = started(1, spaces.Box(-9, 9, (1,), np.int64), action_bounds=(2, 2))
+    envs.step([[7]])
+    assert envs.native.received.tolist() == [[2]]
+
+
+def test_a_device_may_be_spelt_in_any_case():
+    assert started(output_device=" CPU:0", array_type="NumPy").output_device == torch.device("cpu")
+
+
 @pytest.mark.parametrize(
-    ("declared", "expected"),
-    [
-        (spaces.Box(0, 9, (1,), np.float64), spaces.Box(0, 9, (1,))),
-        (spaces.Box(1, 9, (1,)), spaces.Box(-np.inf, np.inf, (1,))),
-        (spaces.Box(0, 9, (2,)), spaces.Box(-np.inf, np.inf, (1,))),
-    ],
+    ("seed", "words"), [([1, 2], "2 seeds for 3 rows"), ([1, 2, -3], "out of range")]
 )
-def test_only_what_is_true_of_a_declared_space_is_kept(declared, expected):
-    assert fit_space(declared, torch.zeros(3, 1)) == expected
+def test_a_bad_list_of_seeds_is_named(seed, words):
+    with pytest.raises(ValueError, match=words):
+        wrap(counter_vector_env(CounterTask(), SAME_STEP)).reset(seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("seed", "flaw"), [(8, "large"), ([7, 8], "large"), ([7, None], "missing")]
+)
+def test_a_seed_past_a_simulators_limit_is_named(seed, flaw):
+    for good in (None, 7, [0, 7]):
+        check_seed_limit("Sim", good, 8)
+    with pytest.raises(ValueError, match=f"{flaw} for Sim.*below 8"):
+        check_seed_limit("Sim", seed, 8)

@@ -176,8 +176,15 @@ def test_hidden_attributes_are_not_followed_and_do_not_outdate_the_plan():
     assert [key for _, key, _ in scope.find()[0].tensors] == ["own", "added"]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_tensors_of_any_dtype_layout_and_origin_are_copied_and_put_back(device):
+@pytest.mark.parametrize(
+    ("device", "is_grouped"),
+    [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=pytest.mark.cuda)],
+)
+def test_tensors_of_any_dtype_layout_and_origin_are_copied_and_put_back(
+    device, is_grouped, monkeypatch
+):
+    if device == "cpu" and is_grouped:  # the GPU's way of copying, on the CPU
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
     base = torch.arange(24, device=device).reshape(4, 6)
     tensors = [base.to(dtype) for dtype in (torch.bool, torch.uint8, torch.float32, torch.half)]
     tensors += [base.clone().t(), base.float()[:, 1], base.float().requires_grad_(), base[:0]]

@@ -50,6 +50,7 @@ class ObservationReplay:
         self._is_redoing = False
         self._resume_from: GeneratorStates | None = None
         self._flaw: str | None = None
+        self._is_verified = False
 
     @property
     def flaw(self) -> str | None:
@@ -135,6 +136,13 @@ class ObservationReplay:
         if self._flaw is None and not self.peek(lambda: agree(first, observe())):
             self._flaw = _HIDDEN_STATE
         return first
+
+    def verify_once(self, observe: Callable[[], Tree]) -> None:
+        """Call before the first redo or capture: states before any reset may hide a flaw."""
+        if not self._is_verified:
+            self.verify(observe)
+            self._is_verified = True
+        self.require()
 
 
 class PassOutput:

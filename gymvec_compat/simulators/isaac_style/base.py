@@ -47,7 +47,6 @@ class IsaacStyleSimulator(ManualResetSimulator):
             self._pass_hooks.append((env, "_get_observations", self._observe))
         self._pass_output: PassOutput | None = None
         self._extras: Any = {}
-        self._is_verified = False
         self._native_mode = self._snapshots.scope.creation_mode()
 
         with self._native_mode():
@@ -99,10 +98,7 @@ class IsaacStyleSimulator(ManualResetSimulator):
         """The last pass must have been taken back."""
 
         def reset_and_observe() -> Tree:
-            if not self._is_verified:
-                self._replay.verify(self._native_observe)
-                self._is_verified = True
-                self._replay.require()
+            self._replay.verify_once(self._native_observe)
             self.native._reset_idx(rows.ids.clone())
             return self._observe()
 

@@ -52,6 +52,9 @@ class DisabledStyleSimulator(IsaacStyleSimulator):
         others = Rows.where(~rows.mask) if redoes_pass else None
         saved = self._save_rows(others) if others else None
         with self._replay.redo(seed, rewind=redoes_pass):
+            if redoes_pass:
+                with self._native_mode():
+                    self._replay.verify_once(self._native_observe)
             obs, extras = self._watched(
                 lambda: self._reset_natively(rows, seed, options), self._pass_hooks
             )

@@ -60,7 +60,6 @@ class IsaacLabSimulator(PlannedSimulator):
         #: Kept only where a task's own ``step`` or ``reset`` could change it.
         self._pass_output: PassOutput | None = None
         self._checks_output = False
-        self._is_verified = False
         self._reset_steps_physics = False
 
         observations, self.single_action_space = workflow.declared_spaces()
@@ -133,7 +132,7 @@ class IsaacLabSimulator(PlannedSimulator):
         can_redo = self._replay.obstacle is None
         with self._native_mode(), self._replay.redo(seed, rewind=can_redo):
             if can_redo and rows.is_partial:
-                self._verify_once()
+                self._replay.verify_once(workflow.observe)
             if deferred is not None and late is not None:
                 deferred.narrowed_to(late).put_back()
             ids = rows.ids.to(workflow.id_dtype, copy=True)
@@ -201,7 +200,7 @@ class IsaacLabSimulator(PlannedSimulator):
             return obs, self._read_extras(without_logs(self._env.extras))
 
         with only_these_rows_sensed(self._env, ended.mask):
-            self._verify_once()
+            self._replay.verify_once(self._workflow.observe)
             self._final = self._workflow.look_ahead(self._replay, look)
 
     def _defer(self, ended: Rows | None) -> None:
@@ -230,13 +229,6 @@ class IsaacLabSimulator(PlannedSimulator):
         if hasattr(sim, "get_physics_step_count"):
             return int(sim.get_physics_step_count())
         return int(sim.current_time_step_index)
-
-    def _verify_once(self) -> None:
-        """Again on real states, since those before the first reset may hide a fault."""
-        if not self._is_verified:
-            self._replay.verify(self._workflow.observe)
-            self._is_verified = True
-        self._replay.require()
 
     def _sample_observation(self) -> Tree:
         """An observation to fit the space to. A reset here would change the user's first one."""

@@ -295,10 +295,12 @@ def test_task_attributes_are_offered_only_where_the_task_has_them():
         envs.episode_length_buf = [1]
 
 
-def test_a_finite_horizon_task_tells_our_cuts_from_its_own_time_outs():
+@pytest.mark.parametrize("outer_limit", [None, 9])
+def test_a_finite_horizon_task_tells_our_cuts_from_its_own_time_outs(outer_limit):
     env = SameStepCounterEnv(CounterTask(lengths=(2, 3, 5)))
     env.finite_horizon = True
     envs = wrap(env, max_episode_steps=3)
+    envs = wrap(envs, max_episode_steps=outer_limit) if outer_limit else envs
     envs.reset()
     *_, truncated, info = step_through(envs, ACTIONS, 3)[-1]
     assert truncated.tolist() == [False, True, True]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from gymvec_compat import UnsupportedError, wrap
+from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from gymvec_compat.testing.mocks import (
     CounterTask,
     DisabledCounterEnv,
@@ -247,3 +247,46 @@ def test_outputs_of_a_differentiable_task_carry_no_graph(mode):
     expected = step_through(started(SameStepCounterEnv(), autoreset_mode=mode), ACTIONS, 4)
     assert_same(results, expected)
     assert not any(r[0].requires_grad or r[4].get("final_obs", r[0]).requires_grad for r in results)
+
+
+@pytest.mark.parametrize("cls", [SameStepCounterEnv, MaskResetCounterEnv])
+def test_a_masked_reset_leaves_the_noise_in_the_other_rows_history_as_it_was(cls):
+    class Env(cls):
+        total = 0
+
+        def _get_observations(self):
+            self.total = self.total + torch.rand(3, 1)
+            return self.total
+
+    def second_step(between):
+        torch.manual_seed(0)
+        envs = started(Env(CounterTask((9, 9, 9))))
+        envs.step(ACTIONS)
+        between(envs)
+        return envs.step(ACTIONS)[0][1:]
+
+    assert_same(second_step(lambda envs: envs.reset(options=ROW_0)), second_step(lambda envs: None))
+
+
+def test_a_filler_step_cannot_end_an_episode():
+    envs = started(SameStepCounterEnv(CounterTask((1, 1, 9), ("both",))), autoreset_mode=NEXT_STEP)
+    results = step_through(envs, ACTIONS, 3)
+    assert [r[2][0].item() for r in results] == [r[3][0].item() for r in results] == [1, 0, 1]
+
+
+def test_full_reset_also_follows_a_truncation():
+    class Env(Minimal):
+        def step(self, actions):
+            obs, reward, terminated, truncated, info = super().step(actions)
+            return obs, reward, truncated, terminated, info
+
+    with pytest.warns(ApproximationWarning, match="full_reset"):
+        envs = started(Env(), native_mode=DISABLED, approximate=["full_reset"])
+    obs, _, terminated, truncated, _ = step_through(envs, [0, 0, 0], 2)[-1]
+    assert (obs.any(), terminated.any(), truncated.all()) == (False, False, True)
+
+
+def test_a_single_space_is_believed_over_one_without_the_prefix():
+    env = SameStepCounterEnv()
+    env.observation_space, env.action_space = None, spaces.Box(-5, 5, (3, 2))
+    assert wrap(env).single_action_space == spaces.Box(-1, 1)

@@ -199,3 +199,11 @@ def test_tensors_of_any_dtype_layout_and_origin_are_copied_and_put_back(
     overwrite_all(tensors, copies)
     assert [tensor.tolist() for tensor in tensors] == expected
     assert not any(each.requires_grad for each in copies)
+
+
+def test_an_item_that_moves_to_the_next_list_outdates_the_plan():
+    task = SimpleNamespace(first=[torch.zeros(1)], second=[])
+    scope = StateScope([task])
+    scope.find()
+    task.second.append(task.first.pop())
+    assert [holder for holder, _, _ in scope.find()[0].tensors] == [task.second]

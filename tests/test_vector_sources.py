@@ -231,3 +231,12 @@ def test_one_mask_may_cover_a_row_that_the_source_has_reset_and_one_that_it_has_
     assert not ended.all()
     everyone = np.ones(3, dtype=bool)
     assert_same(*(each.reset(options={"reset_mask": everyone})[0] for each in (envs, oracle)))
+
+
+@pytest.mark.parametrize("asked", [{"seed": 1}, {"options": {"level": 2}}])
+def test_a_reset_that_the_source_has_made_already_cannot_take_a_seed_or_options(asked):
+    envs = wrap(Unknown(SAME_STEP), native_mode=SAME_STEP, autoreset_mode=DISABLED)
+    envs.reset()
+    ended = step_through(envs, np.zeros((3, 1)), 2)[-1][3]
+    with pytest.raises(UnsupportedError, match="native_reset='mask'"):
+        envs.reset(seed=asked.get("seed"), options={"reset_mask": ended} | asked.get("options", {}))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import gymnasium as gym
 import numpy as np
 import torch
-from isaaclab.envs import mdp
+from isaaclab.envs import mdp, multi_agent_to_single_agent
 from isaaclab.managers import (
     CurriculumTermCfg,
     EventTermCfg,
@@ -30,6 +30,7 @@ from isaaclab_tasks.utils import parse_env_cfg
 import gymvec_compat
 from tests_real.isaaclab.replay import run_bare
 from tests_real.isaaclab.terms import (
+    BIASED,
     GAUSSIAN,
     STEP_DT,
     both,
@@ -233,10 +234,12 @@ def showcase(preset):
     return Case(SHOWCASE, overrides=[f"presets={preset}"])
 
 
-def joined_agents(env):
-    from isaaclab.envs import multi_agent_to_single_agent
+def agent_noise(cfg):
+    cfg.observation_noise_model = {"cart": BIASED.copy(), "pendulum": None}
 
-    return multi_agent_to_single_agent(env)
+
+def joined_state(env):
+    return multi_agent_to_single_agent(env, state_as_observation=True)
 
 
 FEATURES = {
@@ -283,5 +286,7 @@ FEATURES = {
     "Discrete observations": showcase("discrete_box"),
     "MultiDiscrete observations": showcase("multidiscrete_box"),
     "multi-agent": Case(MARL),
-    "multi-agent as one agent": Case(MARL, convert=joined_agents),
+    "multi-agent with noise": Case(MARL, agent_noise),
+    "multi-agent as one agent": Case(MARL, convert=multi_agent_to_single_agent),
+    "multi-agent as one agent that sees the state": Case(MARL, convert=joined_state),
 }

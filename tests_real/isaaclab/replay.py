@@ -108,10 +108,13 @@ def run_oracle(env, mode, steps, actions=random_actions, interrupt=None, finals=
     for step in range(steps):
         action = _without_rows(actions(env, step), waiting)
         more = np.array((interrupt or {}).get(step, nobody))
-        seed = step if mode is DISABLED or more.any() else None
 
-        def advance(resets_ended, action=action, rows=waiting | more, seed=seed):
-            with _resets(env, rows, resets_ended, seed):
+        def advance(resets_ended, action=action, waiting=waiting, more=more, seed=step):
+            def choose(ended):
+                ended = ended & resets_ended
+                return (waiting, more | ended) if mode is DISABLED else (waiting | ended, more)
+
+            with _resets(env, choose, seed):
                 return outcome(env.step(action))
 
         unreset = forked(advance, False)[0] if step in finals and mode is not NEXT_STEP else None
@@ -123,26 +126,34 @@ def run_oracle(env, mode, steps, actions=random_actions, interrupt=None, finals=
 
 
 @contextmanager
-def _resets(env, rows, and_ended, seed):
-    """Within this, a step resets ``rows``, and those that end if asked, drawing from ``seed``."""
+def _resets(env, choose, seed):
+    """Within this, a step resets the two sets of rows that ``choose(ended)`` gives, in turn.
+
+    The first stand for its own reset. The second stand for a masked one, and draw from ``seed``.
+    """
     env = inner(env)
     is_direct = hasattr(env, "_get_rewards")
     owner, name = (env, "_get_rewards") if is_direct else (env.reward_manager, "compute")
     rewards, reset = getattr(owner, name), env._reset_idx
+    chosen = []
 
     def rewards_then_choose(*args, **kwargs):
         reward = rewards(*args, **kwargs)
-        env.reset_buf = torch.tensor(rows) | (env.reset_buf.bool() & and_ended)
+        chosen[:] = map(torch.tensor, choose(env.reset_buf.bool().numpy()))
+        env.reset_buf = chosen[0] | chosen[1]
         return reward
 
-    def seeded_reset(env_ids):
-        with torch.random.fork_rng(enabled=seed is not None):
-            if seed is not None:
+    def reset_in_turn(env_ids):
+        own, masked = (env_ids[rows[env_ids]] for rows in chosen)
+        if len(own):
+            reset(own)
+        if len(masked):
+            with torch.random.fork_rng():
                 torch.manual_seed(seed)
-            reset(env_ids)
+                reset(masked)
 
     setattr(owner, name, rewards_then_choose)
-    env._reset_idx = seeded_reset
+    env._reset_idx = reset_in_turn
     try:
         yield
     finally:

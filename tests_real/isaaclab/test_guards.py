@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 import torch
+from isaaclab.managers import EventTermCfg
 from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
 
 import gymvec_compat
@@ -12,34 +13,11 @@ from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.isaaclab import replay
 from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, MANAGER, Case, imu, small_camera
+from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole
+from tests_real.isaaclab.terms import STEP_DT
 
-ACTIONS = torch.zeros(4, 1)
-ROW_0 = {"reset_mask": [True, False, False, False]}
 
-
-class TestDirectTasks:
-    """One env serves them all: each test gives it the class that it needs."""
-
-    @pytest.fixture(scope="class")
-    def cartpole(self):
-        with closing(Case(DIRECT).bare()) as env:
-            env.reset()
-            yield env
-
-    @pytest.fixture
-    def as_task(self, cartpole):
-        def change_class(cls):
-            cartpole.__class__ = cls
-            return cartpole
-
-        yield change_class
-        cartpole.__class__ = CartpoleEnv
-
-    def staggered(self, env, mode=SAME_STEP, **options):
-        envs = wrap(env, autoreset_mode=mode, **options)
-        replay.start(envs, env)
-        return envs
-
+class TestDirectTasks(OneCartpole):
     def test_observing_that_trains_a_network_works_only_in_next_step(self, as_task):
         class Task(CartpoleEnv):
             def _get_observations(self):
@@ -273,3 +251,18 @@ def test_several_agents_report_their_own_rewards_and_flags(mode):
             assert_same(
                 (info[agent]["terminated"], info[agent]["truncated"]), (terminated, truncated)
             )
+
+
+def test_an_event_on_global_time_is_not_hastened_by_a_masked_reset():
+    def note(env, env_ids):
+        fired.append(env.common_step_counter)
+
+    def configure(cfg):
+        interval = (1.5 * STEP_DT,) * 2
+        cfg.events.note = EventTermCfg(note, mode="interval", interval_range_s=interval)
+        cfg.events.note.is_global_time = True
+
+    fired = []
+    with closing(Case(MANAGER, configure).bare()) as env:
+        replay.run_converted(wrap(env, autoreset_mode=DISABLED), 8)
+    assert fired == [2, 4, 6, 8]

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from isaaclab_tasks.core.cartpole.cartpole_direct_env_cfg import CartpoleEnvCfg
 from isaaclab_tasks.utils import parse_env_cfg
 
 import gymvec_compat
@@ -133,6 +134,12 @@ def test_a_config_decides_and_is_left_alone_and_the_spec_makes_the_env_again():
         assert_same(again.reset()[0], obs)
 
 
+@pytest.mark.parametrize(("keywords", "expected"), [({}, 3), ({"num_envs": 2}, 2)])
+def test_a_size_in_the_overrides_counts_unless_num_envs_is_given(keywords, expected):
+    with closing(gym.make_vec(DIRECT, overrides=["env.scene.num_envs=3"], **keywords)) as envs:
+        assert envs.num_envs == expected
+
+
 def test_a_task_that_the_user_registers(task_id):
     entry = {"env_cfg_entry_point": gym.spec(DIRECT).kwargs["env_cfg_entry_point"]}
     gym.register(task_id, UserTask, kwargs=entry, max_episode_steps=2)
@@ -158,6 +165,8 @@ def test_a_task_that_the_user_registers(task_id):
         ({"overrides": ["env.episode_lenght_s=1"]}, ValueError, "episode_length_s"),
         ({"overrides": "physics=newton_mjwarp"}, TypeError, "list of strings"),
         ({"overrides": ["physics=newton_mjwarp"], "cfg": object()}, ValueError, "beside cfg"),
+        ({"overrides": [1]}, TypeError, "list of strings"),
+        ({"cfg": CartpoleEnvCfg}, TypeError, "Pass an instance"),
         ({"cfg": {"num_envs": 2}}, TypeError, "parse_env_cfg"),
         ({"autoreset": "NextStep"}, TypeError, "Did you mean 'autoreset_mode'"),
         ({"obs_group": "critic"}, ValueError, "'policy'"),

@@ -76,6 +76,30 @@ def test_a_function_with_state_may_take_a_stock_ones_place_later(env, exchange):
     assert_same(forked(converted), forked(lambda: exchange(env) or run_bare(env, 9)))
 
 
+def subclass_manager(env):
+    manager = env.observation_manager
+
+    class Manager(type(manager)):
+        def compute_group(self, *args, **kwargs):
+            return counting(env, super().compute_group)(*args, **kwargs)
+
+    manager.__class__ = Manager
+
+
+def patch_manager(env):
+    manager = env.observation_manager
+    manager.compute_group = counting(env, manager.compute_group)
+
+
+@pytest.mark.parametrize("change", [subclass_manager, patch_manager])
+def test_a_manager_that_is_not_the_stock_one_may_have_state(env, change):
+    def converted():
+        change(env)
+        return [result[:4] for result in run_converted(wrap(env), 9)]
+
+    assert_same(forked(converted), forked(lambda: change(env) or run_bare(env, 9)))
+
+
 def test_a_delay_that_the_user_sets_between_calls_survives_a_masked_reset(env):
     def lags():
         buffer = env.observation_manager._group_obs_term_delay_buffer["policy"]["joint_vel_rel"]

@@ -5,6 +5,7 @@ with episodes so staggered that rows end on every step, as they do in a large tr
 """
 
 import contextlib
+import gc
 import importlib
 import io
 import operator
@@ -93,6 +94,9 @@ def _compare(name: str, work: str, make: Callable[[str], Any], device: str) -> I
     if name == "mjlab":
         calls["forward"] = source.sim.forward
 
+    # A full collection walks every simulator that is imported. That takes as long as several
+    # steps, and can fall on the same side's turn in each round.
+    gc.freeze()
     # A lone env cannot be staggered, so it is timed over whole episodes.
     cases = {"no resets": torch.full((rows,), -(10**6)), "1% end each step": torch.arange(rows)}
     for case, counts in (cases if rows > 1 else {"whole episodes": torch.zeros(1)}).items():
@@ -111,6 +115,7 @@ def _compare(name: str, work: str, make: Callable[[str], Any], device: str) -> I
         )
     for envs in converted.values():
         envs.close()
+    gc.unfreeze()
 
 
 def _bare_step(name: str, env: Any) -> Callable[[torch.Tensor], Any]:

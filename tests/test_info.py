@@ -77,6 +77,15 @@ def test_rows_of_different_shapes_are_merged_into_an_object_array():
     assert [row.tolist() for row in merged] == [1, [0, 0], [0, 0]]
 
 
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+def test_objects_are_merged_and_selected_row_by_row(shape):
+    old, new = np.full(shape, "old", dtype=object), np.full(shape, "new", dtype=object)
+    merged = merge_rows({"a": old}, {"a": new}, ROW_0)["a"]
+    assert [set(np.ravel(row)) for row in merged] == [{"new"}, {"old"}, {"old"}]
+    selected = select_rows({"a": new}, ROW_0)["a"]
+    assert [set(np.ravel(row)) for row in selected] == [{"new"}, {None}, {None}]
+
+
 def test_final_info_has_the_per_row_entries_alone_each_with_a_mask_of_its_own():
     rows = torch.tensor([1, 2, 3])
     info = {7: rows, "short": rows[:2], "nested": {"a": rows, "n": 1}, "settings": {"n": 1}}

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from gymvec_compat.core.final_obs import is_object_array
 from gymvec_compat.core.rows import copy_rows
 from gymvec_compat.core.transfer import from_numpy
 from gymvec_compat.core.trees import copy_tensor, tree_map
@@ -115,7 +116,11 @@ def _where(mask: torch.Tensor, chosen: Any, other: Any) -> Any:
                 return copy_rows(other.clone(), mask.nonzero().squeeze(1), chosen)
             return torch.where(mask.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
     merged = np.full(len(mask), None, dtype=object)
-    for row, is_chosen in enumerate(mask.tolist()):
-        if is_chosen or other is not None:
-            merged[row] = (chosen if is_chosen else other)[row]
+    is_chosen = mask.cpu().numpy()
+    for source, rows in ((chosen, is_chosen), (other, ~is_chosen)):
+        if is_object_array(source) and source.ndim == 1:
+            merged[rows] = source[rows]
+        elif source is not None:
+            for row in rows.nonzero()[0].tolist():
+                merged[row] = source[row]
     return merged

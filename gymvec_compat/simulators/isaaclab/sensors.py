@@ -2,17 +2,22 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 
-@contextmanager
-def only_these_rows_sensed(env: Any, mask: torch.Tensor) -> Iterator[None]:
+def only_these_rows_sensed(env: Any, mask: torch.Tensor) -> AbstractContextManager[None]:
     """Sensors refresh when first read. The other rows must still be read after interval events."""
+    sensors = env.scene.sensors
+    return _others_postponed(sensors, mask) if sensors else nullcontext()
+
+
+@contextmanager
+def _others_postponed(sensors: dict[str, Any], mask: torch.Tensor) -> Iterator[None]:
     postponed = []
-    for sensor in env.scene.sensors.values():
+    for sensor in sensors.values():
         outdated = sensor._is_outdated
         if not isinstance(outdated, torch.Tensor):
             outdated = sys.modules["warp"].to_torch(outdated)

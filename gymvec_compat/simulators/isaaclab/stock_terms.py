@@ -17,6 +17,7 @@ _STATELESS_MODULES = (
     "isaaclab.envs.utils.io_descriptors",
     "isaaclab.utils.noise.noise_model",
 )
+_FUNCTION_TYPES = (types.FunctionType, str)
 _BUFFER_TABLES = ("_group_obs_term_history_buffer", "_group_obs_term_delay_buffer")
 _BUFFER_CONSTANTS = ("_ALL_INDICES", "_max_len")
 
@@ -99,7 +100,7 @@ class _BufferSnapshot(_LastObs):
 
 
 def _is_stateless(function: Any) -> bool:
-    return isinstance(function, types.FunctionType | str) and _is_stock_function(function)
+    return isinstance(function, _FUNCTION_TYPES) and _is_stock_function(function)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -67,7 +67,7 @@ def run_with_isaac_labs_flag(env):
 def isaac_labs_cell(env):
     outcomes, finals = replay.forked(run_with_isaac_labs_flag, env)
     if not all(obs for _, obs in finals.values()):
-        return "lost, as the task replaces `extras`"
+        return "missing"
     unflagged = replay.forked(replay.run_bare, env, STEPS)
     disturbance = largest_error((a[0], b[0]) for a, b in zip(outcomes, unflagged, strict=True))
     if disturbance:  # The run is another one from then on, so only its first ending compares.

@@ -25,6 +25,7 @@ from isaaclab.managers import (
 from isaaclab.sensors import ImuCfg
 from isaaclab.utils import configclass
 from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
+from isaaclab_tasks.core.pendulum.pendulum_marl_env import PendulumMARLEnv
 from isaaclab_tasks.utils import parse_env_cfg
 
 import gymvec_compat
@@ -238,6 +239,15 @@ def agent_noise(cfg):
     cfg.observation_noise_model = {"cart": BIASED.copy(), "pendulum": None}
 
 
+class OwnState(PendulumMARLEnv):
+    def _get_states(self):
+        return torch.cat([self.joint_vel, self.joint_pos], dim=1)
+
+
+def six_states(cfg):
+    cfg.state_space = 6
+
+
 def joined_state(env):
     return multi_agent_to_single_agent(env, state_as_observation=True)
 
@@ -288,5 +298,7 @@ FEATURES = {
     "multi-agent": Case(MARL),
     "multi-agent with noise": Case(MARL, agent_noise),
     "multi-agent as one agent": Case(MARL, convert=multi_agent_to_single_agent),
-    "multi-agent as one agent that sees the state": Case(MARL, convert=joined_state),
+    "multi-agent as one agent that sees the state": Case(
+        MARL, six_states, cls=OwnState, convert=joined_state
+    ),
 }

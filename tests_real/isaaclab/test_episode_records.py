@@ -31,6 +31,8 @@ def recorder(cfg):
 
 CASES = {
     "direct": Case(DIRECT, same_direct_start, cls=features.UserTask),
+    "recorder alone": Case(MANAGER, both(same_start, recorder)),
+    "curriculum alone": Case(MANAGER, both(same_start, features.curriculum)),
     "managers": Case(
         MANAGER,
         both(

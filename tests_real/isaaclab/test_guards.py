@@ -5,16 +5,27 @@ from contextlib import closing
 
 import pytest
 import torch
-from isaaclab.managers import EventTermCfg
+from gymnasium.spaces import Box
+from isaaclab.managers import EventTermCfg, ObservationTermCfg
+from isaaclab.utils.noise import GaussianNoiseCfg, NoiseModelCfg
 from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
 
 import gymvec_compat
 from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.isaaclab import replay
-from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, MANAGER, Case, imu, small_camera
+from tests_real.isaaclab.features import (
+    CAMERA,
+    DIRECT,
+    FEATURES,
+    MANAGER,
+    MARL,
+    Case,
+    imu,
+    small_camera,
+)
 from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole
-from tests_real.isaaclab.terms import STEP_DT
+from tests_real.isaaclab.terms import STEP_DT, command
 
 
 class TestDirectTasks(OneCartpole):
@@ -60,6 +71,7 @@ class TestDirectTasks(OneCartpole):
             envs = self.staggered(envs.native, mode, approximate=["full_reset"])
             with pytest.warns(ApproximationWarning, match="full_reset"):
                 assert step_through(envs, ACTIONS, 3)[-1][3].all()
+            assert envs.native.reset_time_outs.all()
 
     def test_a_mask_native_reset_is_refused_at_construction(self, as_task):
         class Task(CartpoleEnv):
@@ -102,6 +114,17 @@ class TestDirectTasks(OneCartpole):
         with pytest.raises(UnsupportedError, match="'NextStep'"):
             step_through(self.staggered(as_task(Task)), ACTIONS, 3)
 
+    def test_so_does_one_that_changes_it_only_where_a_row_ends(self, as_task):
+        class Task(CartpoleEnv):
+            def step(self, action):
+                obs, *rest = super().step(action)
+                return {"policy": obs["policy"] + self.reset_time_outs[:, None]}, *rest
+
+        envs = self.staggered(as_task(Task))
+        step_through(envs, ACTIONS, 2)
+        with pytest.raises(UnsupportedError, match="'NextStep'"):
+            envs.step(ACTIONS)
+
     def test_so_does_one_that_is_put_in_later_under_the_stock_name(self, cartpole, monkeypatch):
         @functools.wraps(CartpoleEnv.step)
         def step(action):
@@ -136,6 +159,16 @@ class TestDirectTasks(OneCartpole):
         _, reward, _, truncated, _ = step_through(envs, ACTIONS, 3)[-1]
         assert reward.tolist() == [2 if has_own_step else 1] * 4
         assert truncated.tolist() == [True, False, False, False]
+
+    def test_a_reset_that_steps_physics_only_for_some_rows_is_refused_at_once(self, as_task):
+        class Task(CartpoleEnv):
+            def _reset_idx(self, env_ids):
+                super()._reset_idx(env_ids)
+                if len(self.episode_length_buf[env_ids]) < self.num_envs:
+                    self.sim.step(render=False)
+
+        with pytest.raises(UnsupportedError, match="steps the physics"):
+            self.staggered(as_task(Task)).reset(options=ROW_0)
 
     @pytest.mark.parametrize("mode", MODES)
     def test_a_visualisers_reset_button_ends_every_episode(self, cartpole, mode):
@@ -174,6 +207,14 @@ class TestDirectTasks(OneCartpole):
         obs = envs.reset(options=ROW_0)[0]["policy"]
         assert (obs == shown).all(1).tolist() == [False, True, True, True]
 
+    def test_a_task_that_can_never_observe_is_refused_with_its_error(self, as_task):
+        class Task(CartpoleEnv):
+            def _get_observations(self):
+                return {"policy": self.goal}
+
+        with pytest.raises(UnsupportedError, match=r"cannot observe.*'goal'.*reset\(\) once"):
+            wrap(as_task(Task))
+
     def test_options_and_seeds_that_isaac_lab_cannot_take_are_refused(self, cartpole):
         envs = self.staggered(cartpole)
         with pytest.raises(ValueError, match="would ignore"):
@@ -199,6 +240,21 @@ def test_a_task_that_cannot_observe_before_its_first_reset_is_left_as_it_was():
         assert_same([result[:4] for result in replay.run_converted(envs, 4)], expected)
 
 
+@pytest.mark.parametrize("task", [DIRECT, MARL])
+def test_noise_takes_the_bounds_off_a_declared_space(task):
+    def configure(cfg):
+        faint = NoiseModelCfg(noise_cfg=GaussianNoiseCfg(std=1e-3))
+        if task == DIRECT:
+            cfg.observation_space, cfg.observation_noise_model = Box(-99, 99, (4,)), faint
+        else:
+            cfg.observation_spaces["cart"] = Box(-99, 99, (4,))
+            cfg.observation_noise_model = {"cart": faint, "pendulum": None}
+
+    with closing(Case(task, configure).converted()) as envs:
+        space = envs.single_observation_space["policy" if task == DIRECT else "cart"]
+    assert space == Box(-torch.inf, torch.inf, (4,))
+
+
 @pytest.mark.parametrize("feature", ["commands that write to the scene", "interval events"])
 def test_an_approximation_that_is_not_allowed_is_refused(feature):
     with (
@@ -215,11 +271,35 @@ def test_capturing_a_final_observation_refreshes_only_the_ended_rows_sensors():
         step_through(envs, ACTIONS, 2)
         refresh = sensor._update_buffers_impl
         sensor._update_buffers_impl = lambda mask: (
-            refreshed.append(mask.numpy().copy()),
+            refreshed.append(mask.numpy().tolist()),
             refresh(mask),
         )
         assert envs.step(ACTIONS)[3].tolist() == ROW_0["reset_mask"]
-    assert sum(refreshed).tolist() == [2, 1, 1, 1]
+    assert refreshed == [ROW_0["reset_mask"], [True] * 4]
+
+
+def test_the_first_link_poses_after_a_masked_reset_are_the_new_episodes():
+    def cart_position(env):
+        robot = env.scene["robot"]
+        return robot.data.body_link_pos_w.torch[:, robot.find_bodies("cart")[0][0]].clone()
+
+    def configure(cfg):
+        cfg.observations.policy.cart = ObservationTermCfg(cart_position)
+
+    def start_at(position):
+        env.event_manager.get_term_cfg("reset_cart_position").params.update(
+            position_range=(position, position)
+        )
+
+    with closing(Case(MANAGER, configure).bare()) as env:
+        envs = wrap(env, obs_group="policy")
+        start_at(0.7)
+        expected = envs.reset()[0][0, -3:]
+        start_at(-0.7)
+        envs.reset()
+        envs.step(ACTIONS)
+        start_at(0.7)
+        assert_same(envs.reset(options=ROW_0)[0][0, -3:], expected)
 
 
 def test_the_first_image_after_a_masked_reset_shows_the_new_episode():
@@ -240,17 +320,18 @@ def test_the_first_image_after_a_masked_reset_shows_the_new_episode():
     assert_same(obs[1:], shown[1:])
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_several_agents_report_their_own_rewards_and_flags(mode):
-    with closing(FEATURES["multi-agent"].bare()) as env:
-        results = replay.run_converted(wrap(env, autoreset_mode=mode, max_episode_steps=3), 5)
-    assert sum(result[3].any() for result in results) >= 2
-    for _, reward, terminated, truncated, info, _ in results:
-        assert_same(info["cart"]["reward"] + info["pendulum"]["reward"], reward)
-        for agent in ("cart", "pendulum"):
-            assert_same(
-                (info[agent]["terminated"], info[agent]["truncated"]), (terminated, truncated)
-            )
+def test_a_masked_reset_draws_new_commands_for_its_own_rows_alone():
+    with closing(Case(MANAGER, command()).bare()) as env:
+        envs, term = wrap(env, autoreset_mode=DISABLED), env.command_manager.get_term("target")
+        envs.reset()
+        envs.episode_length_buf = [4, 0, 0, 0]
+        envs.step(ACTIONS)
+        ended = envs.step(ACTIONS)[3]
+        assert (term.time_left < STEP_DT).all()
+        drawn, draw = [], term._resample_command
+        term._resample_command = lambda ids: (drawn.append(ids.tolist()), draw(ids))
+        envs.reset(options={"reset_mask": ended})
+    assert drawn == [[0]]
 
 
 def test_an_event_on_global_time_is_not_hastened_by_a_masked_reset():

@@ -13,10 +13,11 @@ from isaaclab_tasks.utils import parse_env_cfg
 import gymvec_compat
 from gymvec_compat import UnsupportedError
 from gymvec_compat.cli import demo, main
+from gymvec_compat.simulators.isaaclab.config import task_config
 from tests.helpers import DISABLED, MODES, assert_same, rows_of
 from tests_real.isaaclab import replay
 from tests_real.isaaclab.exactness import converted_run
-from tests_real.isaaclab.features import DIRECT, MANAGER, Case, UserTask, warm_up
+from tests_real.isaaclab.features import CAMERA, DIRECT, MANAGER, Case, UserTask, warm_up
 
 each_task = pytest.mark.parametrize("task", [DIRECT, MANAGER])
 
@@ -140,6 +141,31 @@ def test_a_size_in_the_overrides_counts_unless_num_envs_is_given(keywords, expec
         assert envs.num_envs == expected
 
 
+def test_the_device_reaches_the_config():
+    rest = {"num_envs": 2, "seed": None, "cfg": None, "overrides": None}
+    assert task_config(DIRECT, device=torch.device("cuda:1"), **rest).sim.device == "cuda:1"
+
+
+def test_with_no_size_given_anywhere_there_is_one_env():
+    with closing(gym.make_vec(DIRECT)) as envs:
+        assert envs.num_envs == 1
+
+
+@pytest.mark.parametrize(
+    ("entry_point", "is_isaac_task"),
+    [
+        (UserTask, True),
+        ("tests_real.isaaclab.features:UserTask", True),
+        ("isaaclab_tasks.not_imported_yet:Task", True),
+        ("tests_real.isaaclab.features:Case", False),
+        ("not_imported_yet:Task", False),
+    ],
+)
+def test_a_task_without_a_config_is_known_by_its_entry_point(task_id, entry_point, is_isaac_task):
+    gym.register(task_id, entry_point)
+    assert (task_id in gymvec_compat.register()) == is_isaac_task
+
+
 def test_a_task_that_the_user_registers(task_id):
     entry = {"env_cfg_entry_point": gym.spec(DIRECT).kwargs["env_cfg_entry_point"]}
     gym.register(task_id, UserTask, kwargs=entry, max_episode_steps=2)
@@ -184,6 +210,11 @@ def test_a_mistake_names_its_remedy_and_leaves_no_live_env(keywords, error, word
 def test_a_task_whose_default_physics_needs_isaac_sim_is_refused():
     with pytest.raises(UnsupportedError, match="launch_simulation"):
         gym.make_vec("IsaacContrib-Factory-PegInsert-Direct")
+
+
+def test_so_is_a_renderer_that_is_not_running():
+    with pytest.raises(UnsupportedError, match=r"OVRTX.*launch_simulation"):
+        gym.make_vec(CAMERA, overrides=["physics=newton_mjwarp", "renderer=ovrtx"])
 
 
 def test_the_demo(capsys, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from isaaclab.envs import DirectRLEnv
+from isaaclab.envs import DirectRLEnv, ManagerBasedEnv
 from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
 
 from gymvec_compat import UnsupportedError, wrap
@@ -70,10 +70,26 @@ class ResetsTwice(CartpoleEnv):
         return super()._reset_envs_from_buffer()
 
 
+class ResetsAnotherRowToo(CartpoleEnv):
+    def _reset_envs_from_buffer(self):
+        self.reset_buf |= ROW_2 & self.reset_buf.any()
+        return super()._reset_envs_from_buffer()
+
+
 class SkipsRewards(CartpoleEnv):
     def step(self, action):
         flags = self.reset_terminated, self.reset_time_outs
         return self._compute_observations(), torch.zeros(4), *flags, self.extras
+
+
+class WithoutEpisodes(ManagerBasedEnv):
+    num_envs = 4
+
+    def __init__(self):
+        pass
+
+    def __del__(self):
+        pass
 
 
 class TestResetPoint(OneCartpole):
@@ -92,6 +108,7 @@ class TestResetPoint(OneCartpole):
             (EndsRowByRebinding, "changed reset_buf while"),
             (ChangesFlagsLate, "changed its terminated or truncated flags"),
             (ResetsTwice, "did not report as ended"),
+            (ResetsAnotherRowToo, "did not report as ended"),
             (SkipsRewards, "never computed its rewards"),
         ],
     )
@@ -134,6 +151,16 @@ class TestResetPoint(OneCartpole):
         masks = ([True, False, True, False], [False, False, False, True], [False, True] * 2)
         logs = [envs.reset(options={"reset_mask": mask})[1]["log"]["lengths"] for mask in masks]
         assert [log.tolist() for log in logs] == [[11, 1], [31], [21, 0]]
+
+    def test_a_full_reset_forgets_the_episodes_that_awaited_theirs(self, as_task):
+        env = as_task(CartpoleEnv)
+        envs = wrap(env, autoreset_mode=DISABLED)
+        envs.reset()
+        envs.episode_length_buf = [10, 0, 0, 0]
+        assert envs.step(ACTIONS)[3].tolist() == ROW_0["reset_mask"]
+        envs.reset()
+        envs.step(ACTIONS)
+        assert env.episode_length_buf.tolist() == [1] * 4
 
     def test_a_tasks_own_reset_gets_the_options_of_a_full_reset(self, as_task):
         class Task(CartpoleEnv):
@@ -184,6 +211,12 @@ class TestResetPoint(OneCartpole):
         on_warp = type("OnWarp", (), {"__module__": "isaaclab_experimental.envs.direct_rl_env"})
         with pytest.raises(UnsupportedError, match="torch front end"):
             wrap(type("Task", (on_warp,), {"num_envs": 4})())
+        with pytest.raises(UnsupportedError, match="Pass a DirectRLEnv"):
+            wrap(WithoutEpisodes())
+        with monkeypatch.context() as patch:
+            patch.delattr(env, "extras")
+            with pytest.raises(UnsupportedError, match=r"lacks extras.*2\.3\.2 and 3\.0\.0"):
+                wrap(env)
         monkeypatch.setattr(env, "_is_closed", True)
         with pytest.raises(UnsupportedError, match="has been closed"):
             wrap(env)

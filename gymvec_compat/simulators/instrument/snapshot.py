@@ -11,10 +11,7 @@ import torch
 from gymvec_compat.simulators.instrument.generators import GeneratorStates, SomeGeneratorStates
 from gymvec_compat.simulators.instrument.saved import SavedCollections, SavedDicts, SavedTensors
 from gymvec_compat.simulators.instrument.state import PerPlan, StateScope
-from gymvec_compat.simulators.instrument.tensors import (
-    is_external,
-    is_writable,
-)
+from gymvec_compat.simulators.instrument.tensors import is_external, is_writable
 from gymvec_compat.simulators.instrument.walk import Binding, State
 
 #: Arrays up to this size are always copied.

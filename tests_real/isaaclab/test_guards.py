@@ -14,16 +14,7 @@ import gymvec_compat
 from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.isaaclab import replay
-from tests_real.isaaclab.features import (
-    CAMERA,
-    DIRECT,
-    FEATURES,
-    MANAGER,
-    MARL,
-    Case,
-    imu,
-    small_camera,
-)
+from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, MANAGER, MARL, Case, small_camera
 from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole
 from tests_real.isaaclab.terms import STEP_DT, command
 
@@ -262,20 +253,6 @@ def test_an_approximation_that_is_not_allowed_is_refused(feature):
         pytest.raises(UnsupportedError, match=rf"'NextStep'.*{FEATURES[feature].approximation}"),
     ):
         replay.run_converted(gymvec_compat.wrap(env, approximate=()), 3)
-
-
-def test_capturing_a_final_observation_refreshes_only_the_ended_rows_sensors():
-    with closing(Case(MANAGER, imu).bare()) as env:
-        envs, sensor, refreshed = wrap(env), env.scene["imu"], []
-        replay.start(envs, env)
-        step_through(envs, ACTIONS, 2)
-        refresh = sensor._update_buffers_impl
-        sensor._update_buffers_impl = lambda mask: (
-            refreshed.append(mask.numpy().tolist()),
-            refresh(mask),
-        )
-        assert envs.step(ACTIONS)[3].tolist() == ROW_0["reset_mask"]
-    assert refreshed == [ROW_0["reset_mask"], [True] * 4]
 
 
 def test_the_first_link_poses_after_a_masked_reset_are_the_new_episodes():

@@ -6,8 +6,8 @@ from importlib.metadata import version
 
 import gymnasium as gym
 import pytest
-from isaaclab.envs import ManagerBasedRLEnv, multi_agent_to_single_agent
-from isaaclab.managers import EventTermCfg
+from isaaclab.envs import ManagerBasedRLEnv, mdp, multi_agent_to_single_agent
+from isaaclab.managers import EventTermCfg, ObservationTermCfg
 
 import gymvec_compat
 from tests.helpers import assert_same
@@ -45,6 +45,12 @@ def pushes(cfg):
     cfg.events.push = EventTermCfg(push, mode="interval", interval_range_s=interval)
 
 
+def stock_history(cfg):
+    policy = cfg.observations.policy
+    policy.joint_pos_rel = ObservationTermCfg(mdp.last_action, history_length=3)
+    policy.joint_vel_rel = None
+
+
 def agent_noise(cfg):
     cfg.observation_noise_model = {"left": terms.BIASED.copy()}
 
@@ -55,6 +61,7 @@ CASES = {
     "manager-based": managed(),
     "history, modifiers and noise": managed(terms.term_history, terms.filters, terms.term_noise),
     "group history": managed(terms.group_history),
+    "history of stock terms alone": managed(stock_history),
     "commands": managed(terms.command(), updates_after_reset=True),
     "interval events": managed(pushes, approximation="interval_events", updates_after_reset=True),
     "multi-agent, with noise": Case(MultiAgentTask, MultiAgentCfg, agent_noise),

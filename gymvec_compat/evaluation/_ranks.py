@@ -2,9 +2,10 @@
 
 import atexit
 import os
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -22,14 +23,24 @@ class Ranks:
     rank: int = 0
     count: int = 1
     group: Any = None
+    #: These must outlive ``group``. Torch 2.3 frees a group under the GIL, and waits there for
+    #: its threads, which need the GIL to free a tensor. So ``all_gather_object`` can hang it.
+    _exchanged: list[torch.Tensor] = field(default_factory=list)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's ``value``, on every rank."""
         if self.count == 1:
             return [value]
-        values: list[Any] = [None] * self.count
-        dist.all_gather_object(values, value, group=self.group)
-        return values
+        data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+        longest = int(max(self._all_gather(torch.tensor([len(data)], device="cpu"))))
+        padded = torch.nn.functional.pad(data, (0, longest - len(data)))
+        return [pickle.loads(each.numpy().tobytes()) for each in self._all_gather(padded)]
+
+    def _all_gather(self, own: torch.Tensor) -> list[torch.Tensor]:
+        gathered = [torch.empty_like(own) for _ in range(self.count)]
+        self._exchanged.extend([own, *gathered])
+        dist.all_gather(gathered, own, group=self.group)
+        return gathered
 
     def own_seed(self, seed: int | None, num_envs: int) -> int | None:
         """A seed for this rank's first reset. Ranks that are seeded alike would repeat episodes."""
@@ -54,11 +65,13 @@ def join_ranks(share: bool) -> Iterator[Ranks]:
         yield Ranks()
         return
     # Reports live on the host, whatever backend the training uses.
-    group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    ranks = Ranks(
+        dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE)
+    )
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), group)
+        yield ranks
     finally:
-        dist.destroy_process_group(group)
+        dist.destroy_process_group(ranks.group)
 
 
 def _leave() -> None:

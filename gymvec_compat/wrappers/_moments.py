@@ -31,6 +31,8 @@ class RunningMeanStd:
         self.moments = Moments(zeros, zeros + 1, torch.tensor(_PRIOR_COUNT, dtype=torch.float64))
         #: What all ranks had in common when they last pooled or loaded.
         self.shared = self.moments
+        #: Kept for good, since torch 2.3 can hang if a group ends while its thread frees one.
+        self.pooling_buffers: dict[Any, list[torch.Tensor]] = {}
 
     @property
     def mean(self) -> Any:
@@ -109,8 +111,7 @@ def pool(statistics: list[RunningMeanStd], group: Any) -> None:
     backend = torch.distributed.get_backend(group)
     device = torch.device("cuda" if "nccl" in backend and "gloo" not in backend else "cpu")
     packed = torch.cat([part.to(device).reshape(-1) for part in parts])
-    gathered = [torch.empty_like(packed) for _ in range(torch.distributed.get_world_size(group))]
-    torch.distributed.all_gather(gathered, packed, group=group)
+    gathered = _all_gather(packed, group, statistics[0].pooling_buffers)
     columns = iter(torch.split(torch.stack(gathered), [part.numel() for part in parts], dim=1))
 
     for each in statistics:
@@ -124,3 +125,15 @@ def pool(statistics: list[RunningMeanStd], group: Any) -> None:
         old = each.moments.mean
         pooled = Moments(mean.view(old.shape), var.view(old.shape), total)
         each.moments = each.shared = pooled.to(old.device)
+
+
+def _all_gather(
+    own: torch.Tensor, group: Any, buffers: dict[Any, list[torch.Tensor]]
+) -> list[torch.Tensor]:
+    count = torch.distributed.get_world_size(group)
+    key = own.device, len(own), count
+    if key not in buffers:
+        buffers[key] = [torch.empty_like(own) for _ in range(count + 1)]
+    sent, *gathered = buffers[key]
+    torch.distributed.all_gather(gathered, sent.copy_(own), group=group)
+    return gathered

@@ -1,7 +1,5 @@
 """NormalizeObservation and NormalizeReward: Gymnasium's numbers, freezing, saving, pooling."""
 
-import multiprocessing
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from gymvec_compat import wrap
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv
 from gymvec_compat.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from tests.helpers import NEXT_STEP, SAME_STEP, assert_same, step_through
+from tests.two_ranks import on_two_ranks
 from tests.wrappers.helpers import ZEROS, cartpoles, counters
 from tests.wrappers.oracle import pooled_moments
 
@@ -112,8 +111,6 @@ def test_pooling_without_a_process_group_changes_nothing():
 
 
 def run_rank(rank, folder):
-    store = torch.distributed.FileStore(str(folder / "store"), 2)
-    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
     task = CounterTask((9,) * (rank + 1), observation_space=NESTED.observation_space)
     envs = NormalizeReward(NormalizeObservation(counters(task=task)), gamma=1.0)
     envs.reset()
@@ -122,15 +119,11 @@ def run_rank(rank, folder):
         envs.pool_statistics()
         envs.env.pool_statistics()
     torch.save([envs.env.state_dict(), envs.state_dict()], folder / f"{rank}.pt")
-    torch.distributed.destroy_process_group()
+    return envs
 
 
 def test_ranks_pool_each_sample_once(tmp_path):
-    context = multiprocessing.get_context("spawn")
-    other = context.Process(target=run_rank, args=(1, tmp_path), daemon=True)
-    other.start()
-    run_rank(0, tmp_path)
-    other.join()
+    on_two_ranks(run_rank, tmp_path)
     states = [torch.load(tmp_path / f"{rank}.pt", weights_only=True) for rank in range(2)]
     assert_same(states[0], states[1])
 

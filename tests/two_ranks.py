@@ -1,0 +1,24 @@
+"""Two real processes on gloo, which meet through a file. One that hangs fails the test."""
+
+import faulthandler
+import os
+
+import torch
+
+_HANG_SECONDS = 120
+
+
+def _run_rank(rank, function, folder):
+    faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+    # On one core a group's threads lag behind the caller, which brings races out.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    store = torch.distributed.FileStore(str(folder / "store"), 2)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    kept = function(rank, folder)  # as a script keeps its env until its end
+    torch.distributed.destroy_process_group()
+    del kept
+
+
+def on_two_ranks(function, folder):
+    torch.multiprocessing.spawn(_run_rank, (function, folder), nprocs=2)

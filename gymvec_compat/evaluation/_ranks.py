@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from gymvec_compat.core.collective import Gatherer
+
 T = TypeVar("T")
 
 # One rank's episodes can outlast another's by far more than torch's default of 30 minutes.
@@ -23,24 +25,17 @@ class Ranks:
     rank: int = 0
     count: int = 1
     group: Any = None
-    #: These must outlive ``group``. Torch 2.3 frees a group under the GIL, and waits there for
-    #: its threads, which need the GIL to free a tensor. So ``all_gather_object`` can hang it.
-    _exchanged: list[torch.Tensor] = field(default_factory=list)
+    #: Comes after ``group``, so that it is freed later. ``all_gather_object`` keeps no buffers.
+    _gatherer: Gatherer = field(default_factory=Gatherer)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's ``value``, on every rank."""
         if self.count == 1:
             return [value]
         data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
-        longest = int(max(self._all_gather(torch.tensor([len(data)], device="cpu"))))
-        padded = torch.nn.functional.pad(data, (0, longest - len(data)))
-        return [pickle.loads(each.numpy().tobytes()) for each in self._all_gather(padded)]
-
-    def _all_gather(self, own: torch.Tensor) -> list[torch.Tensor]:
-        gathered = [torch.empty_like(own) for _ in range(self.count)]
-        self._exchanged.extend([own, *gathered])
-        dist.all_gather(gathered, own, group=self.group)
-        return gathered
+        sizes = self._gatherer(torch.tensor([len(data)], device="cpu"), self.group)
+        padded = torch.nn.functional.pad(data, (0, int(max(sizes)) - len(data)))
+        return [pickle.loads(each.numpy().tobytes()) for each in self._gatherer(padded, self.group)]
 
     def own_seed(self, seed: int | None, num_envs: int) -> int | None:
         """A seed for this rank's first reset. Ranks that are seeded alike would repeat episodes."""

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from gymvec_compat.core.collective import Gatherer
 from gymvec_compat.core.rows import take_rows
 from gymvec_compat.wrappers import _arrays
 
@@ -31,8 +32,6 @@ class RunningMeanStd:
         self.moments = Moments(zeros, zeros + 1, torch.tensor(_PRIOR_COUNT, dtype=torch.float64))
         #: What all ranks had in common when they last pooled or loaded.
         self.shared = self.moments
-        #: Kept for good, since torch 2.3 can hang if a group ends while its thread frees one.
-        self.pooling_buffers: dict[Any, list[torch.Tensor]] = {}
 
     @property
     def mean(self) -> Any:
@@ -105,13 +104,13 @@ def _batch_moments(batch: torch.Tensor, rows: torch.Tensor | None) -> tuple[Any,
     return mean.double(), var.double(), count
 
 
-def pool(statistics: list[RunningMeanStd], group: Any) -> None:
+def pool(statistics: list[RunningMeanStd], group: Any, gatherer: Gatherer) -> None:
     """Give every rank the statistics of all that the ranks have seen, in one collective call."""
     parts = [part for each in statistics for part in (*each.moments, *each.shared)]
     backend = torch.distributed.get_backend(group)
     device = torch.device("cuda" if "nccl" in backend and "gloo" not in backend else "cpu")
     packed = torch.cat([part.to(device).reshape(-1) for part in parts])
-    gathered = _all_gather(packed, group, statistics[0].pooling_buffers)
+    gathered = gatherer(packed, group)
     columns = iter(torch.split(torch.stack(gathered), [part.numel() for part in parts], dim=1))
 
     for each in statistics:
@@ -125,15 +124,3 @@ def pool(statistics: list[RunningMeanStd], group: Any) -> None:
         old = each.moments.mean
         pooled = Moments(mean.view(old.shape), var.view(old.shape), total)
         each.moments = each.shared = pooled.to(old.device)
-
-
-def _all_gather(
-    own: torch.Tensor, group: Any, buffers: dict[Any, list[torch.Tensor]]
-) -> list[torch.Tensor]:
-    count = torch.distributed.get_world_size(group)
-    key = own.device, len(own), count
-    if key not in buffers:
-        buffers[key] = [torch.empty_like(own) for _ in range(count + 1)]
-    sent, *gathered = buffers[key]
-    torch.distributed.all_gather(gathered, sent.copy_(own), group=group)
-    return gathered

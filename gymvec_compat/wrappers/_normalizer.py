@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from gymnasium.error import InvalidBound
 
+from gymvec_compat.core.collective import Gatherer
 from gymvec_compat.core.env import outside_inference_mode
+from gymvec_compat.core.layers import Envs
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._arrays import as_tensor
 from gymvec_compat.wrappers._base import Wrapper
@@ -20,6 +22,10 @@ class Normalizer(Wrapper):
     _counts_steps = True
     #: Set to ``False`` to freeze the statistics, as for an evaluation.
     update_running_mean: bool = True
+
+    def __init__(self, env: Envs) -> None:
+        super().__init__(env)
+        self._gatherer = Gatherer()
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the statistics, as CPU tensors, for ``torch.save``."""
@@ -57,7 +63,7 @@ class Normalizer(Wrapper):
         it does nothing, so one script serves one process or many.
         """
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            pool(list(self._statistics().values()), group)
+            pool(list(self._statistics().values()), group, self._gatherer)
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
         raise NotImplementedError

@@ -15,6 +15,12 @@ ACTIONS = torch.zeros(4, 1)
 ROW_0 = {"reset_mask": [True, False, False, False]}
 
 
+class StepsPhysicsInReset(CartpoleEnv):
+    def _reset_idx(self, env_ids):
+        super()._reset_idx(env_ids)
+        self.sim.step(render=False)
+
+
 class OneCartpole:
     """Each test gives the env the class that it needs."""
 

@@ -15,7 +15,7 @@ from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.isaaclab import replay
 from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, MANAGER, MARL, Case, small_camera
-from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole
+from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole, StepsPhysicsInReset
 from tests_real.isaaclab.terms import STEP_DT, command
 
 
@@ -45,12 +45,7 @@ class TestDirectTasks(OneCartpole):
 
     @pytest.mark.parametrize("mode", MODES)
     def test_a_reset_that_steps_physics_is_for_all_rows_or_none(self, as_task, mode):
-        class Task(CartpoleEnv):
-            def _reset_idx(self, env_ids):
-                super()._reset_idx(env_ids)
-                self.sim.step(render=False)
-
-        envs = wrap(as_task(Task), autoreset_mode=mode)
+        envs = wrap(as_task(StepsPhysicsInReset), autoreset_mode=mode)
         envs.reset()
         with pytest.raises(UnsupportedError, match=r"steps the physics.*full_reset"):
             envs.reset(options=ROW_0)

@@ -8,7 +8,7 @@ from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
 from gymvec_compat import UnsupportedError, wrap
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.isaaclab import replay
-from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole
+from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole, StepsPhysicsInReset
 
 ROW_2 = torch.tensor([False, False, True, False])
 
@@ -117,14 +117,10 @@ class TestResetPoint(OneCartpole):
             step_through(self.staggered(as_task(task)), ACTIONS, 3)
 
     def test_a_time_limit_needs_a_reset_that_leaves_the_physics_alone(self, as_task):
-        class Task(CartpoleEnv):
-            def _reset_idx(self, env_ids):
-                super()._reset_idx(env_ids)
-                self.sim.step(render=False)
-
-        step_through(self.staggered(as_task(Task)), ACTIONS, 3)
+        env = as_task(StepsPhysicsInReset)
+        step_through(self.staggered(env), ACTIONS, 3)
         with pytest.raises(UnsupportedError, match="steps the physics"):
-            step_through(self.staggered(as_task(Task), max_episode_steps=9), ACTIONS, 3)
+            step_through(self.staggered(env, max_episode_steps=9), ACTIONS, 3)
 
     def test_the_task_sees_that_the_reset_button_terminated_its_rows(self, as_task):
         class Task(CartpoleEnv):

@@ -4,7 +4,6 @@ import functools
 from contextlib import closing
 
 import pytest
-import torch
 from isaaclab.envs import mdp
 from isaaclab.managers import EventTermCfg
 
@@ -13,9 +12,8 @@ from gymvec_compat.simulators.instrument.snapshot import Snapshots
 from tests.helpers import assert_same, step_through
 from tests_real.isaaclab.features import MANAGER, Case, delay, stock_noise, warm_up
 from tests_real.isaaclab.replay import forked, run_bare, run_converted
+from tests_real.isaaclab.subclassing import ACTIONS
 from tests_real.isaaclab.terms import both, term_history
-
-ACTIONS = torch.zeros(4, 1)
 
 
 def note_last_obs(env, env_ids):

@@ -21,7 +21,7 @@ import torch
 import gymvec_compat
 from benchmarks.isaaclab import _time_physics
 from benchmarks.measure import Result, clock
-from gymvec_compat.tasks import ISAAC_ASSET_ROOT
+from gymvec_compat.tasks.stand_ins import stand_in_asset_root
 from gymvec_compat.wrappers import RecordEpisodes
 
 _TASK, _NUM_ENVS = "Isaac-Cartpole-Direct", 1024
@@ -57,7 +57,7 @@ class _Laps:
 
 
 def run(device: str) -> Iterator[Result]:
-    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ISAAC_ASSET_ROOT))
+    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(stand_in_asset_root()))
     work = f"{_TASK}, {_NUM_ENVS} envs"
     with closing(_make(1, device)) as env:
         bare_alone, evaluated_alone = _rates(env)

@@ -18,7 +18,7 @@ import gymvec_compat
 from benchmarks.measure import Result, clock, copy_all, count_operations
 from benchmarks.parts import ALL_MANAGER_PASSES, EXTRA_DIRECT_PASS, profile_parts
 from gymvec_compat.simulators.instrument.hooks import Hooks
-from gymvec_compat.tasks import ISAAC_ASSET_ROOT
+from gymvec_compat.tasks.stand_ins import stand_in_asset_root
 
 _ROUNDS, _STEPS_A_TURN = 30, 6
 _EPISODE_STEPS = 50
@@ -33,7 +33,7 @@ def _history_and_noise(cfg: Any) -> None:
 
 
 def run(device: str) -> Iterator[Result]:
-    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ISAAC_ASSET_ROOT))
+    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(stand_in_asset_root()))
     targets = {"SameStep": 98.0, "NextStep": 99.0, "Disabled": 95.0}
     yield from _measure("Isaac-Cartpole", "", 1024, device, targets)
     label = " with history and noise"

@@ -22,6 +22,7 @@ PUBLIC = {
         counter_vector_env mocks""",
     "gymvec_compat.simulators": "Simulator",
     "gymvec_compat.tasks": "ISAAC_ASSET_ROOT",
+    "gymvec_compat.tasks.stand_ins": "stand_in_asset_root",
 }
 PARAMETERS = {
     "gymvec_compat:evaluate": (

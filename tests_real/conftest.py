@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from gymvec_compat.tasks import ISAAC_ASSET_ROOT
+from gymvec_compat.tasks.stand_ins import stand_in_asset_root
 
 # Isaac Lab reads this when it is imported.
-os.environ["ISAACSIM_ASSET_ROOT"] = str(ISAAC_ASSET_ROOT)
+os.environ["ISAACSIM_ASSET_ROOT"] = str(stand_in_asset_root())
 
 pytest.register_assert_rewrite("tests_real.isaaclab.exactness")

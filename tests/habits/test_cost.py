@@ -1,0 +1,136 @@
+"""What the layer spends does not grow with what the task keeps. Work is counted, not timed."""
+
+import statistics
+import sys
+import tracemalloc
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gymvec_compat import wrap
+from tests.habits.comparison import THREE_ROWS, Comparison, MaskedReset, Steps, actions_at
+from tests.habits.env import HabitEnv, Habits, Row
+from tests.helpers import MODES, assert_same, step_through
+
+in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
+
+
+class Recording(HabitEnv):
+    def __init__(self):
+        super().__init__(Habits(), (Row(0, 2), Row(1, 5)))
+        self.records = []
+
+    def record(self):
+        self.records += [{"position": self.position.clone()} for _ in range(3)]
+
+
+class RecordingInStep(Recording):
+    def simulate(self, actions):
+        super().simulate(actions)
+        self.record()
+
+
+class RecordingInPass(Recording):
+    def _get_observations(self):
+        self.record()
+        return super()._get_observations()
+
+
+def lines_run_by(call):
+    """Lines, not calls, since a loop over a list need not call anything."""
+    count = 0
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += event == "line"
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    finally:
+        sys.settrace(previous)
+    return count
+
+
+@in_each_mode
+@pytest.mark.parametrize("env_class", [RecordingInStep, RecordingInPass])
+def test_a_growing_list_does_not_slow_a_step(env_class, mode):
+    envs = wrap(env_class(), autoreset_mode=mode)
+
+    def run_episodes():
+        envs.reset(options={"reset_mask": [True, True]})
+        step_through(envs, actions_at(0, 2), 6)
+
+    def typical_cost():
+        # The median lets the layer look through everything once in a while.
+        return statistics.median(lines_run_by(run_episodes) for _ in range(3))
+
+    envs.reset()
+    early = typical_cost()
+    for _ in range(12):
+        run_episodes()
+    assert typical_cost() < 1.25 * early
+
+
+@pytest.mark.parametrize("env_class", [RecordingInStep, RecordingInPass])
+def test_a_growing_list_holds_what_it_does_in_the_bare_run(env_class):
+    bare, converted = env_class(), env_class()
+    for env in (bare, wrap(converted)):
+        env.reset()
+        for step in range(6):
+            env.step(actions_at(step, 2))
+    assert_same(converted.records, bare.records)
+
+
+MOTION_BYTES = 12 * 2**20
+
+
+class LargeResults(TorchDispatchMode):
+    """Names each operation that gives a tensor of the motion data's size, other than a view."""
+
+    def __init__(self, motion):
+        super().__init__()
+        self.address, self.operations = motion.untyped_storage().data_ptr(), []
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Otherwise torch spends seconds importing its compiler."""
+        return False
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        for each in result if isinstance(result, tuple | list) else [result]:
+            is_large = isinstance(each, torch.Tensor) and each.nbytes >= MOTION_BYTES // 4
+            if is_large and each.untyped_storage().data_ptr() != self.address:
+                self.operations.append(str(operation))
+        return result
+
+
+@in_each_mode
+@pytest.mark.parametrize("clips", [len(THREE_ROWS), 1024], ids=["one_for_each_row", "shared"])
+def test_large_constant_tensors_are_never_copied(clips, mode):
+    motion = torch.zeros(MOTION_BYTES // 4).reshape(clips, -1)
+
+    class Tracking(HabitEnv):
+        def __init__(self, habits, rows):
+            super().__init__(habits, rows)
+            self.motion = motion
+
+        def _get_observations(self):
+            return super()._get_observations() + self.motion[self.labels, :1]
+
+    with LargeResults(motion) as large:
+        # Torch may import much on a mode's first operation, which is not the layer's memory.
+        torch.zeros(1)
+        tracemalloc.start()
+        try:
+            comparison = Comparison(Habits(), THREE_ROWS, mode, env_class=Tracking)
+            comparison.run(Steps(3), MaskedReset(running=frozenset({2})))
+            _, peak_outside_torch = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert large.operations == []
+    assert peak_outside_torch < MOTION_BYTES // 4

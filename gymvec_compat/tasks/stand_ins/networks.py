@@ -1,4 +1,4 @@
-"""ANYmal's actuator model and walking policy: untrained, but of the form that its tasks load."""
+"""Actuator models and a walking policy: untrained, but of the form that the tasks load."""
 
 from pathlib import Path
 
@@ -19,6 +19,18 @@ class _Actuator(torch.nn.Module):
         return 150 * inputs[:, 0, 0] - 3 * inputs[:, 0, 1] + memory[:, 0, 0], state
 
 
+class _HistoryActuator(torch.nn.Module):
+    """A PD controller, plus a small term that depends on the last three errors and speeds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear = torch.nn.Linear(6, 1)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        torque: torch.Tensor = self.linear(inputs) - 25 * inputs[:, :1] - 0.5 * inputs[:, 3:4]
+        return torque
+
+
 def _policy() -> torch.nn.Module:
     return torch.nn.Sequential(torch.nn.Linear(48, 12), torch.nn.Tanh(), torch.nn.Linear(12, 12))
 
@@ -26,6 +38,7 @@ def _policy() -> torch.nn.Module:
 #: Each network, and the size of its weights. The policy's are small, so that the robot stays up.
 _NETWORKS = {
     "IsaacLab/ActuatorNets/ANYbotics/anydrive_3_lstm_jit.pt": (_Actuator, 0.35),
+    "IsaacLab/ActuatorNets/Unitree/unitree_go1.pt": (_HistoryActuator, 0.05),
     "IsaacLab/Policies/ANYmal-C/Blind/policy.pt": (_policy, 0.05),
 }
 

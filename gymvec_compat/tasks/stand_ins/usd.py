@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gymvec_compat.tasks.stand_ins.links import ZERO, Link, Vector
 
@@ -53,6 +53,8 @@ def joint(link: Link, paths: dict[str, str]) -> str:
     ]
     if not link.axis:
         return prim("PhysicsFixedJoint", link.joint, *lines)
+    if len(link.axis.lstrip("-")) > 1:
+        return ball_joint(link, lines)
     if link.axis.startswith("-"):
         half_turn = (0, 0, 1, 0) if link.axis == "-X" else (0, 1, 0, 0)
         lines += [f"quatf physics:localRot{i} = {half_turn}" for i in (0, 1)]
@@ -70,13 +72,52 @@ def joint(link: Link, paths: dict[str, str]) -> str:
     return prim(f"Physics{kind}Joint", link.joint, *lines, schemas=[f"PhysicsDriveAPI:{drive}"])
 
 
-def articulation(links: Sequence[Link], *, fixed: bool = False, nested: bool = False) -> str:
-    """``nested`` puts each body inside its parent, under ``Geometry``, as the Franka tasks expect."""
+def ball_joint(link: Link, lines: list[str]) -> str:
+    turning = [f"rot{axis}" for axis in link.axis]
+    schemas = [f"PhysicsDriveAPI:{freedom}" for freedom in turning]
+    for freedom in (kind + axis for kind in ("trans", "rot") for axis in "XYZ"):
+        # A lower limit above the upper one locks a freedom.
+        low, high = map(math.degrees, link.limits) if freedom in turning else (1, -1)
+        schemas.append(f"PhysicsLimitAPI:{freedom}")
+        lines += [
+            f"float limit:{freedom}:physics:low = {low}",
+            f"float limit:{freedom}:physics:high = {high}",
+        ]
+    return prim("PhysicsJoint", link.joint, *lines, "float newton:armature = 0.02", schemas=schemas)
+
+
+def tendon(name: str, joints: Sequence[str]) -> str:
+    """A MuJoCo tendon over the sum of some joints, with a position motor."""
+    path = ", ".join(f"</robot/joints/{each}>" for each in joints)
+    cable = prim(
+        "MjcTendon",
+        name,
+        'uniform token mjc:type = "fixed"',
+        f"rel mjc:path = [{path}]",
+        f"uniform double[] mjc:path:coef = {[1.0] * len(joints)}",
+    )
+    motor = prim(
+        "MjcActuator",
+        f"{name}_motor",
+        f"rel mjc:target = </robot/{name}>",
+        'uniform token mjc:biasType = "affine"',
+        f"uniform double[] mjc:gainPrm = {[1.0] + [0.0] * 9}",
+        f"uniform double[] mjc:biasPrm = {[0.0, -1.0] + [0.0] * 8}",
+    )
+    return f"{cable}\n{motor}"
+
+
+def articulation(
+    links: Iterable[Link], *extra: str, fixed: bool = False, nested: bool = False
+) -> str:
+    """``nested`` puts each body inside its parent, in ``Geometry``, as Franka's tasks expect."""
+    links = list(links)
     root = links[0]
     paths = {"": "/robot/Geometry" if nested else "/robot"}
     places = {"": ZERO}
     for link in links:
-        paths[link.name] = f"{paths[link.parent if nested else '']}/{link.name}"
+        place = (paths[link.parent if nested else ""], link.folder, link.name)
+        paths[link.name] = "/".join(filter(None, place))
         x, y, z = (a + b for a, b in zip(places[link.parent], link.at, strict=True))
         places[link.name] = (x, y, z)
 
@@ -91,13 +132,22 @@ def articulation(links: Sequence[Link], *, fixed: bool = False, nested: bool = F
             schemas=BODY_SCHEMAS,
         )
 
-    bodies = [prim("Scope", "Geometry", body(root))] if nested else map(body, links)
+    folders: dict[str, list[str]] = {}
+    for link in [root] if nested else links:
+        folders.setdefault("Geometry" if nested else link.folder, []).append(body(link))
+    bodies = folders.pop("", []) + [prim("Scope", name, *each) for name, each in folders.items()]
     joints = [joint(link, paths) for link in links[1:]]
     if fixed:
         anchor = f"rel physics:body1 = <{paths[root.name]}>"
         joints.insert(0, prim("PhysicsFixedJoint", "root_joint", anchor))
     scope = prim("Scope", "joints", *joints)
-    return stage("robot", *bodies, scope, schemas=["PhysicsArticulationRootAPI"])
+    return stage("robot", *bodies, scope, *extra, schemas=["PhysicsArticulationRootAPI"])
+
+
+def prop(size: Vector, mass: float = 0.2) -> str:
+    """A box that can be moved."""
+    lines = body_lines(Link("cube", size=size, mass=mass, collides=True))
+    return stage("cube", *lines, schemas=BODY_SCHEMAS)
 
 
 def ground() -> str:

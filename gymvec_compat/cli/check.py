@@ -16,9 +16,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gymvec_compat.cli import assets
 from gymvec_compat.cli.task import MODES, add_task_arguments, open_task, positive_integer
 from gymvec_compat.core.options import parse_mode
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.tasks.stand_ins.served import is_served
 from gymvec_compat.testing import CheckFailed, CheckReport, Status, check_vector_env
 from gymvec_compat.testing.report import FORMAT_VERSION
 
@@ -28,6 +30,7 @@ _STYLES = {Status.PASSED: "green", Status.FAILED: "bold red"}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", help="a task, as id or module:id")
     add_task_arguments(parser, num_envs=8)
+    assets.add_asset_arguments(parser)
     add = parser.add_argument
     add(
         "--autoreset-mode",
@@ -60,6 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
     reports: list[CheckReport] = []
     refused: dict[str, str] = {}
 
+    if is_served(arguments.id.strip(), arguments.override):
+        assets.prefer_stand_ins(arguments)
     stdout = sys.stdout
     with open_task(arguments) as make_vec:
         with _library_output_on_stderr(stdout):
@@ -74,10 +79,15 @@ def run(arguments: argparse.Namespace) -> int:
         if not reports:
             raise UnsupportedError(next(iter(refused.values())))
         # Isaac Sim can end the process as it shuts down, so write first.
+        stand_in = assets.has_stand_in_robot(make_vec)
         if arguments.json:
-            print(json.dumps(_document(arguments, reports, refused), indent=2), file=stdout)
+            document = _document(arguments, reports, refused) | {"stand_in_robot": stand_in}
+            print(json.dumps(document, indent=2), file=stdout)
         else:
-            _show(Console(file=stdout, markup=False, highlight=False), arguments, reports, refused)
+            console = Console(file=stdout, markup=False, highlight=False)
+            _show(console, arguments, reports, refused)
+            if stand_in:
+                console.print(assets.NOTICE)
         stdout.flush()
     return int(any(report.failures for report in reports))
 

@@ -1,7 +1,6 @@
 """Show one episode boundary in the three autoreset modes, and the steps a second."""
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -15,9 +14,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from gymvec_compat.cli import assets
 from gymvec_compat.cli.task import MODES, add_task_arguments, open_task
 from gymvec_compat.core.trees import Tree, tree_leaves
-from gymvec_compat.tasks import CARTPOLE_ID, ISAAC_ASSET_ROOT
+from gymvec_compat.tasks import CARTPOLE_ID
 
 _EPISODE_STEPS = 5
 _TIMED_SECONDS = 1.0
@@ -36,11 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "id", nargs="?", default=CARTPOLE_ID, help=f"a task (default: {CARTPOLE_ID})"
     )
     add_task_arguments(parser, num_envs=None)
+    assets.add_asset_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     arguments.num_envs = arguments.num_envs or (4096 if arguments.id == CARTPOLE_ID else 64)
-    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ISAAC_ASSET_ROOT))
+    if arguments.id != CARTPOLE_ID:
+        assets.prefer_stand_ins(arguments)
     console, runs = Console(file=sys.stdout, markup=False, highlight=False), []
     with open_task(arguments) as make_vec:
         for mode in MODES:
@@ -49,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
                 runs.append(_run(envs))
                 title = f"{arguments.id}: {envs.num_envs} envs on {envs.unwrapped.device}"  # type: ignore[attr-defined]
         console.print(_table(title, runs))
+        if assets.has_stand_in_robot(make_vec):
+            console.print(assets.NOTICE)
     return 0
 
 

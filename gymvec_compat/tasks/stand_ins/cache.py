@@ -25,6 +25,10 @@ def stand_in_asset_root() -> Path:
     return root
 
 
+def is_stand_in(path: str) -> bool:
+    return any(Path(path).is_relative_to(each) for each in (ISAAC_ASSET_ROOT, _cache_folder()))
+
+
 def _cache_folder() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME", ""))
     return (home if home.is_absolute() else Path.home() / ".cache") / "gymvec-compat" / "stand-ins"

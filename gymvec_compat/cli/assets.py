@@ -1,0 +1,45 @@
+"""Whether a command runs Isaac Lab's task on stand-in assets, and saying so."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from gymvec_compat.tasks.stand_ins.cache import is_stand_in, stand_in_asset_root
+
+NOTICE = (
+    "The robot is a stand-in: boxes with the real joint names, right for the task's logic and "
+    "not for its dynamics."
+)
+_VARIABLE = "ISAACSIM_ASSET_ROOT"
+
+
+def add_asset_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--real-assets",
+        action="store_true",
+        help="let Isaac Lab download its robots, where stand-ins would be used",
+    )
+
+
+def prefer_stand_ins(arguments: argparse.Namespace) -> None:
+    """Isaac Lab reads its asset root as it is imported, so this comes before that."""
+    is_chosen = arguments.real_assets or _VARIABLE in os.environ
+    if not is_chosen and find_spec("isaaclab") is not None:
+        os.environ[_VARIABLE] = str(stand_in_asset_root())
+
+
+def has_stand_in_robot(make_vec: Any) -> bool:
+    """Read from the config that will run, whoever chose the asset root."""
+    cfg = make_vec.keywords.get("cfg")
+    texts = () if cfg is None else _texts(cfg.to_dict())
+    return any("/Robots" in text and is_stand_in(text) for text in texts)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)

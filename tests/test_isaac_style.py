@@ -11,11 +11,7 @@ import torch
 from gymnasium import spaces
 
 from gymvec_compat import UnsupportedError, wrap
-from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.trees import copy_tree
-from gymvec_compat.simulators.instrument.saved_rows import RowSaver
-from gymvec_compat.simulators.instrument.snapshot import Snapshots
-from gymvec_compat.simulators.instrument.state import StateScope
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing.mocks import CounterTask, DisabledCounterEnv, SameStepCounterEnv
 from tests.helpers import DISABLED, MODES, SAME_STEP, assert_same, step_through
@@ -76,7 +72,6 @@ def started(env, **options):
     return envs
 
 
-# 30,000 floats for each row are past the size up to which every tensor is copied.
 @pytest.mark.parametrize("width", [1, 30_000])
 def test_same_step_is_bit_identical_to_the_bare_env(width):
     results = step_through(started(Stateful(width=width)), ACTIONS, 60)
@@ -123,7 +118,7 @@ def test_what_the_user_changes_between_calls_survives_a_masked_reset():
     assert obs["shared"][0, 0] == 102
 
 
-def test_a_large_tensor_that_observing_first_writes_late_is_refused_not_corrupted():
+def test_a_large_tensor_that_observing_first_writes_late_is_written_once():
     class Env(Stateful):
         def _get_observations(self):
             if self.passes == 100:
@@ -132,8 +127,8 @@ def test_a_large_tensor_that_observing_first_writes_late_is_refused_not_corrupte
 
     env = Env((1, 1, 1))
     env.table = torch.zeros(3, 30_000)
-    with pytest.raises(UnsupportedError, match="large tensor 'table'"):
-        step_through(started(env), ACTIONS, 110)
+    step_through(started(env), ACTIONS, 110)
+    assert (env.table == 1).all()
 
 
 def test_state_out_of_reach_is_refused():
@@ -333,21 +328,6 @@ def test_leaving_a_with_block_closes_the_simulator():
     with wrap(SameStepCounterEnv()) as envs:
         assert not envs.native.is_closed
     assert envs.native.is_closed
-
-
-def test_a_view_of_the_engines_buffer_is_neither_restored_nor_put_back():
-    engine = torch.zeros(3, 2)
-    task = types.SimpleNamespace(view=engine[:, 0], own=torch.zeros(3))
-    snapshots = Snapshots(StateScope([task]), 3, engine_tensors=[engine])
-    before, rows = snapshots.take(), RowSaver(snapshots, engine.device)(Rows.all(3, engine.device))
-    for take_back in (before.undo, rows.put_back):
-        engine += 1
-        task.own += 1
-        before.seal()
-        expected = engine.clone()
-        take_back()
-        assert torch.equal(engine, expected)
-        assert task.own.tolist() == [0, 0, 0]
 
 
 def test_a_time_limit_does_not_hide_a_reset_that_bypasses_the_hook():

@@ -190,6 +190,9 @@ def test_reset_idx_may_be_given_its_rows_in_any_form(mode, form):
                 self._reset_idx(form(truncated.nonzero().squeeze(1)))
             return obs, reward, terminated, truncated, extras
 
+        def _reset_idx(self, env_ids):
+            super()._reset_idx(torch.arange(3) if env_ids is None else env_ids)
+
     env, task = Env(CounterTask((2, 2, 2))), CounterTask((2, 2, 2))
     env.metadata = {}
     expected = counts(started(SameStepCounterEnv(task), autoreset_mode=mode))

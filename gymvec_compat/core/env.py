@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.approximations import Approximations
+from gymvec_compat.core.interrupts import open_changes, unwind
 from gymvec_compat.core.modes import MODES
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.outputs import Outputs
@@ -31,14 +32,22 @@ _INTERRUPTED = "An earlier call failed inside the simulator, so its state is unk
 
 
 def outside_inference_mode(function: Callable[P, R]) -> Callable[P, R]:
-    """Tensors made in inference mode cannot be changed outside it, so never keep one."""
+    """Tensors made in inference mode cannot be changed outside it, so never keep one.
+
+    Every call into a simulator passes here, so this is also where no hook outlives an exception.
+    """
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if not torch.is_inference_mode_enabled():
-            return function(*args, **kwargs)
-        with torch.inference_mode(False), torch.no_grad():
-            return function(*args, **kwargs)
+        depth = open_changes()
+        try:
+            if not torch.is_inference_mode_enabled():
+                return function(*args, **kwargs)
+            with torch.inference_mode(False), torch.no_grad():
+                return function(*args, **kwargs)
+        except BaseException:
+            unwind(depth)
+            raise
 
     return call
 
@@ -129,6 +138,9 @@ class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
             # The task's own time-outs end its return, but trainers must bootstrap from ours.
             cut_short = step.truncated & ~plan.own_time_outs
             step.info["cut_short"] = cut_short | step.info.get("cut_short", False)
+        if plan.moves_resets and _is_flag(step.info.get("time_outs"), step.truncated):
+            # Tasks in the style of legged_gym write this in their reset.
+            step.info["time_outs"] = step.truncated.to(step.info["time_outs"].dtype, copy=True)
         self._shown = step.obs
         values = (step.reward, step.terminated, step.truncated)
         result = self._outputs.deliver(step.obs, values, step.info, final_rows, step.final_obs)
@@ -224,3 +236,7 @@ class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
     def _check_running(self, call: str) -> None:
         if self._needs_full_reset:
             raise ResetNeeded(f"{self._needs_full_reset} Call reset() with no mask before {call}.")
+
+
+def _is_flag(value: Any, flag: torch.Tensor) -> bool:
+    return isinstance(value, torch.Tensor) and value.shape == flag.shape

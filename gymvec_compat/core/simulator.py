@@ -31,6 +31,11 @@ class ResetPlan:
     #: Set by :meth:`flags` where it adds truncations: those that the simulator gave itself.
     own_time_outs: torch.Tensor | None = None
 
+    @property
+    def moves_resets(self) -> bool:
+        """Whether any row can be reset at another time than a Same-Step simulator would."""
+        return not self.reset_ended or self.cut is not None or self.end_together
+
     def flags(
         self, terminated: torch.Tensor, truncated: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:

@@ -16,8 +16,8 @@ from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.gym_layers import strip_all_layers
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
 from gymvec_compat.simulators.selective.counted import CountedTask
+from gymvec_compat.simulators.selective.held import HeldResetSimulator
 from gymvec_compat.simulators.selective.layout import Layout
 
 #: What a seeded reset replaces, for all rows.
@@ -27,21 +27,21 @@ _RANDOM_STATE = (
 )
 
 
-class ManiSkillSimulator(SelectiveResetSimulator):
+class ManiSkillSimulator(HeldResetSimulator):
     layout = Layout(
         name="ManiSkill",
         package="mani_skill",
         tested=("3.0.1",),
         base_class="BaseEnv",
-        base_modules=("mani_skill.envs.sapien_env",),
         engine_modules=tuple(
             f"mani_skill.{name}"
             for name in ("agents", "envs.scene", "envs.utils", "render", "sensors", "utils")
         ),
+        own_attributes=(*_RANDOM_STATE, "_init_raw_obs", "_init_raw_state", "_last_obs"),
     )
     takes_options = True
     seeds_each_row = True
-    episode_attributes = ("_elapsed_steps",)
+    observing_attributes = ("_episode_rng", "_batched_episode_rng")
 
     def __init__(self, env: Any) -> None:
         self._limit: int | None = None
@@ -52,7 +52,6 @@ class ManiSkillSimulator(SelectiveResetSimulator):
         self.layout.require(
             env,
             (*_RANDOM_STATE, "elapsed_steps", "reconfiguration_freq", "scene._reset_mask"),
-            {"reset": ("env_idx", "get_obs"), "step": ("get_info", "get_obs")},
         )
         self.layout.require(env, ("_init_raw_obs", "agent.controller", "single_action_space"))
         super().__init__(env, env.elapsed_steps, [(env, "get_info"), (env, "get_obs")])

@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.info import Info
+from gymvec_compat.core.info import Info, select_rows
 from gymvec_compat.core.manual import Transition
-from gymvec_compat.core.rows import Rows, copy_rows
+from gymvec_compat.core.rows import Rows, copy_rows, take_rows
 from gymvec_compat.core.simulator import ResetPlan, Seed, Step
 from gymvec_compat.core.transfer import to_numpy
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.simulators.gym_layers import strip_all_layers
+from gymvec_compat.simulators.instrument.extras import without_logs
 from gymvec_compat.simulators.instrument.generators import seed_own_generators
-from gymvec_compat.simulators.instrument.hooks import Hooks
+from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
 from gymvec_compat.simulators.selective import managers
-from gymvec_compat.simulators.selective.base import SelectiveResetSimulator
+from gymvec_compat.simulators.selective.held import HeldResetSimulator
 from gymvec_compat.simulators.selective.layout import Layout
 
 # A hundred wall-clock readings that differ on every run, and a handle on the backend's work.
@@ -24,34 +26,37 @@ _NOT_INFO = ("timing", "update_state_timing", "completion")
 _REQUIRED = ("_autoreset", "_dtype", "_truncated_scratch", "state", "init_state", "obs_groups_spec")
 
 
-class UniLabSimulator(SelectiveResetSimulator):
+class UniLabSimulator(HeldResetSimulator):
     layout = Layout(
         name="UniLab",
         package="unilab",
         tested=("1.5.2",),
         base_class="TorchEnv",
-        base_modules=("unilab.base.", "unilab.envs.manager_based_rl_env"),
         engine_modules=("unisim", "unilab.base.entity", "unilab.base.reset_state"),
+        own_attributes=(
+            *("_state", "extras", "obs_buf", "rng", "_rng_owner", "_backend", "_nan_guard"),
+            *("_final_observation_scratch", "_reset_mask_buffer", "_manual_reset_pending"),
+            *("event_term_mask_buffer", "_reset_state", "scene"),
+        ),
     )
     seed_limit = 2**63
     episode_attributes = managers.EPISODE_ATTRIBUTES
+    observing_attributes = ("observation_manager", "rng", "_rng_owner")
 
     def __init__(self, env: Any) -> None:
         env, self.max_episode_steps = strip_all_layers(env)
-        self.layout.require(env, _REQUIRED, {"step": ("_autoreset", "steps")})
+        self.layout.require(env, (*_REQUIRED, "_reset_done_envs"))
         self._has_managers = hasattr(env, "observation_manager")
         if self._has_managers:
             self.layout.require(
                 env,
                 (*managers.REQUIRED_ATTRIBUTES, "_manual_reset_pending", "rng.generator"),
-                {"step": ("_manual_reset_pending",), "reset": ("env_ids", "record_pre_reset")},
             )
             passes, terms = [(env.observation_manager, "compute")], managers.observation_terms(env)
             super().__init__(env, env._truncated_scratch, passes, terms)
         else:
             self.layout.require(env, ["_scatter_reset_info_mask"])
             super().__init__(env, env._truncated_scratch, ())
-        self._hooks.append((env, "_autoreset", False))
 
         dtype = to_numpy(torch.zeros(1, dtype=env._dtype)).dtype
         self.single_observation_space = spaces.Dict(
@@ -69,6 +74,9 @@ class UniLabSimulator(SelectiveResetSimulator):
     def task(self) -> Any:
         return _Task(self.native)
 
+    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
+        return time_limit or mode is not AutoresetMode.SAME_STEP
+
     def step(self, actions: Tree, plan: ResetPlan) -> Step:
         if plan.restart is None or not self._has_managers:
             return super().step(actions, plan)
@@ -79,8 +87,36 @@ class UniLabSimulator(SelectiveResetSimulator):
             return super().step(actions, plan)
 
     def _step(self, actions: Tree) -> Transition:
-        state = self.native.step(actions)
+        with Hooks([(self.native, "_autoreset", False)]):
+            state = self.native.step(actions)
+        if state.final_observation is not None:
+            raise self.layout.refusal(self.native, "has no step() that heeds _autoreset")
         return state.obs, state.reward, state.terminated, state.truncated, self._info()
+
+    def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
+        """UniLab keeps the final observation itself, but not the info that goes with it."""
+        env, reset_ended, last_info = self.native, self.native._reset_done_envs, dict[str, Any]()
+
+        def keep_and_reset() -> None:
+            last_info.update(self._read_extras(without_logs(self._info())))
+            self._observer.forget()
+            reset_ended()
+
+        hooks: list[Hook] = [(env, "_autoreset", True), (env, "_reset_done_envs", keep_and_reset)]
+        self._observer.forget()
+        with self._native_mode(), Hooks(self._hooks + hooks):
+            state = env.step(actions)
+        terminated, truncated = plan.flags(state.terminated, state.truncated)
+        ended, info = Rows.where(terminated | truncated), self._read_extras(self._info())
+        step = Step(state.obs, plan.reward(state.reward), terminated, truncated, info, ended)
+        if ended is not None:
+            if state.final_observation is None:
+                raise self.layout.refusal(env, "has no step() that keeps a final_observation")
+            step.final_obs = take_rows(state.final_observation, ended.ids)
+            # The reward's components are published after the reset, and are the last step's.
+            components = {key: info[key] for key in info.keys() & {"reward_components"}}
+            step.final_info = select_rows(last_info | components, ended.mask)
+        return step
 
     def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)

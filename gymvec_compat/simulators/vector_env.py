@@ -25,6 +25,7 @@ from gymvec_compat.core.simulator import Seed
 from gymvec_compat.core.transfer import CPU, from_numpy, resolve_device, to_numpy
 from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.mask_check import MaskCheck
 from gymvec_compat.simulators.native_mode import native_mode
 
 
@@ -36,7 +37,7 @@ class VectorEnvSimulator(ManualResetSimulator):
         self._env = env
         self._mode = native_mode(env, options)
         refuse_stale_autoresets(base)
-        self._obstacle = mask_obstacle(env, self._mode, options)
+        self._mask_obstacle = mask_obstacle(env, self._mode, options)
         self.steps_ended_rows = self._mode is not AutoresetMode.DISABLED
         self.native = base.native if isinstance(base, ConvertedEnv) else env
         self.num_envs = env.num_envs
@@ -45,16 +46,27 @@ class VectorEnvSimulator(ManualResetSimulator):
         self.single_action_space = env.single_action_space
         self.seeds_each_row = isinstance(base, SyncVectorEnv | AsyncVectorEnv | ConvertedEnv)
 
+        is_known = self.seeds_each_row or options.native_reset == "mask"
+        self._mask_check = MaskCheck(base, self.num_envs, self.device, is_known)
+
         #: Where the source keeps its tensors; ``None`` if it speaks NumPy.
         self._source_device: torch.device | None = None
         self._no_rows = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self._held = self._resets_next = self._no_rows
         self._held_obs: Tree = None
+        self._shown: Tree = None
         self._held_info: Info = {}
 
     @property
     def task(self) -> Any:
         return self._env.unwrapped
+
+    @property
+    def _obstacle(self) -> str | None:
+        """A conversion beneath this one would reset all its rows without our knowing."""
+        if self._mask_obstacle is None and isinstance(self.task, ConvertedEnv):
+            return internals.row_reset_obstacle(self.task)
+        return self._mask_obstacle
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         if isinstance(self.task, ConvertedEnv):
@@ -84,7 +96,9 @@ class VectorEnvSimulator(ManualResetSimulator):
 
         held_obs = copy_tree(self._held_obs) if self._held.any() or held.any() else None
         self._held_obs = held_obs
+        verify = self._mask_check.before_reset(others, self._shown)
         obs, info = self._reset_source(seed, options | {"reset_mask": self._send(others.mask)})
+        verify(obs)
         if held_obs is None:
             return obs, info
         info = merge_rows(select_rows(self._held_info, held), info, others.mask)
@@ -95,7 +109,7 @@ class VectorEnvSimulator(ManualResetSimulator):
         obs, reward, terminated, truncated = self._receive(tuple(arrays))
         info = self._read_info(raw_info)
         ended = (terminated.bool() | truncated.bool()).reshape(self.num_envs)
-        self._held_obs, self._held_info = obs, info
+        self._shown, self._held_obs, self._held_info = obs, obs, info
         if self._mode is AutoresetMode.NEXT_STEP:
             self._held, self._resets_next = self._resets_next, ended
         elif self._mode is AutoresetMode.SAME_STEP:
@@ -122,7 +136,8 @@ class VectorEnvSimulator(ManualResetSimulator):
         obs, info = self._env.reset(seed=seed, options=dict(options) or None)
         leaf = next(tree_leaves(obs))
         self._source_device = leaf.device if isinstance(leaf, torch.Tensor) else None
-        return self._receive(obs), self._read_info(info)
+        self._shown = self._receive(obs)
+        return self._shown, self._read_info(info)
 
     def _final_obs(self, info: Info, rows: Rows) -> Tree:
         if "final_obs" not in info:

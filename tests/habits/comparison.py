@@ -111,9 +111,7 @@ class Comparison:
         self._check("masked reset's final_obs", info.get("final_obs", obs), self._observations())
         log = {}
         for oracle, is_masked in zip(self.oracles, mask, strict=True):
-            if is_masked:
-                is_autoreset = oracle.has_ended and call.seed is None
-                log |= oracle.autoreset() if is_autoreset else oracle.reset_and_observe()
+            log |= oracle.reset_and_observe() if is_masked else {}
         self._check("masked reset's observation", obs, self._observations())
         self._check_log("masked reset's log", info, log)
 

@@ -25,6 +25,10 @@ def _with_time_limit(row, limit):
 class _OneRowEnv(HabitEnv):
     skips_reset = False
     keeps_neutral_action = False
+    observes_aside = False
+
+    def call_pass(self):
+        return HabitEnv.call_pass(copy.deepcopy(self) if self.observes_aside else self)
 
     def reset_ended_rows(self):
         if not self.skips_reset:
@@ -67,9 +71,13 @@ class RowOracle:
         return take_log(self._env)
 
     def reset_and_observe(self):
-        """Start again without any of step's other code."""
-        env, self._last_step = self._env, None
-        env.skips_reset = False
+        """Start again as ``reset`` would, had the final observation left no trace."""
+        if self.has_ended:
+            (self._env, action), self._last_step = self._last_step, None
+            self._env.skips_reset = self._env.observes_aside = True
+            self._env.step(action[None])
+        env = self._env
+        env.skips_reset = env.observes_aside = False
         with torch.inference_mode(env.habits.inference_mode):
             env.call_reset(torch.tensor([True]))
             self.obs = env.call_pass()[0].clone()

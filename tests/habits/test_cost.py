@@ -110,9 +110,9 @@ class LargeResults(TorchDispatchMode):
 
 
 @in_each_mode
-@pytest.mark.parametrize("clips", [len(THREE_ROWS), 1024], ids=["one_for_each_row", "shared"])
-def test_large_constant_tensors_are_never_copied(clips, mode):
-    motion = torch.zeros(MOTION_BYTES // 4).reshape(clips, -1)
+@pytest.mark.parametrize("width", [len(THREE_ROWS), 1024], ids=["as_wide_as_the_rows", "wider"])
+def test_large_constant_tensors_are_never_copied(width, mode):
+    motion = torch.zeros(MOTION_BYTES // 4).reshape(-1, width)
 
     class Tracking(HabitEnv):
         def __init__(self, habits, rows):

@@ -13,6 +13,15 @@ def actions_at(ages):
     return PUSH[: len(ages)] * (1 - 0.05 * ages[:, None])
 
 
+def shielded(task):
+    """Options under which a row is not disturbed by the resets of others.
+
+    UniLab's and EmbodiChain's own autoresets observe every row again, and the default follows them.
+    """
+    is_disturbed = "unilab" in task.__name__ or "embodichain" in task.__name__
+    return {"max_episode_steps": 99} if is_disturbed else {}
+
+
 @functools.cache
 def episodes_of(task):
     """At each age: the observation, reward and flags of all rows."""

@@ -10,9 +10,11 @@ from gymvec_compat.testing import check_vector_env
 from gymvec_compat.trainers import to_sb3
 from gymvec_compat.wrappers import FlattenObservation
 from tests.helpers import DISABLED, MODES, as_numpy, assert_same, rows_of, step_through
-from tests_real.simulators.oracle import Follower
+from tests_real.simulators.conftest import TASKS, task_on
+from tests_real.simulators.oracle import Follower, shielded
 from tests_real.simulators.tasks import LIMIT, PUSH
 
+NEVER_RESET = ("maniskill", "maniskill_mock")
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 
 
@@ -22,7 +24,7 @@ def first_rows(envs, count=2):
 
 @in_each_mode
 def test_every_episode_is_the_bare_envs(task, mode, convert):
-    envs = convert(task.make(), autoreset_mode=mode)
+    envs = convert(task.make(), autoreset_mode=mode, **shielded(task))
     episodes = Follower(task, envs).run(2 * LIMIT + 2).episodes
     assert any(terminated and length < LIMIT for _, length, terminated, _ in episodes)
     if envs.num_envs > 1:
@@ -44,7 +46,9 @@ def test_masked_resets_leave_the_other_rows_alone(task, mode, convert):
     assert len(rows) == 1 or (3, 4, False, True) in follower.episodes
 
 
-def test_a_noisy_run_replays_on_the_bare_env(task, convert):
+@pytest.mark.parametrize("name", NEVER_RESET)
+def test_a_noisy_run_replays_on_a_bare_env_that_never_resets(name, convert):
+    task = task_on(name)
     envs = convert(task.make(noisy=True))
     actions = PUSH[: envs.num_envs]
     first = envs.reset(seed=3)[0]
@@ -60,6 +64,32 @@ def test_a_noisy_run_replays_on_the_bare_env(task, convert):
         if ended.any():
             starts = task.reset_rows(bare, ended.nonzero()[:, 0])
             assert_same(rows_of(obs, ended), rows_of(starts, ended))
+
+
+@pytest.mark.parametrize("name", [name for name in TASKS if name not in NEVER_RESET])
+@pytest.mark.parametrize("noisy", [True, False], ids=["with noise", "with state"])
+def test_the_default_run_is_that_of_the_simulators_own_autoreset(name, noisy, convert):
+    task = task_on(name)
+    envs = convert(task.make(noisy))
+    actions = PUSH[: envs.num_envs]
+    first = envs.reset(seed=3)[0]
+    results = step_through(envs, actions, LIMIT + 2)
+    assert sum("final_obs" in result[-1] for result in results) > 1
+
+    def replay(steps):
+        bare = task.make(noisy)
+        assert_same(first, task.reset(bare, 3))
+        step = task.autoreset(bare)
+        return bare, [as_numpy(step(actions)) for _ in range(steps)]
+
+    for ours, expected in zip(results, replay(len(results))[1], strict=True):
+        assert_same(ours[1:4], expected[1:])
+        assert_same(ours[0], expected[0])
+    endings = [step for step, result in enumerate(results) if "final_obs" in result[-1]]
+    for step in (endings[0], endings[-1]):
+        info, final_obs = results[step][-1], task.step_on(replay(step)[0], actions)[0]
+        ended = info["_final_obs"]
+        assert_same(rows_of(info["final_obs"], ended), rows_of(final_obs, ended))
 
 
 def test_a_seed_with_a_mask_governs_that_reset_only(task, convert):
@@ -104,7 +134,7 @@ def test_changing_outputs_and_inference_mode_harm_nothing(task, convert):
             torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.zero_, result)
             return clone
 
-    follower = Follower(task, convert(task.make(), wrappers=[Scribbler])).run(3)
+    follower = Follower(task, convert(task.make(), wrappers=[Scribbler], **shielded(task))).run(3)
     follower.reset(first_rows(follower.envs))
     assert follower.run(3).episodes
 

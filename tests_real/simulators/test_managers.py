@@ -5,7 +5,7 @@ import torch
 
 from tests.helpers import MODES, as_numpy, assert_same, step_through
 from tests_real.simulators.conftest import task_on
-from tests_real.simulators.oracle import Follower, actions_at
+from tests_real.simulators.oracle import Follower, actions_at, shielded
 from tests_real.simulators.tasks import LIMIT, PUSH, ROWS, terms
 
 
@@ -13,9 +13,15 @@ def bare_ending(task, row, length):
     """The log and the curriculum's note when the bare env resets ``row`` after so many steps."""
     env = task.make()
     task.reset(env, 0)
-    for age in range(length):
+    for age in range(length - 1):
         task.step_on(env, actions_at(torch.full((ROWS,), age)))
-    log = env.reset(env_ids=torch.tensor(row))[1]["log"]
+    last_actions = actions_at(torch.full((ROWS,), length - 1))
+    if "mjlab" in task.__name__:  # it resets before the step's command update
+        env.cfg.auto_reset = True
+        log = env.step(last_actions)[4]["log"]
+    else:
+        task.step_on(env, last_actions)
+        log = env.reset(env_ids=torch.tensor(row))[1]["log"]
     return as_numpy(dict(log)), terms.notes(env)[-len(row) :]
 
 
@@ -34,7 +40,7 @@ def first_episodes(request):
 @pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 def test_each_episode_is_reported_once_as_it_ended(first_episodes, mode, convert):
     task, ending = first_episodes
-    follower = Follower(task, convert(task.make(), autoreset_mode=mode))
+    follower = Follower(task, convert(task.make(), autoreset_mode=mode, **shielded(task)))
     env = follower.envs.native
     terms.notes(env).clear()
     terms.notes(env, "recorder").clear()
@@ -92,7 +98,7 @@ def test_options_that_would_be_ignored_are_refused(name, convert):
         convert(task_on(name).make()).reset(options={"level": 1})
 
 
-@pytest.mark.parametrize("mode", MODES[:2], ids=lambda mode: mode.value)
+@pytest.mark.parametrize("mode", MODES[1:], ids=lambda mode: mode.value)
 def test_mjlabs_delayed_actuators_lose_no_step_to_another_rows_reset(mode, convert):
     base = task_on("mjlab")
 
@@ -105,6 +111,7 @@ def test_mjlabs_delayed_actuators_lose_no_step_to_another_rows_reset(mode, conve
             actuator.delay_min_lag = actuator.delay_max_lag = 2
             return base.ManagerBasedRlEnv(cfg, "cpu")
 
+    # mjlab's own autoreset does cost them one, and Same-Step follows it.
     follower = Follower(Delayed, convert(Delayed.make(), autoreset_mode=mode)).run(2)
     follower.reset(torch.arange(ROWS) > 2)
     assert follower.run(LIMIT + 2).episodes

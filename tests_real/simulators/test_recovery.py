@@ -4,9 +4,10 @@ import operator
 
 import pytest
 
+from gymvec_compat import wrap
 from tests.helpers import MODES
 from tests_real.faults import Tripwire, check_recovery, undisturbed_rollout
-from tests_real.simulators.oracle import Follower
+from tests_real.simulators.oracle import Follower, shielded
 from tests_real.simulators.tasks import PUSH
 
 _MANAGERS = {
@@ -56,4 +57,4 @@ def test_a_full_reset_recovers_from_an_exception_in_any_call(task, mode, convert
     wire = Tripwire(monkeypatch, sites_of(task, getattr(env, "unwrapped", env)))
     envs = convert(env, autoreset_mode=mode)
     check_recovery(envs, wire, actions, undisturbed)
-    assert Follower(task, envs).run(4).episodes
+    assert Follower(task, wrap(env, autoreset_mode=mode, **shielded(task))).run(4).episodes

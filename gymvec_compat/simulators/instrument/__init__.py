@@ -1,1 +1,1 @@
-"""Tools for working on a simulator from outside: hooks, snapshots and replayed observations."""
+"""Tools for working on a simulator from outside. ``observer`` is the way in."""

@@ -1,11 +1,9 @@
 """Saving, restoring and seeding the random generators that a simulator can draw from."""
 
-import ctypes
 import functools
 import inspect
 import operator
 import random
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-_GENERATOR_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+from gymvec_compat.core.trees import tree_leaves
 
-#: A Mersenne Twister's words, and its position among them.
-_TwisterMemory = ctypes.c_char * (4 * (624 + 1))
+_GENERATOR_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
 def is_generator_type(cls: type) -> bool:
@@ -25,74 +22,30 @@ def is_generator_type(cls: type) -> bool:
     return issubclass(cls, _GENERATOR_TYPES) and not is_proxy and cls is not random.SystemRandom
 
 
-class _GlobalTwisters:
-    """NumPy's and Python's global generators.
-
-    Exporting either state costs as much as ten tensor operations, and few tasks draw from them.
-    So the states are exported again, or restored, only if the generators' memory has changed.
-    """
-
-    def __init__(self) -> None:
-        self._bits: Any = None
-        self._memories: Any = None
-        self._last: tuple[Any, ...] = (None,)
-
-    def save(self) -> tuple[Any, ...]:
-        memory = self._read_memory()
-        if memory is None or memory != self._last[0]:
-            numpy: Any = np.random.get_state(legacy=False)
-            python = random.getstate()
-            # A spare normal variate is kept elsewhere, and drawing it changes no memory here.
-            has_spare = numpy["has_gauss"] or python[2] is not None
-            self._last = (None if has_spare else memory, numpy, python)
-        return self._last
-
-    def restore(self, saved: tuple[Any, ...]) -> None:
-        memory, numpy, python = saved
-        if memory is None or memory != self._read_memory():
-            np.random.set_state(numpy)
-            random.setstate(python)
-
-    def _read_memory(self) -> tuple[bytes, bytes] | None:
-        bits: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call,unused-ignore]
-        if bits is not self._bits:
-            self._bits, self._memories = bits, None
-            if type(bits) is np.random.MT19937 and sys.implementation.name == "cpython":
-                python = id(random.getstate.__self__) + object.__basicsize__  # type: ignore[attr-defined]
-                addresses = (bits.ctypes.state_address, python)
-                self._memories = list(map(_TwisterMemory.from_address, addresses))
-        memories = self._memories
-        return memories and (memories[0].raw, memories[1].raw)
-
-
-_TWISTERS = _GlobalTwisters()
-
-
-class SomeGeneratorStates:
-    """The present states of just these generators."""
+class GeneratorStates:
+    """The present states of these generators."""
 
     def __init__(self, generators: Iterable[Any]) -> None:
-        self._states = [(each, _access(each.__class__).get(each)) for each in generators]
+        self.generators = list(generators)
+        self._states = [_access(each).get(each) for each in self.generators]
 
     def restore(self) -> None:
-        for generator, state in self._states:
-            _access(generator.__class__).set(generator, state)
+        for generator, state in zip(self.generators, self._states, strict=True):
+            _access(generator).set(generator, state)
+
+    def have_moved(self) -> bool:
+        now = GeneratorStates(self.generators)._states
+        pairs = zip(tree_leaves(now), tree_leaves(self._states), strict=True)
+        return not all(np.array_equal(new, old) for new, old in pairs)
 
 
-class GeneratorStates(SomeGeneratorStates):
-    """The present states of the process's generators and of a task's ``own``."""
-
-    def __init__(self, device: torch.device, own: Iterable[Any] = ()) -> None:
-        super().__init__((*torch_generators(device), *own))
-        self._twisters = _TWISTERS.save()
-
-    def restore(self) -> None:
-        _TWISTERS.restore(self._twisters)
-        super().restore()
+def process_generators(device: torch.device) -> tuple[Any, ...]:
+    """The modules stand for their hidden generators."""
+    return (*torch_generators(device), np.random, random)
 
 
 def seed_generators(seed: int, device: torch.device, own: Iterable[Any] = ()) -> None:
-    for generator in (*torch_generators(device), np.random, random):
+    for generator in process_generators(device):
         _seed(generator, seed)
     seed_own_generators(seed, own)
 
@@ -106,7 +59,7 @@ def seeded_once(
         yield
         return
     generators = list(own())
-    before = GeneratorStates(device, generators)
+    before = GeneratorStates((*process_generators(device), *generators))
     seed_generators(seed, device, generators)
     try:
         yield
@@ -132,19 +85,22 @@ class _Access(NamedTuple):
     set: Callable[[Any, Any], Any]
 
 
-@functools.cache
-def _access(cls: Any) -> _Access:
-    """How the state of this class of generator is read and written."""
-    if issubclass(cls, np.random.Generator):
-        return _Access(
-            operator.attrgetter("bit_generator.state"),
-            lambda generator, state: setattr(generator.bit_generator, "state", state),
-        )
-    if issubclass(cls, np.random.RandomState):
-        return _Access(operator.methodcaller("get_state", legacy=False), cls.set_state)
-    if issubclass(cls, random.Random):
-        return _Access(cls.getstate, cls.setstate)
-    return _Access(cls.get_state, cls.set_state)
+_TORCH = _Access(operator.methodcaller("get_state"), lambda each, state: each.set_state(state))
+_LEGACY = _Access(operator.methodcaller("get_state", legacy=False), _TORCH.set)
+_PYTHON = _Access(operator.methodcaller("getstate"), lambda each, state: each.setstate(state))
+_NUMPY = _Access(
+    operator.attrgetter("bit_generator.state"),
+    lambda each, state: setattr(each.bit_generator, "state", state),
+)
+
+
+def _access(generator: Any) -> _Access:
+    """How the state of this generator is read and written."""
+    if isinstance(generator, torch.Generator):
+        return _TORCH
+    if isinstance(generator, np.random.Generator):
+        return _NUMPY
+    return _PYTHON if generator is random or isinstance(generator, random.Random) else _LEGACY
 
 
 def _seed(generator: Any, seed: int) -> None:

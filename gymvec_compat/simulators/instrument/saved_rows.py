@@ -1,103 +1,202 @@
-"""Some rows of a task's per-row tensors, kept until those rows are reset."""
+"""Some rows of a task's per-row arrays, kept to be put back."""
 
-import copy
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from gymvec_compat.core.rows import Rows, put_tensor_rows, take_tensor_rows
-from gymvec_compat.simulators.instrument.snapshot import Snapshots
-from gymvec_compat.simulators.instrument.state import PerPlan
+from gymvec_compat.simulators.instrument.containers import look_up
+from gymvec_compat.simulators.instrument.journal import Journal
+from gymvec_compat.simulators.instrument.row_axes import UNKNOWN, ResetWatch, RowAxes, kind_of
+from gymvec_compat.simulators.instrument.scope import Binding, EngineMemory, Scope
 from gymvec_compat.simulators.instrument.tensors import (
+    address_of,
     is_external,
     is_writable,
-    versions_of,
+    version_of,
     write_mode,
 )
-from gymvec_compat.simulators.instrument.walk import Binding, State
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(slots=True)
+class _Saved:
+    container: Any
+    key: Any
+    array: Any
+    version: int
+    #: Where the rows are. While that is ``UNKNOWN``, ``values`` is the whole array.
+    axis: int
+    values: Any
 
 
 class RowSaver:
-    """Saves rows of the per-row tensors that ``snapshots`` would cover."""
+    """Saves rows of the per-row arrays in ``scope``."""
 
-    def __init__(self, snapshots: Snapshots, device: torch.device) -> None:
-        self._snapshots, self._device = snapshots, device
-        self._planned_bindings = PerPlan(self._per_row_bindings)
+    def __init__(
+        self, scope: Scope, num_envs: int, device: torch.device, axes: RowAxes | None = None
+    ) -> None:
+        self.scope, self.num_envs, self._device = scope, num_envs, device
+        self.axes = axes or RowAxes(num_envs)
+        self.of_unknown_axis()
 
-    def __call__(self, rows: Rows) -> "SavedRows":
-        planned, loose = self._snapshots.scope.find()
-        bindings = self._planned_bindings(planned) + self._per_row_bindings(loose)
-        return SavedRows(self._snapshots, bindings, rows)
-
-    def _per_row_bindings(self, state: State) -> list[Binding]:
-        bindings, ids = [], set()
-        for binding in state.tensors:
-            tensor = binding[2]
-            # Isaac Lab keeps each reward term's sum as a column of one matrix.
-            if id(tensor._base) in ids and tensor.ndim == 1 and not tensor.is_contiguous():
+    def __call__(self, rows: Rows, written_in: list[Journal] | None = None) -> "SavedRows":
+        """Given ``written_in``, just the arrays that were written or made since those began."""
+        bindings = self.scope.find().bindings()
+        if written_in is not None:
+            bindings = _written(bindings, written_in)
+        saved, whole = [], set()
+        for container, key, held in bindings:
+            if (array := self._with_rows(held)) is None:
                 continue
-            if _is_per_row(tensor, self._snapshots.num_envs) and tensor.device == self._device:
-                ids.add(id(tensor))
-                bindings.append(binding)
-        return bindings
+            # Isaac Lab keeps each reward term's sum as a column of one matrix.
+            is_column = array.ndim == 1 and id(array._base) in whole and not array.is_contiguous()
+            if not is_column and (entry := self._save_tensor(container, key, array, rows)):
+                saved.append(entry)
+                whole.update([id(array)] * (entry.axis == 0))
+        return SavedRows(self, saved, rows)
+
+    def learning_axes(self, rows: Rows, given: Iterable[Any] = ()) -> AbstractContextManager[None]:
+        """Within this, reset ``rows``. That shows where an array has its rows."""
+        unknown = self.of_unknown_axis()
+        return ResetWatch(self.axes, rows, given, unknown) if unknown else nullcontext()
+
+    def of_unknown_axis(self) -> list[tuple[Any, torch.Tensor]]:
+        arrays = ((key, self._with_rows(held)) for _, key, held in self.scope.find().bindings())
+        return [(k, a) for k, a in arrays if a is not None and self.axes.of(k, a) == UNKNOWN]
+
+    def _with_rows(self, held: Any) -> torch.Tensor | None:
+        """``held`` as a tensor, if it can hold state for each row."""
+        if isinstance(held, np.ndarray):
+            return _view_of(held) if held.shape[:1] == (self.num_envs,) else None
+        is_state = self.num_envs in held.shape and not isinstance(held, torch.nn.Parameter)
+        return held if is_state and held.device == self._device and is_writable(held) else None
+
+    def _save_tensor(self, container: Any, key: Any, tensor: Any, rows: Rows) -> _Saved | None:
+        axis = self.axes.of(key, tensor)
+        if axis is None:
+            return None
+        values = tensor.detach().clone() if axis == UNKNOWN else _take(tensor, axis, rows)
+        return _Saved(container, key, tensor, version_of(tensor), axis, values)
+
+
+def _view_of(array: Any) -> torch.Tensor | None:
+    is_plain = array.dtype.kind in "biuf" and array.dtype.isnative and min(array.strides) >= 0
+    return torch.from_numpy(array) if is_plain and array.flags.writeable else None
+
+
+def _take(tensor: torch.Tensor, axis: int, rows: Rows) -> torch.Tensor:
+    return take_tensor_rows(tensor.movedim(axis, 0) if axis else tensor, rows.ids.to(tensor.device))
+
+
+def _written(bindings: Iterator[Binding], journals: list[Journal]) -> Iterator[Binding]:
+    if not journals:
+        return iter(())
+    writes = set().union(*(each.writes for each in journals))
+    known = set(map(id, journals[0].state.tensors))
+    return (each for each in bindings if id(each[2]) not in known or address_of(each[2]) in writes)
 
 
 class SavedRows:
     """Episode sums, counters and flags as they were, so that a late reset logs the right ones."""
 
-    def __init__(self, snapshots: Snapshots, bindings: list[Binding], rows: Rows) -> None:
-        self.rows = rows
-        self._snapshots, self._bindings = snapshots, bindings
-        tensors = [binding[2] for binding in bindings]
-        self._versions = versions_of(tensors)
-        self._values = {id(tensor): tensor for tensor in tensors}
-        self._take(rows.ids)
+    def __init__(self, saver: RowSaver, saved: list[_Saved], rows: Rows) -> None:
+        self.rows, self._saver, self._saved = rows, saver, saved
 
     def narrowed_to(self, rows: Rows) -> "SavedRows":
         """The same for ``rows``, which must be among the saved ones."""
         if rows.ids.shape == self.rows.ids.shape:
             return self
-        narrowed = copy.copy(self)
-        narrowed.rows = rows
-        narrowed._take(torch.searchsorted(self.rows.ids, rows.ids))
-        return narrowed
+        places = torch.searchsorted(self.rows.ids, rows.ids)
 
-    def put_back(self, even_untouched: bool = False) -> None:
-        """Write the rows into whatever holds them now, if torch has written to it since."""
-        due: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        for (container, key, tensor), version in zip(self._bindings, self._versions, strict=True):
-            live = _look_up(container, key, tensor)
-            if live is tensor and (version < 0 or tensor._version != version):
-                is_due = True
-            else:
-                is_due = (even_untouched or live is not tensor) and _can_stand_for(live, tensor)
-            if is_due and not self._snapshots.belongs_to_engine(live):
-                due[id(live)] = (
-                    live.detach() if live.requires_grad else live,
-                    self._values[id(tensor)],
-                )
-        with write_mode([live for live, _ in due.values()])():
-            for live, values in due.values():
-                put_tensor_rows(live, self.rows.ids, values)
+        def narrowed(each: _Saved) -> _Saved:
+            values = each.values
+            if each.axis != UNKNOWN:
+                values = take_tensor_rows(values, places.to(values.device))
+            return dataclasses.replace(each, values=values)
 
-    def _take(self, ids: torch.Tensor) -> None:
-        self._values = {key: take_tensor_rows(each, ids) for key, each in self._values.items()}
+        return SavedRows(self._saver, list(map(narrowed, self._saved)), rows)
 
+    def put_back(self, even_untouched: bool = False, assumes_rows_first: bool = False) -> None:
+        """Write the rows into whatever holds them now, if torch has written to it since.
 
-def _is_per_row(tensor: torch.Tensor, num_envs: int) -> bool:
-    shape = tensor.shape
-    if not shape or shape[0] != num_envs or isinstance(tensor, torch.nn.Parameter):
-        return False
-    # (N, N, ...) could as well be a ring buffer of N frames, whose first axis is not the rows.
-    return (len(shape) < 3 or shape[1] != num_envs) and is_writable(tensor)
+        An array whose rows could lie along several axes is left out, unless told otherwise.
+        """
+        engine, axes = EngineMemory(self._saver.scope), self._saver.axes
+        for each in self._saved:
+            if each.axis == UNKNOWN:
+                assumed = 0 if assumes_rows_first and self._may_have_rows_first(each) else None
+                self._settle(each, axes.learnt.get(kind_of(each.key, each.array), assumed))
+            if each.axis != UNKNOWN:
+                self._put(each, self._target(each, engine, even_untouched))
 
+    def learning_axes(self, reset: Rows) -> AbstractContextManager[None]:
+        """As :meth:`RowSaver.learning_axes`, if :meth:`put_back` has need of it."""
+        is_needed = any(each.axis == UNKNOWN for each in self._saved)
+        return self._saver.learning_axes(reset) if is_needed else nullcontext()
 
-def _look_up(container: Any, key: Any, default: torch.Tensor) -> Any:
-    if isinstance(container, dict):
-        return container.get(key)
-    return container[key] if isinstance(container, list) and key < len(container) else default
+    def put_back_for(self, reset: Callable[[], T], rows: Rows, given: Iterable[Any] = ()) -> T:
+        """Run the reset of ``rows``, and put back what :meth:`put_back` had to leave out.
 
+        Each such array is put back as the reset first indexes it by its rows. One that the reset
+        only reads, or leaves alone, is taken to have them along its first axis.
+        """
+        engine, axes = EngineMemory(self._saver.scope), self._saver.axes
+        unknown = (each for each in self._saved if each.axis == UNKNOWN)
+        targets = ((each, self._target(each, engine, True)) for each in unknown)
+        unsettled = [(each, live) for each, live in targets if live is not None]
+        if not unsettled:
+            return reset()
 
-def _can_stand_for(live: Any, tensor: torch.Tensor) -> bool:
-    is_alike = isinstance(live, torch.Tensor) and live.shape == tensor.shape
-    return is_alike and is_writable(live) and not is_external(live)
+        def put(place: int, axis: int | None) -> None:
+            each, live = unsettled[place]
+            if each.axis == UNKNOWN and (axis is not None or self._may_have_rows_first(each)):
+                self._settle(each, axis or 0)
+                self._put(each, live)
+
+        for place, (each, _) in enumerate(unsettled):
+            if isinstance(look_up(each.container, each.key), np.ndarray):
+                put(place, None)  # what a reset does with it cannot be seen
+        watch = ResetWatch(axes, rows, given, [(each.key, live) for each, live in unsettled], put)
+        with watch:
+            result = reset()
+        for place, (each, live) in enumerate(unsettled):
+            is_left = address_of(live) not in watch.written and each.axis == UNKNOWN
+            if is_left and not self._may_have_rows_first(each):
+                axes.learnt[kind_of(each.key, live)] = None
+            elif is_left and look_up(each.container, each.key) is live:
+                put(place, 0)
+        return result
+
+    def _may_have_rows_first(self, each: _Saved) -> bool:
+        return bool(each.array.shape[0] == self._saver.num_envs)
+
+    def _settle(self, each: _Saved, axis: int | None) -> None:
+        if axis is not None:
+            each.axis, each.values = axis, _take(each.values, axis, self.rows)
+
+    def _target(self, each: _Saved, engine: EngineMemory, even_untouched: bool) -> Any:
+        """What now stands where ``each`` was saved from, if it has to be put back."""
+        live = look_up(each.container, each.key)
+        if getattr(live, "shape", None) != each.array.shape:
+            return None
+        if not isinstance(live, torch.Tensor):
+            return _view_of(live) if isinstance(live, np.ndarray) else None
+        if live is each.array:
+            may_differ = each.version < 0 or live._version != each.version
+        else:  # memory that torch did not allocate is an engine's, as a rule
+            may_differ = not is_external(live)
+        is_due = (may_differ or even_untouched) and is_writable(live)
+        return live if is_due and live not in engine else None
+
+    def _put(self, each: _Saved, live: Any) -> None:
+        if live is not None:
+            with write_mode([live])():
+                target = live.detach() if live.requires_grad else live
+                target = target.movedim(each.axis, 0) if each.axis else target
+                put_tensor_rows(target, self.rows.ids.to(target.device), each.values)

@@ -19,6 +19,16 @@ def versions_of(tensors: Iterable[torch.Tensor]) -> list[int]:
     return [-1 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
+def address_of(tensor: torch.Tensor) -> int:
+    """Where the memory that ``tensor`` and all its views share begins; 0 if it has none."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
+
+
+def memory_of(tensor: torch.Tensor) -> range:
+    start = address_of(tensor)
+    return range(start, start + tensor.untyped_storage().nbytes() if start else 0)
+
+
 def is_writable(tensor: torch.Tensor) -> bool:
     """Whether each element has memory of its own, unlike those of an expanded tensor."""
     if tensor.layout is not torch.strided:

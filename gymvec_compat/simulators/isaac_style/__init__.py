@@ -24,7 +24,7 @@ def adapt(env: Any, options: Options) -> PlannedSimulator:
     # The guess is safe: an env that does not reset as guessed is refused when a row first ends.
     mode = native_mode(env, options, AutoresetMode.SAME_STEP if has_isaac_methods(env) else None)
     if mode is AutoresetMode.DISABLED:
-        return DisabledStyleSimulator(env)
+        return DisabledStyleSimulator(env, honours_mask=options.native_reset == "mask")
     if mode is AutoresetMode.NEXT_STEP:
         raise UnsupportedError(
             f"{type(env).__name__} resets on the next step, which is supported only for a "

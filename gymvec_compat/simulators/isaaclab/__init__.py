@@ -34,10 +34,11 @@ def is_task(spec: EnvSpec) -> bool:
 
 
 def adapt(env: Any, options: Options) -> PlannedSimulator:
-    if options.native_mode not in (None, AutoresetMode.SAME_STEP):
+    configured = getattr(getattr(env, "cfg", None), "autoreset_mode", AutoresetMode.SAME_STEP)
+    if options.native_mode not in (None, configured):
         raise ValueError(
-            f"native_mode={options.native_mode} contradicts Isaac Lab, which resets in the same "
-            "step. Leave it out; autoreset_mode chooses the mode that you get."
+            f"native_mode={options.native_mode} contradicts Isaac Lab, whose env is in "
+            f"{configured}. Leave it out; autoreset_mode chooses the mode that you get."
         )
     if getattr(env, "_is_closed", False):
         raise UnsupportedError("This Isaac Lab env has been closed. Make a new one.")

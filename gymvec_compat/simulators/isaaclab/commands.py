@@ -8,9 +8,10 @@ import torch
 from gymvec_compat.core.rows import Rows
 from gymvec_compat.core.transfer import resolve_device
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.instrument.replay import ObservationReplay
+from gymvec_compat.simulators.instrument.journal import WatchingJournal
+from gymvec_compat.simulators.instrument.observer import Observer
 from gymvec_compat.simulators.instrument.saved_rows import RowSaver
-from gymvec_compat.simulators.isaaclab.scopes import scene_entities, task_snapshots
+from gymvec_compat.simulators.isaaclab.scopes import scene_entities, task_scope
 
 _WRITING_METHODS = ("write_", "set_", "reset")
 
@@ -20,42 +21,42 @@ class _SimulationWrite(BaseException):
 
 
 class Commands:
-    """A snapshot can take back a command update only if it leaves the scene alone."""
+    """A journal can take back a command update only if it leaves the scene alone."""
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self._with_observations = task_snapshots(env, ["observation_manager", "command_manager"])
-        self._alone = task_snapshots(env, ["command_manager"])
-        self._save_rows = RowSaver(self._alone, resolve_device(env.device))
+        self._with_observations = task_scope(env, ["observation_manager", "command_manager"])
+        self._alone = task_scope(env, ["command_manager"])
+        self._save_rows = RowSaver(self._alone, env.num_envs, resolve_device(env.device))
         self._scene_is_read_only = Hooks(_write_blockers(env))
         #: Called when a final observation has to do without the step's command update.
         self.on_stale: Callable[[], None] = lambda: None
 
-    def preview(self, replay: ObservationReplay, look: Callable[[], Any]) -> Any:
+    def preview(self, observer: Observer, look: Callable[[], Any]) -> Any:
         def update_and_look() -> Any:
             self._update()
             return look()
 
         try:
-            return replay.peek(update_and_look, self._with_observations)
+            return observer.look(update_and_look, self._with_observations)
         except _SimulationWrite:
             self.on_stale()
-        return replay.peek(look)
+        return observer.look(look)
 
     def update_rows(self, rows: Rows) -> None:
         """Update ``rows`` alone. If that would write, they start as they do after ``reset()``."""
-        before = self._alone.take()
+        journal = WatchingJournal(self._alone)
         try:
-            for term in self._env.command_manager._terms.values():
-                term.time_left.masked_fill_(~rows.mask, torch.inf)
-            self._update()
-            updated = self._save_rows(rows)
+            with journal:
+                for term in self._env.command_manager._terms.values():
+                    term.time_left.masked_fill_(~rows.mask, torch.inf)
+                self._update()
+            updated = self._save_rows(rows, [journal])
         except _SimulationWrite:
             return
         finally:
-            before.seal()
-            before.undo()
-        updated.put_back(even_untouched=True)
+            journal.undo()
+        updated.put_back(even_untouched=True, assumes_rows_first=True)
 
     def _update(self) -> None:
         with self._scene_is_read_only:

@@ -6,20 +6,28 @@ from typing import Any
 import torch
 
 from gymvec_compat.core.rows import Rows
+from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.core.spaces import Space
 from gymvec_compat.core.trees import Tree
+from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.hooks import Hook, do_nothing
-from gymvec_compat.simulators.instrument.replay import ObservationReplay
-from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
-from gymvec_compat.simulators.isaaclab import stock_terms
+from gymvec_compat.simulators.instrument.observer import Observer
+from gymvec_compat.simulators.instrument.scope import State
 from gymvec_compat.simulators.isaaclab.commands import Commands
-from gymvec_compat.simulators.isaaclab.workflow import Workflow
+from gymvec_compat.simulators.isaaclab.stock_terms import StockPasses
+from gymvec_compat.simulators.isaaclab.workflow import TESTED_VERSIONS, Workflow
 
 
 class ManagerWorkflow(Workflow):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._compute = env.observation_manager.compute
+        if not takes_keyword(self._compute, "update_history"):
+            raise UnsupportedError(
+                "This Isaac Lab is older than 2.2: its observation manager has no update_history. "
+                f"Use a version that gymvec-compat is tested with: {TESTED_VERSIONS}."
+            )
+        self._stock_passes = StockPasses(env)
         self.commands = Commands(env) if env.command_manager.active_terms else None
 
     def declared_spaces(self) -> tuple[Space | None, Space]:
@@ -40,11 +48,17 @@ class ManagerWorkflow(Workflow):
         self.env.obs_buf = self._compute(update_history=True)
         return self.env.obs_buf
 
-    def pass_snapshots(self, whole_task: Snapshots) -> Callable[[], Undoable]:
-        return stock_terms.pass_snapshots(self.env, whole_task)
+    def declare_pass(self) -> State | None:
+        return self._stock_passes.declare()
 
-    def look_ahead(self, replay: ObservationReplay, look: Callable[[], Any]) -> Any:
-        return replay.peek(look) if self.commands is None else self.commands.preview(replay, look)
+    def last_method_before_own_final_obs(self) -> tuple[Any, str] | None:
+        recorder = self.env.recorder_manager
+        return (recorder, "record_post_step") if recorder.active_terms else None
+
+    def look_ahead(self, observer: Observer, look: Callable[[], Any]) -> Any:
+        if self.commands is None:
+            return observer.look(look)
+        return self.commands.preview(observer, look)
 
     def watches_episode_end(self) -> bool:
         return bool(

@@ -31,13 +31,16 @@ class MultiAgentWorkflow(DirectWorkflow):
         return None if self._is_noisy else observations, self._action_space
 
     def observe(self) -> Tree:
-        env = self.env
-        env.obs_dict = self._native_pass()
-        if self._is_noisy and not self._has_whole_pass:
-            for agent, obs in env.obs_dict.items():
-                if agent in env._observation_noise_model:
-                    env.obs_dict[agent] = env._observation_noise_model[agent](obs)
-        return env.obs_dict
+        self.env.obs_dict = self._whole_pass()
+        return self.env.obs_dict
+
+    def _add_noise(self, obs: Tree) -> None:
+        models = self.env._observation_noise_model
+        obs.update({agent: models[agent](each) for agent, each in obs.items() if agent in models})
+
+    def give_own_final_obs(self, obs: Tree) -> None:
+        for agent, each in obs.items():
+            self.env.extras.setdefault(agent, {})["final_obs"] = each
 
     def native_actions(self, actions: Tree) -> Tree:
         return column_for_discrete(self._action_space, actions)

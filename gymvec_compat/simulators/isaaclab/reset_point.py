@@ -21,8 +21,8 @@ class ResetPointCalls:
     defer: Callable[[Rows | None], None]
     #: With the rows that ended, just before their reset.
     capture: Callable[[Rows], None]
-    #: With the task's own reset, to run it.
-    reset: Callable[[Callable[[], None]], None]
+    #: With the task's own reset, to run it, and the ids that it will get.
+    reset: Callable[[Callable[[], Any], Any], Any]
 
 
 class ResetPoint:
@@ -47,12 +47,17 @@ class ResetPoint:
             (env, "_reset_idx", self._reset_idx),
             (env.sim, "consume_reset_request", lambda: False),
         ]
+        if method := workflow.last_method_before_own_final_obs():
+            self._native_before_flag = getattr(*method)
+            self.hooks.append((*method, self._before_own_final_obs))
+        self._waits_for_own_final_obs = method is not None
+        workflow.has_reached_pass = lambda: self._to_reset is not None and not self.is_resetting
         self.start(ResetPlan())
 
     def start(self, plan: ResetPlan) -> None:
         self._plan = plan
         # Checking what a task's own step logic does costs a synchronisation, so only then.
-        self._has_custom_step = self._workflow.has_custom_step()
+        self.has_custom_step = self._workflow.has_custom_step()
         self._to_reset: torch.Tensor | None = None
         self._has_reset = self.is_resetting = False
         self.ended: Rows | None = None
@@ -61,7 +66,7 @@ class ResetPoint:
         """Check, given the flags that ``step`` returned, that nothing happened unseen."""
         if self._to_reset is None:
             raise self._refusal("never computed its rewards in the usual place")
-        if not self._has_custom_step:
+        if not self.has_custom_step:
             return
         if not self._has_reset and (missed := Rows.where(self._to_reset)):
             raise self._refusal(f"did not call _reset_idx() for rows {missed}, which were due")
@@ -99,38 +104,56 @@ class ResetPoint:
             self._to_reset = plan.restart.mask if plan.restart else torch.zeros_like(ended)
             env.reset_buf = ended.clone()
             self._calls.defer(self.ended)
-            if self._has_custom_step:
+            if self.has_custom_step:
                 self._lengths = env.episode_length_buf.clone()
         env.reset_buf = self._to_reset.clone()
+        if not self._waits_for_own_final_obs:
+            self._capture_early()
         return reward
 
-    def _reset_idx(self, env_ids: Any) -> None:
+    def _before_own_final_obs(self, *args: Any, **kwargs: Any) -> None:
+        self._native_before_flag(*args, **kwargs)
+        self._capture_early()
+
+    def _capture_early(self) -> None:
+        """The pass of Isaac Lab's own final observation leaves traces, so look before it."""
+        is_on = self._plan.reset_ended and getattr(self._env.cfg, "compute_final_obs", False)
+        if is_on and self._to_reset is not None and (ended := Rows.where(self._to_reset)):
+            self.ended = ended
+            self._calls.capture(ended)
+
+    def _reset_idx(self, *args: Any, **kwargs: Any) -> Any:
         if self.is_resetting:
-            self._native_reset(env_ids)
-            return
-        if self._has_custom_step and isinstance(env_ids, torch.Tensor) and not env_ids.numel():
-            return
+            return self._native_reset(*args, **kwargs)
+        others = dict(kwargs)
+        env_ids = args[0] if args else others.pop(next(iter(kwargs)))
+        self._workflow.reset_arguments = (args[1:], others)
+        if self.has_custom_step and isinstance(env_ids, torch.Tensor) and not env_ids.numel():
+            return None
         if self._to_reset is None or self._has_reset or not self._is_due(env_ids):
             raise self._refusal("called _reset_idx() for rows that it did not report as ended")
         self._has_reset = self.is_resetting = True
-        if self._plan.reset_ended:
-            self.ended = Rows(self._to_reset, torch.as_tensor(env_ids).long())
+        if self._plan.reset_ended and self.ended is None:
+            # A task's own step may name the rows in another order, or by a mask.
+            ids = self._to_reset.nonzero()[:, 0] if self.has_custom_step else env_ids.long()
+            self.ended = Rows(self._to_reset, ids)
             self._calls.capture(self.ended)
 
         # Some resets clear the buffers that ``step`` is about to return.
         # We have copies of the flags, so only a task's own step needs those kept.
         names = self._workflow.outcome_names
-        names += self._workflow.flag_names if self._has_custom_step else ()
+        names += self._workflow.flag_names if self.has_custom_step else ()
         outcome = [(name, getattr(self._env, name)) for name in names]
         before = [(name, _marks(value), copy_tree(value)) for name, value in outcome]
-        self._calls.reset(lambda: self._native_reset(env_ids))
+        result = self._calls.reset(lambda: self._native_reset(*args, **kwargs), env_ids)
         for name, marks, value in before:
             if _marks(getattr(self._env, name)) != marks:
                 setattr(self._env, name, value)
         self.is_resetting = False
+        return result
 
     def _is_due(self, env_ids: Any) -> bool:
-        if not self._has_custom_step:
+        if not self.has_custom_step:
             return True
         assert self._to_reset is not None
         asked = torch.zeros_like(self._to_reset)

@@ -1,12 +1,13 @@
 """Where an Isaac Lab task's own state ends and the engine's begins."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from gymvec_compat.simulators.instrument.snapshot import Snapshots
-from gymvec_compat.simulators.instrument.state import StateScope
+from gymvec_compat.simulators.instrument.scope import Scope
+from gymvec_compat.simulators.instrument.tensors import memory_of
 
 _MANAGERS = (
     "action",
@@ -44,25 +45,31 @@ _ENTITY_FAMILIES = (
 )
 
 
-def task_snapshots(env: Any, managers: Sequence[str]) -> Snapshots:
-    """Snapshots of the env's own attributes and of the named managers."""
+def task_scope(env: Any, managers: Sequence[str]) -> Scope:
+    """The env's own attributes, and the named managers."""
     left_out = {f"{name}_manager" for name in _MANAGERS}.difference(managers)
     excluded = [getattr(env, name) for name in (*left_out, "cfg") if hasattr(env, name)]
     for name in managers:
         members = getattr(getattr(env, name, None), "__dict__", {})
         excluded += [v for k, v in members.items() if k.endswith(_FIXED_TABLES + _RESET_RECORDS)]
-    scope = StateScope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS)
-    return Snapshots(scope, env.num_envs, _engine_tensors(env))
+    engine_memory = functools.partial(_engine_memory, env)
+    return Scope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS, engine_memory=engine_memory)
 
 
 def scene_entities(env: Any) -> list[Any]:
     return [each for name in _ENTITY_FAMILIES for each in getattr(env.scene, name, {}).values()]
 
 
-def _engine_tensors(env: Any) -> Iterator[torch.Tensor]:
-    """The buffers of assets and sensors, which refresh lazily and remember that they did."""
+def _engine_memory(env: Any) -> Iterator[range]:
+    """The buffers of assets and sensors, which refresh lazily and remember that they did.
+
+    Isaac Lab 2 keeps PhysX's own tensors in timestamped buffers, from their first read on.
+    """
     for entity in scene_entities(env):
         for value in getattr(vars(entity).get("_data"), "__dict__", {}).values():
             for each in value.values() if isinstance(value, dict) else [value]:
+                if not isinstance(each, torch.Tensor):
+                    parts = getattr(each, "__dict__", {})
+                    each = parts.get("_torch_cache", parts.get("data"))
                 if isinstance(each, torch.Tensor):
-                    yield each
+                    yield memory_of(each)

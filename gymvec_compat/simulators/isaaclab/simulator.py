@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, TypeVar
 
+import torch
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.approximations import Approximations
@@ -13,19 +15,26 @@ from gymvec_compat.core.rows import Rows, take_rows
 from gymvec_compat.core.simulator import PlannedSimulator, ResetPlan, Seed, Step
 from gymvec_compat.core.spaces import fit_space
 from gymvec_compat.core.transfer import resolve_device
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.core.trees import Tree, copy_tree
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.instrument.deferred import DeferredResets
 from gymvec_compat.simulators.instrument.extras import ExtrasReader, without_logs
+from gymvec_compat.simulators.instrument.gap import Gap
 from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.instrument.replay import ObservationReplay, PassOutput
-from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
+from gymvec_compat.simulators.instrument.observer import (
+    NEXT_STEP_OBSERVES_ONCE,
+    Observer,
+    PassOutput,
+)
+from gymvec_compat.simulators.instrument.saved_rows import RowSaver
 from gymvec_compat.simulators.isaaclab.events import advance_interval_events, interval_events
 from gymvec_compat.simulators.isaaclab.reset_point import ResetPoint, ResetPointCalls
-from gymvec_compat.simulators.isaaclab.scopes import task_snapshots
+from gymvec_compat.simulators.isaaclab.scopes import task_scope
 from gymvec_compat.simulators.isaaclab.sensors import only_these_rows_sensed
 from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
 
-_NEXT_STEP_OBSERVES_ONCE = "autoreset_mode='NextStep' without masked resets observes only once."
+T = TypeVar("T")
+
 _OTHER_MODES_ARE_EXACT = "autoreset_mode='NextStep' and 'Disabled' are exact."
 _EPISODE_MANAGERS = ("action", "command", "event", "reward", "termination")
 
@@ -37,24 +46,26 @@ class IsaacLabSimulator(PlannedSimulator):
         self.native = workflow.outer
         self.num_envs = env.num_envs
         self.device = resolve_device(env.device)
-        observing = task_snapshots(env, ["observation_manager"])
-        self._native_mode = observing.scope.creation_mode()
-        self._replay = ObservationReplay(
-            observing, self.device, _NEXT_STEP_OBSERVES_ONCE, workflow.pass_snapshots(observing)
+        observing = task_scope(env, ["observation_manager"])
+        # An env that was built in inference mode can only run in it.
+        is_inference = any(map(torch.is_inference, observing.find().tensors))
+        self._native_mode: Any = torch.inference_mode if is_inference else nullcontext
+        self._observer = Observer(
+            observing, self.num_envs, self.device, NEXT_STEP_OBSERVES_ONCE, workflow.declare_pass
         )
-        episode_state = task_snapshots(env, [f"{name}_manager" for name in _EPISODE_MANAGERS])
-        self._save_episodes = RowSaver(episode_state, self.device)
+        episodes = task_scope(env, [f"{name}_manager" for name in _EPISODE_MANAGERS])
+        self._deferred = DeferredResets(RowSaver(episodes, self.num_envs, self.device))
         self._read_extras = ExtrasReader(self.device)
         self._reset_point = ResetPoint(
-            workflow, ResetPointCalls(self._defer, self._capture, self._timed_reset)
+            workflow, ResetPointCalls(self._defer, self._capture, self._reset_in_step)
         )
         self._hooks = [workflow.pass_hook(self._run_pass)]
-        # Isaac Lab's own final observation disturbs the other rows' history.
-        if getattr(env.cfg, "compute_final_obs", False):
-            self._hooks.append((env.cfg, "compute_final_obs", False))
+        if hasattr(env.cfg, "autoreset_mode"):  # the plan says which rows its step resets
+            self._hooks.append((env.cfg, "autoreset_mode", AutoresetMode.SAME_STEP))
 
-        #: The bookkeeping of rows that ended, from where the bare env would have reset them.
-        self._deferred: SavedRows | None = None
+        self._plan = ResetPlan()
+        self._gap: Gap | None = None
+        self._owes_final_obs = False
         self._final: tuple[Tree, Info] = (None, {})
         self._has_observed = False
         #: Kept only where a task's own ``step`` or ``reset`` could change it.
@@ -64,6 +75,7 @@ class IsaacLabSimulator(PlannedSimulator):
 
         observations, self.single_action_space = workflow.declared_spaces()
         with self._native_mode():
+            workflow.check_reset_route(self._observer)
             self.single_observation_space = fit_space(observations, self._sample_observation())
 
     @property
@@ -72,7 +84,7 @@ class IsaacLabSimulator(PlannedSimulator):
 
     def prepare(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if mode is not AutoresetMode.NEXT_STEP:
-            self._replay.require()
+            self._observer.require()
         if mode is not AutoresetMode.SAME_STEP:
             return
         if names := interval_events(self._env):
@@ -94,7 +106,7 @@ class IsaacLabSimulator(PlannedSimulator):
             refuse_options("Isaac Lab", options)
         check_seed_limit("Isaac Lab", seed, 2**32)
         if rows is not None and rows.is_partial:
-            self._replay.require()
+            self._observer.require()
 
     def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
         if not self._reset_steps_physics:
@@ -108,49 +120,52 @@ class IsaacLabSimulator(PlannedSimulator):
         return time_limit or mode is not AutoresetMode.SAME_STEP
 
     def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        self._replay.forget()
-        self._deferred = None
+        self._observer.forget()
+        self._deferred.clear()
         self._reset_point.start(ResetPlan())
-        native_reset = self._env._reset_idx
-        timed: Hook = (
-            self._env,
-            "_reset_idx",
-            lambda ids: self._timed_reset(lambda: native_reset(ids)),
-        )
+        self._owes_final_obs, native_reset = False, self._env._reset_idx
+
+        def reset_idx(*args: Any, **kwargs: Any) -> Any:
+            return self._timed_reset(lambda: native_reset(*args, **kwargs))
+
+        timed: Hook = (self._env, "_reset_idx", reset_idx)
         obs, extras = self._call([timed], self.native.reset, seed=seed, options=options or None)
         return obs, self._read_extras(extras)
 
     def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
-        workflow, deferred = self._workflow, self._deferred
-        late = None
-        if deferred is not None:
-            late = rows if rows is deferred.rows else Rows.where(rows.mask & deferred.rows.mask)
-            left = None if rows is deferred.rows else Rows.where(deferred.rows.mask & ~rows.mask)
-            self._deferred = deferred.narrowed_to(left) if left else None
+        workflow, observer = self._workflow, self._observer
+        self._owes_final_obs = False
 
-        can_redo = self._replay.obstacle is None
-        with self._native_mode(), self._replay.redo(seed, rewind=can_redo):
-            if can_redo and rows.is_partial:
-                self._replay.verify_once(workflow.observe)
-            if deferred is not None and late is not None:
-                deferred.narrowed_to(late).put_back()
+        def reset_and_observe() -> Tree:
+            if rows.is_partial:
+                observer.check(workflow.observe)
+                observer.require()
+            late = self._deferred.put_back(rows)
             ids = rows.ids.to(workflow.id_dtype, copy=True)
-            self._timed_reset(lambda: workflow.reset_between_steps(ids))
+            reset = functools.partial(workflow.reset_between_steps, ids)
+            self._timed_reset(lambda: self._deferred.reset(reset, rows, [ids]))
             if rows.is_partial and (obstacle := self.row_reset_obstacle()):
                 raise UnsupportedError(obstacle)
             if late is not None:
                 workflow.catch_up(late)
                 advance_interval_events(self._env, late)
-            obs = self._run_pass(workflow.observe)
+            return observer.observe(workflow.observe)
+
+        with self._native_mode():
+            obs = observer.redo(rows, seed, reset_and_observe, workflow.has_custom_step())
         return obs, self._read_extras(self._env.extras)
 
     def step(self, actions: Tree, plan: ResetPlan) -> Step:
         workflow, point = self._workflow, self._reset_point
-        self._replay.forget()
-        self._final = (None, {})
+        self._observer.forget()
+        self._plan, self._final = plan, (None, {})
         point.start(plan)
         hooks = point.hooks
+        has_flag = getattr(self._env.cfg, "compute_final_obs", False)
+        self._owes_final_obs = has_flag and not plan.reset_ended
+        if self._owes_final_obs:
+            hooks = [*hooks, (self._env.cfg, "compute_final_obs", False)]
         if plan.restart is not None:
             with self._native_mode():
                 hooks = hooks + self._before_filler(plan.restart)
@@ -160,7 +175,7 @@ class IsaacLabSimulator(PlannedSimulator):
         reward, terminated, truncated = workflow.outcome(*outcome)
         point.finish(terminated, truncated)
         if plan.reset_ended and point.ended:
-            self._replay.require()
+            self._observer.require()
 
         info = self._read_extras(extras)
         workflow.add_info(info, plan)
@@ -175,21 +190,34 @@ class IsaacLabSimulator(PlannedSimulator):
         self, hooks: list[Hook], method: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Any:
         """Call ``step`` or ``reset``, noting how things stand before its observation pass."""
-        self._has_observed, self._pass_output = False, None
+        self._has_observed, self._pass_output, self._gap = False, None, None
         self._checks_output = self._workflow.returns_pass_output and not is_isaac_code(method)
         with self._native_mode(), Hooks(self._hooks + hooks):
             result = method(*args, **kwargs)
-            self._replay.end_pass()
         output = self._pass_output
         if not self._has_observed or (output is not None and not output.is_returned_in(result[0])):
-            self._replay.rule_out("is not all done by its observation terms or _get_observations()")
+            self._observer.rule_out(
+                "is not all done by its observation terms or _get_observations()"
+            )
         return result
 
     def _run_pass(self, observe: Callable[[], Tree]) -> Tree:
-        if self._reset_point.is_resetting:
+        observer, point = self._observer, self._reset_point
+        if point.is_resetting or observer.is_observing:
             return observe()
-        self._replay.begin_pass()
-        obs = observe()
+        if torch.is_inference_mode_enabled():
+            self._native_mode = torch.inference_mode
+        gap, self._gap = self._gap, None
+        gap = gap if gap is not None and gap.close() else None
+        observer.forget()
+        obs = observer.observe(observe, notes_reads=gap is not None)
+        if gap is not None and gap.feeds(observer.passes[-1].journal):
+            observer.rule_out(
+                "relies on code that step() runs between its reset and its observation (moving "
+                "that into the observation would do)"
+            )
+        if self._owes_final_obs and (point.ended or self._plan.restart):
+            self._workflow.give_own_final_obs(copy_tree(obs))
         self._has_observed = True
         self._pass_output = PassOutput(obs) if self._checks_output else None
         return obs
@@ -200,29 +228,42 @@ class IsaacLabSimulator(PlannedSimulator):
             return obs, self._read_extras(without_logs(self._env.extras))
 
         with only_these_rows_sensed(self._env, ended.mask):
-            self._replay.verify_once(self._workflow.observe)
-            self._final = self._workflow.look_ahead(self._replay, look)
+            self._observer.check(self._workflow.observe)
+            self._observer.require()
+            self._final = self._workflow.look_ahead(self._observer, look)
+        self._workflow.outdate_images()
 
     def _defer(self, ended: Rows | None) -> None:
-        due = self._deferred
-        self._deferred = self._save_episodes(ended) if ended else None
-        if due is not None:
-            due.put_back()
+        if self._plan.restart is not None:
+            self._deferred.put_back(self._plan.restart)
+        if ended is not None:
+            self._deferred.add(ended)
 
     def _before_filler(self, rows: Rows) -> list[Hook]:
         hooks: list[Hook] = []
-        if self._deferred is not None and self._workflow.watches_episode_end():
-            self._deferred.put_back()
+        if self._workflow.watches_episode_end():
+            self._deferred.put_back(rows)
             hooks = self._workflow.end_episodes(rows.ids.to(self._workflow.id_dtype))
-            self._deferred = self._save_episodes(rows)
+            self._deferred.add(rows)
         # Or the filler step would time out, and some tasks log or act on a time-out as it comes.
         self._env.episode_length_buf.masked_fill_(rows.mask, 0)
         return hooks
 
-    def _timed_reset(self, reset: Callable[[], None]) -> None:
+    def _reset_in_step(self, reset: Callable[[], T], env_ids: Any) -> T:
+        restart = self._plan.restart
+        result = self._timed_reset(
+            lambda: self._deferred.reset(reset, restart, [env_ids]) if restart else reset()
+        )
+        # What the stock step runs next is known, and its interval events are an approximation.
+        if self._reset_point.has_custom_step and not interval_events(self._env):
+            self._gap = Gap(self._observer.scope)
+        return result
+
+    def _timed_reset(self, reset: Callable[[], T]) -> T:
         before = self._physics_clock()
-        reset()
+        result = reset()
         self._reset_steps_physics |= self._physics_clock() != before
+        return result
 
     def _physics_clock(self) -> int:
         sim = self._env.sim
@@ -235,13 +276,13 @@ class IsaacLabSimulator(PlannedSimulator):
 
         def sample(warm_up: Callable[[], Any]) -> Tree:
             warm_up()
-            return self._replay.verify(self._workflow.observe)
+            return self._observer.verify(self._workflow.observe)
 
         managers = [f"{name}_manager" for name in (*_EPISODE_MANAGERS, "observation")]
-        whole_task, failure = task_snapshots(self._env, managers), None
+        whole_task, failure = task_scope(self._env, managers), None
         for warm_up in self._workflow.warm_ups():
             try:
-                return self._replay.peek(functools.partial(sample, warm_up), whole_task)
+                return self._observer.look(functools.partial(sample, warm_up), whole_task)
             except Exception as error:
                 failure = error
         raise UnsupportedError(

@@ -14,8 +14,8 @@ from gymvec_compat.core.spaces import Space
 from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.instrument.hooks import Hook
-from gymvec_compat.simulators.instrument.replay import ObservationReplay
-from gymvec_compat.simulators.instrument.snapshot import Snapshots, Undoable
+from gymvec_compat.simulators.instrument.observer import Observer
+from gymvec_compat.simulators.instrument.scope import State
 
 TESTED_VERSIONS = "2.3.2 and 3.0.0"
 
@@ -49,6 +49,10 @@ class Workflow(ABC):
                 f"This Isaac Lab env lacks {', '.join(missing)}. Use a version that gymvec-compat "
                 f"is tested with: {TESTED_VERSIONS}."
             )
+        #: Whether a pass now would be the one with which ``step`` ends.
+        self.has_reached_pass: Callable[[], bool] = lambda: False
+        #: What the env last passed to ``_reset_idx`` beside the rows.
+        self.reset_arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
         if not hasattr(env.sim, "consume_reset_request"):
             self.id_dtype = torch.int64  # Isaac Lab 2
 
@@ -74,9 +78,20 @@ class Workflow(ABC):
         reset_due_rows = getattr(self.env, "_reset_envs_from_buffer", step)
         return not (is_isaac_code(step) and is_isaac_code(reset_due_rows))
 
-    def pass_snapshots(self, whole_task: Snapshots) -> Callable[[], Undoable]:
-        """What takes the snapshot before an observation pass."""
-        return whole_task.take
+    def declare_pass(self) -> State | None:
+        """All that the next observation pass writes to, if that is known."""
+        return None
+
+    def last_method_before_own_final_obs(self) -> tuple[Any, str] | None:
+        """What ``step`` calls between its rewards and the pass of ``cfg.compute_final_obs``."""
+        return None
+
+    def give_own_final_obs(self, obs: Tree) -> None:
+        """Put ``obs`` where ``cfg.compute_final_obs`` would, for a task that reads it."""
+        self.env.extras["final_obs"] = obs
+
+    def check_reset_route(self, observer: Observer) -> None:  # noqa: B027
+        """Refuse now if ``step`` can be seen to reset rows without ``_reset_idx``."""
 
     def warm_ups(self) -> list[Callable[[], Any]]:
         """Calls that may let a task observe before its first reset, the gentlest first."""
@@ -104,9 +119,9 @@ class Workflow(ABC):
     def add_info(self, info: Info, plan: ResetPlan) -> None:  # noqa: B027
         """Add this step's own entries."""
 
-    def look_ahead(self, replay: ObservationReplay, look: Callable[[], Any]) -> Any:
+    def look_ahead(self, observer: Observer, look: Callable[[], Any]) -> Any:
         """Run ``look`` from the reset point as if the step had gone on, and leave no trace."""
-        return replay.peek(look)
+        return observer.look(look)
 
     def watches_episode_end(self) -> bool:
         """Whether :meth:`end_episodes` does anything."""
@@ -121,12 +136,21 @@ class Workflow(ABC):
 
     def reset_between_steps(self, ids: torch.Tensor) -> None:
         """Reset as ``step`` does. ``reset`` would also run every row's actuator models again."""
-        env = self.env
-        env._reset_idx(ids)
+        env, (args, kwargs) = self.env, self.reset_arguments
+        env._reset_idx(ids, *args, **kwargs)
         env.sim.forward()
+        self.outdate_images()
         has_rtx = getattr(env.sim, "has_rtx_sensors", lambda: getattr(env, "has_rtx_sensors", 0))
-        for _ in range(getattr(env.cfg, "num_rerenders_on_reset", 0) if has_rtx() else 0):
+        # Up to 2.3.0 there was only the switch.
+        once = int(getattr(env.cfg, "rerender_on_reset", False))
+        for _ in range(getattr(env.cfg, "num_rerenders_on_reset", once) if has_rtx() else 0):
             env.sim.render()
+
+    def outdate_images(self) -> None:
+        """RTX draws once for each physics step and generation, and a pass has used that up."""
+        sim = self.env.sim
+        if self.env.scene.sensors and hasattr(sim, "_render_generation"):
+            sim._render_generation += 1
 
     def catch_up(self, rows: Rows) -> None:  # noqa: B027
         """Give late-reset ``rows`` the command update that follows a reset inside ``step``."""

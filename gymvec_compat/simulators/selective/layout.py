@@ -1,16 +1,21 @@
 """Recognising a simulator's env class, and refusing a version whose private parts have moved."""
 
-import dis
-import functools
-import inspect
 import operator
-import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.instrument.scope import Scope
+
+#: A manager replaces a class in a term's config by its instance, which is where state lives.
+CONFIG_LINKS = ("func", "noise")
+
+
+def instances(terms: Iterable[Any]) -> list[Any]:
+    """The terms that are not plain functions."""
+    return [term for term in terms if hasattr(term, "__dict__") and not hasattr(term, "__code__")]
 
 
 @dataclass(frozen=True)
@@ -23,34 +28,34 @@ class Layout:
     tested: tuple[str, ...]
     #: The class that all its envs derive from.
     base_class: str
-    #: The modules of that class and of its stock subclasses, which are not tasks.
-    base_modules: tuple[str, ...]
     #: The modules of objects that front the engine, and so hold none of a task's own state.
     engine_modules: tuple[str, ...]
+    #: Attributes of the env that the simulator looks after itself, beside its managers.
+    own_attributes: tuple[str, ...] = ()
 
     def matches(self, cls: type) -> bool:
-        return any(
-            base.__name__ == self.base_class and base.__module__.split(".")[0] == self.package
-            for base in cls.__mro__
-        )
+        return any(self._is_base_class(base) for base in cls.__mro__)
 
-    def stock_attributes(self, cls: type) -> frozenset[str]:
-        """The attributes that the simulator's own classes set, as opposed to the task."""
-        bases = (base for base in cls.__mro__ if base.__module__.startswith(self.base_modules))
-        return frozenset().union(*map(_stored_names, bases))
+    def scope(self, env: Any, terms: Iterable[Any] = (), shown: Iterable[str] = ()) -> Scope:
+        """The task's attributes, ``terms``, and those of the simulator's that are ``shown``."""
+        managers = (name for name in vars(env) if name.endswith("_manager"))
+        hidden = {*managers, *self.own_attributes}.difference(shown)
+        return Scope([env, *instances(terms)], (), self.engine_modules, CONFIG_LINKS, hidden)
 
-    def require(
-        self, env: Any, attributes: Iterable[str] = (), uses: Mapping[str, Iterable[str]] = {}
-    ) -> None:
-        """``env`` must have each dotted attribute, and each method must use the given names."""
+    def require(self, env: Any, attributes: Iterable[str]) -> None:
+        """``env`` must have each dotted attribute."""
         for path in attributes:
             try:
                 operator.attrgetter(path)(env)
             except AttributeError:
                 raise self.refusal(env, f"has no {path}") from None
-        for method, names in uses.items():
-            if missing := sorted(set(names).difference(_used_names(type(env), method))):
-                raise self.refusal(env, f"has no {method}() that uses {' and '.join(missing)}")
+
+    def require_own_step(self, env: Any) -> None:
+        """A step that does not behave as the tested one does is refused when a row first ends."""
+        base: Any = next(filter(self._is_base_class, type(env).__mro__))
+        module = str(getattr(getattr(base, "step", None), "__module__", ""))
+        if module.split(".")[0] != self.package:
+            raise self.refusal(env, "has no step() that uses the simulator's own")
 
     def refusal(self, env: Any, flaw: str) -> UnsupportedError:
         try:
@@ -63,23 +68,5 @@ class Layout:
             f"closed, make a new one; otherwise install {self.package}=={self.tested[-1]}."
         )
 
-
-def _codes(members: Iterable[Any]) -> Iterator[types.CodeType]:
-    for member in members:
-        if isinstance(member, types.FunctionType):
-            yield inspect.unwrap(member).__code__
-
-
-def _used_names(cls: type, method: str) -> Iterator[Any]:
-    for code in _codes(vars(base).get(method) for base in cls.__mro__):
-        yield from (*code.co_names, *code.co_varnames, *code.co_consts)
-
-
-@functools.cache
-def _stored_names(cls: type) -> frozenset[str]:
-    return frozenset(
-        instruction.argval
-        for code in _codes(vars(cls).values())
-        for instruction in dis.get_instructions(code)
-        if instruction.opname == "STORE_ATTR"
-    )
+    def _is_base_class(self, cls: type) -> bool:
+        return cls.__name__ == self.base_class and cls.__module__.split(".")[0] == self.package

@@ -16,8 +16,8 @@ REQUIRED_ATTRIBUTES = (
 )
 #: What a filler step changes, and a reset logs or reads.
 EPISODE_ATTRIBUTES = (
-    *("episode_length_buf", "reset_buf", "reset_terminated", "reset_time_outs"),
-    *(f"{name}_manager" for name in ("command", "metrics", "reward", "termination")),
+    *("action_manager", "command_manager", "event_manager"),
+    *("metrics_manager", "reward_manager", "termination_manager"),
 )
 
 

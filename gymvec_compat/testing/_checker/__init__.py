@@ -16,7 +16,7 @@ from gymvec_compat.core.options import parse_count, suggestion
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.core.transfer import CPU
 from gymvec_compat.errors import ApproximationWarning
-from gymvec_compat.simulators.instrument.generators import GeneratorStates
+from gymvec_compat.simulators.instrument.generators import GeneratorStates, process_generators
 from gymvec_compat.testing._checker import declared, episodes, isolation, masked, oracle, repeats
 from gymvec_compat.testing._checker.run import Run, declared_mode, native_of
 from gymvec_compat.testing._checker.subject import Subject
@@ -149,7 +149,7 @@ def _leaving_no_trace(subject: Subject) -> Iterator[None]:
     """Give the generators back as they were, and put approximations in the report."""
     if torch.cuda.is_available():
         torch.cuda.init()  # type: ignore[no-untyped-call,unused-ignore]
-    states = GeneratorStates(CPU, torch.cuda.default_generators)
+    states = GeneratorStates((*process_generators(CPU), *torch.cuda.default_generators))
     with warnings.catch_warnings():
         show = warnings.showwarning
 

@@ -1,4 +1,4 @@
-"""The plan of where a task's state is must never be stale, whatever the task does."""
+"""All of a task's state is found, and any change to it is taken back."""
 
 import collections
 import random
@@ -10,9 +10,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gymvec_compat.simulators.instrument.hooks import Hooks, do_nothing
-from gymvec_compat.simulators.instrument.snapshot import Snapshots
-from gymvec_compat.simulators.instrument.state import StateScope
+from gymvec_compat.simulators.instrument.journal import WatchingJournal
+from gymvec_compat.simulators.instrument.scope import Scope
 from gymvec_compat.simulators.instrument.tensors import clone_all, overwrite_all
 
 
@@ -36,7 +35,6 @@ MAKERS = [
 ]
 DEEDS = ["bind", "share", "move", "remove", "new __dict__", "write"]
 changes = st.tuples(st.sampled_from(DEEDS), *[st.integers(0, 30)] * 2, st.sampled_from("abc"))
-# Each change is repeated, since only what keeps changing is left out of the plan.
 histories = st.lists(st.tuples(changes, st.integers(1, 5)), max_size=12)
 
 
@@ -84,7 +82,7 @@ def change(task, deed, place, choice, key):
 def new_task():
     task = Holder()
     task.a, task.b = Holder(), {"a": [TermCfg()], "b": torch.zeros(2)}
-    return task, StateScope([task], config_links=("func",))
+    return task, Scope([task], config_links=("func",))
 
 
 @given(histories)
@@ -93,18 +91,18 @@ def test_what_is_found_is_what_is_reachable_now(history):
     for each, repeats in history:
         for _ in range(repeats):
             change(task, *each)
-            parts, expected = scope.find(), reachable(task).values()
+            state, expected = scope.find(), reachable(task).values()
             for kind, found in {
-                torch.Tensor: [b[2] for part in parts for b in part.tensors],
-                np.ndarray: [b[2] for part in parts for b in part.arrays],
-                random.Random: [g for part in parts for g in part.generators],
-                list | collections.deque: [c for part in parts for c in part.collections],
+                torch.Tensor: state.tensors,
+                np.ndarray: state.arrays,
+                random.Random: state.generators,
+                list | collections.deque: [each.live for each in state.collections],
             }.items():
                 assert set(map(id, found)) == {id(v) for v in expected if isinstance(v, kind)}
             dicts = {id(children(v)) for v in expected if isinstance(v, Holder | dict)}
-            assert {id(each) for part in parts for each in part.dicts} == dicts
-            for container, key, tensor in parts[0].tensors + parts[1].tensors:
-                assert children(container)[key] is tensor
+            assert set(map(id, state.dicts)) == dicts
+            for container, key, array in state.bindings():
+                assert children(container)[key] is array
 
 
 def picture(task):
@@ -118,30 +116,30 @@ def picture(task):
 
 
 @given(histories)
-def test_a_snapshot_takes_back_any_change(history):
+def test_a_journal_takes_back_any_change(history):
     task = Holder()
     task.a, task.b = Holder(), {"a": [], "b": torch.zeros(2)}
-    snapshots = Snapshots(StateScope([task]), 2)
+    scope = Scope([task])
     for (deed, place, choice, key), repeats in history:
         # Configs, and an object's whole ``__dict__``, are followed but not put back.
         choice += MAKERS[choice % len(MAKERS)] is TermCfg
         deed = "bind" if deed == "new __dict__" else deed
         for _ in range(repeats):
             expected, alive = picture(task), reachable(task)
-            before = snapshots.take()
-            change(task, deed, place, choice, key)
-            before.seal()
+            before = WatchingJournal(scope)
+            with before:
+                change(task, deed, place, choice, key)
             before.undo()
             assert picture(task) == expected, alive
             change(task, deed, place, choice, key)
 
 
-def test_what_others_bind_after_the_seal_survives_an_undo():
+def test_what_others_bind_afterwards_survives_an_undo():
     task = SimpleNamespace(kept=0, dropped=0, undone=0)
     for adds_key in (False, True):
-        before = Snapshots(StateScope([task]), 2).take()
-        vars(task).update(kept=1, dropped=1, undone=1, **{"new": 1} if adds_key else {})
-        before.seal()
+        before = WatchingJournal(Scope([task]))
+        with before:
+            vars(task).update(kept=1, dropped=1, undone=1, **{"new": 1} if adds_key else {})
         task.kept = task.new = 2
         del task.dropped
         before.undo()
@@ -150,30 +148,11 @@ def test_what_others_bind_after_the_seal_survives_an_undo():
         task.dropped = 0
 
 
-def test_the_plan_settles_though_the_task_counts_rebinds_grows_and_is_hooked():
-    manager = SimpleNamespace(total=torch.zeros(2), frames=[], cache={})
-    task = SimpleNamespace(manager=manager, steps=0)
-    scope, plans = StateScope([task]), []
-    for step in range(30):
-        task.steps, task.obs = step, {"policy": torch.zeros(2)}
-        manager.frames.append(torch.zeros(2))
-        manager.cache[step] = step
-        with Hooks([(task, "_reset_idx", do_nothing), (manager, "compute", do_nothing)]):
-            plans.append(scope.find()[0])
-        plans.append(scope.find()[0])
-    assert all(plan is plans[-1] for plan in plans[20:])
-    assert [key for _, key, _ in plans[-1].tensors] == ["total"]
-
-
-def test_hidden_attributes_are_not_followed_and_do_not_outdate_the_plan():
+def test_hidden_attributes_are_not_followed():
     task = SimpleNamespace(own=torch.zeros(1), stock=torch.zeros(1))
-    scope = StateScope([task], hidden=["stock", "later"])
-    plan = scope.find()[0]
-    task.stock = task.later = torch.zeros(1)
-    assert scope.find()[0] is plan
-    del task.stock
-    task.added = torch.zeros(1)
-    assert [key for _, key, _ in scope.find()[0].tensors] == ["own", "added"]
+    scope = Scope([task], hidden=["stock", "later"])
+    task.later, task.added = torch.zeros(1), torch.zeros(1)
+    assert [key for _, key, _ in scope.find().bindings()] == ["own", "added"]
 
 
 @pytest.mark.parametrize(
@@ -199,11 +178,3 @@ def test_tensors_of_any_dtype_layout_and_origin_are_copied_and_put_back(
     overwrite_all(tensors, copies)
     assert [tensor.tolist() for tensor in tensors] == expected
     assert not any(each.requires_grad for each in copies)
-
-
-def test_an_item_that_moves_to_the_next_list_outdates_the_plan():
-    task = SimpleNamespace(first=[torch.zeros(1)], second=[])
-    scope = StateScope([task])
-    scope.find()
-    task.second.append(task.first.pop())
-    assert [holder for holder, _, _ in scope.find()[0].tensors] == [task.second]

@@ -1,0 +1,56 @@
+"""Putting MuJoCo's data back, so that mjlab's reset reads what it would have read.
+
+mjlab resets before its forward pass, so curricula and reset events see poses and sensor values
+that are one physics step old. A final observation needs that pass, and must not change them.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from gymvec_compat.core.rows import Rows
+from gymvec_compat.simulators.instrument.tensors import clone_all, memory_of, overwrite_all
+
+
+class Physics:
+    def __init__(self, env: Any) -> None:
+        data = env.sim.data
+        self._per_row = [each for each in _tensors(data) if each.shape[0] == env.num_envs]
+        # Each forward pass builds the solver's constraints anew, so only the contacts are added.
+        self._all = [*_tensors(data), *_tensors(data.contact)]
+        self.memory = [memory_of(each) for each in self._all]
+        self._ended: list[tuple[Rows, list[torch.Tensor]]] = []
+
+    def save(self) -> list[torch.Tensor]:
+        return clone_all(self._all)
+
+    def restore(self, saved: list[torch.Tensor]) -> None:
+        overwrite_all(self._all, saved)
+
+    def keep_ended(self, rows: Rows) -> None:
+        self._ended.append((rows, [each[rows.ids] for each in self._per_row]))
+
+    def show_ended(self, rows: Rows) -> None:
+        """Just before the reset of ``rows``, which then clears all of this."""
+        ended, self._ended = self._ended, []
+        for kept, values in ended:
+            if kept is not rows:
+                is_due = rows.mask[kept.ids]
+                if left := Rows.where(kept.mask & ~rows.mask):
+                    self._ended.append((left, [each[~is_due] for each in values]))
+                kept, values = Rows(rows.mask, kept.ids[is_due]), [each[is_due] for each in values]
+            for live, each in zip(self._per_row, values, strict=True):
+                live.index_copy_(0, kept.ids, each)
+
+    def forget_ended(self) -> None:
+        self._ended = []
+
+
+def _tensors(bridge: Any) -> Iterator[torch.Tensor]:
+    """Views of the arrays of one of MuJoCo Warp's structs."""
+    for field in dataclasses.fields(bridge.struct):
+        array = getattr(bridge.struct, field.name)
+        if hasattr(array, "ptr") and array.size:
+            yield getattr(bridge, field.name)._tensor

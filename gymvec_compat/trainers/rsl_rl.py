@@ -105,29 +105,42 @@ class FinalObsPPO(PPO):  # type: ignore[misc]
     """RSL-RL's PPO, but a time-out bootstraps from the final observation, not the one before.
 
     Choose it with ``algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"``. Its
-    settings and checkpoints are those of ``PPO``.
+    settings and checkpoints are those of ``PPO``. RSL-RL 3.0 takes no such name, so there set
+    ``runner.alg.__class__ = FinalObsPPO`` before ``learn``.
     """
 
     def process_env_step(
         self, obs: Any, rewards: torch.Tensor, dones: torch.Tensor, extras: Info
-    ) -> None:
+    ) -> Any:
         extras = dict(extras)
-        time_outs = extras.pop("time_outs", None)
+        time_outs, bonus = extras.pop("time_outs", None), None
         if time_outs is not None and "final_obs" in extras:
             values = self._value_of(TensorDict(extras["final_obs"], obs.batch_size))
             # Not a product: the last observation of a terminated row may be NaN.
-            rewards = rewards + self.gamma * values.where(time_outs.to(self.device).bool(), 0.0)
+            bonus = self.gamma * values.where(time_outs.to(self.device).bool(), 0.0)
         elif time_outs is not None and time_outs.any():
             raise UnsupportedError(
                 "Rows timed out, but the env gave no extras['final_obs']. Wrap it with "
                 "gymvec_compat.trainers.to_rsl_rl instead of its simulator's wrapper."
             )
-        super().process_env_step(obs, rewards, dones, extras)
+        # RSL-RL 6 returns the rewards for its log, so the bonus goes to the stored ones alone.
+        logged = super().process_env_step(obs, rewards, dones, extras)
+        if bonus is not None:
+            self.storage.rewards[self.storage.step - 1, :, 0] += bonus
+        return logged
 
     @torch.no_grad()
     def _value_of(self, obs: Any) -> Any:
         """A recurrent critic sees ``obs`` after the episode's history, and then forgets it."""
-        hidden_state = self.critic.get_hidden_state()
-        values = self.critic(obs.to(self.device)).squeeze(1)
-        self.critic.reset(hidden_state=hidden_state)
-        return values
+        obs = obs.to(self.device)
+        if hasattr(self, "critic"):
+            hidden_state = self.critic.get_hidden_state()
+            values = self.critic(obs)
+            self.critic.reset(hidden_state=hidden_state)
+        elif self.policy.is_recurrent:  # Before RSL-RL 4, one module holds actor and critic.
+            _, hidden_state = self.policy.get_hidden_states()
+            values = self.policy.evaluate(obs)
+            self.policy.memory_c.reset(None, hidden_state)
+        else:
+            values = self.policy.evaluate(obs)
+        return values.squeeze(1)

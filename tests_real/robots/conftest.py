@@ -1,0 +1,3 @@
+import pytest
+
+pytest.register_assert_rewrite("tests_real.robots.checks", "tests_real.robots.runs")

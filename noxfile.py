@@ -12,6 +12,9 @@ nox.options.envdir = os.environ.get("GYMVEC_COMPAT_ENVS", ".nox")
 nox.options.sessions = ["tests"]
 
 _TRAINERS = "sb3,skrl,torchrl,rsl-rl,rl-games"
+#: The robot tests of each simulator, by its extra.
+_ROBOTS = {"isaaclab": "tests_real/robots/isaaclab", "mjlab": "tests_real/robots/mjlab"}
+_NOT_FULL = ("-m", "not full")
 
 
 def _pytest(session: nox.Session, *paths: str) -> None:
@@ -63,20 +66,26 @@ def package(session: nox.Session) -> None:
 
 @nox.session(python="3.12")
 def isaaclab(session: nox.Session) -> None:
-    """Real Isaac Lab 3.0."""
+    """Real Isaac Lab 3.0, with a few of its robot tasks."""
     session.install("-e", ".[test,isaaclab,video]")
-    _pytest(session, "tests_real/isaaclab")
+    _pytest(session, "tests_real/isaaclab", _ROBOTS["isaaclab"], *_NOT_FULL)
 
 
 @nox.session(python="3.11")
 def isaaclab2(session: nox.Session) -> None:
-    """Isaac Lab 2.3.2 on a faked engine, with only those of its requirements that it imports."""
+    """Isaac Lab 2.3.2 on a faked engine, with only those of its requirements that it imports.
+
+    RSL-RL and Minari are tested here too, at the versions that its pins leave.
+    """
     imported = "flatdict h5py hidapi hydra-core matplotlib opencv-python-headless prettytable"
-    imported += " scipy toml tqdm trimesh warp-lang"
-    pins = ("gymnasium==1.2.0", "numpy<2", "torch==2.11.0")
-    session.install("-e", ".[test]", *pins, *imported.split())
+    imported += " scipy tensorboard toml tqdm trimesh warp-lang"
+    pins = ("gymnasium==1.2.0", "numpy<2", "torch==2.11.0", "rsl-rl-lib==3.0.1")
+    session.install("-e", ".[test,rsl-rl,record]", *pins, *imported.split())
     session.install("--no-deps", "isaaclab==2.3.2")
-    _pytest(session, "tests_real/isaaclab2")
+    beside = ("tests_real/extras", "tests_real/evaluation/test_recording.py")
+    # NumPy 1 leaves Minari at 0.5.3, which cannot store images without loss, so they are refused.
+    images = f"{beside[1]}::test_images_are_stored_without_loss"
+    _pytest(session, "tests_real/isaaclab2", *beside, "--deselect", images)
 
 
 @nox.session(python="3.12")
@@ -95,7 +104,37 @@ def evaluation(session: nox.Session) -> None:
 
 @nox.session(python="3.12")
 def simulators(session: nox.Session) -> None:
-    """mjlab, UniLab, ManiSkill, and EmbodiChain on a faked engine."""
-    session.install("-e", ".[test,mjlab,unilab,maniskill,sb3]")
+    """mjlab with a few robots and its RSL-RL, UniLab, ManiSkill, and a faked EmbodiChain."""
+    session.install("-e", ".[test,mjlab,unilab,maniskill,sb3,rsl-rl]")
     session.install("--no-deps", "embodichain==0.3.2")
-    _pytest(session, "tests_real/simulators")
+    _pytest(session, "tests_real/simulators", "tests_real/extras", _ROBOTS["mjlab"], *_NOT_FULL)
+
+
+@nox.session(python="3.12")
+@nox.parametrize("simulator", list(_ROBOTS), ids=list(_ROBOTS))
+def robots(session: nox.Session, simulator: str) -> None:
+    """Every stock robot task against its bare env. CI runs only those not marked ``full``."""
+    session.install("-e", f".[test,{simulator}]")
+    session.env["OMP_NUM_THREADS"] = "1"  # The oracle forks, which threads would not survive.
+    _pytest(session, _ROBOTS[simulator])
+
+
+@nox.session(python="3.12")
+def extras(session: nox.Session) -> None:
+    """Each simulator can be installed with all the other extras. RSL-RL trains without one."""
+    scratch = Path(session.create_tmp())
+    others = f"{_TRAINERS},video,record,plot,test"
+    wanted = [("3.12", f".[{each},{others}]") for each in ("isaaclab,maniskill", "mjlab,unilab")]
+    wanted += [("3.11", f".[{others}]\nisaaclab[rsl-rl]==2.3.2")]
+    wanted += [(python, f".[{others}]") for python in ("3.10", "3.13")]
+    # Isaac Lab 2.3.2 pins a flatdict whose build imports pkg_resources.
+    (scratch / "build.txt").write_text("setuptools<81")
+    for python, requirements in wanted:
+        session.log(f"Python {python}: {' '.join(requirements.split())}")
+        (scratch / "wanted.txt").write_text(requirements)
+        options = ("--python-version", python, "--build-constraints", str(scratch / "build.txt"))
+        session.run("uv", "pip", "compile", *options, str(scratch / "wanted.txt"), silent=True)
+
+    # With no simulator to pin it, RSL-RL is at its newest.
+    session.install("--upgrade", "-e", ".[test,rsl-rl]")
+    _pytest(session, "tests_real/extras")

@@ -119,7 +119,7 @@ def _evaluating(env: Any, physics: list[float]) -> tuple[float, float]:
 
     envs.reset()
     _stagger(env)
-    for _ in range(40):  # past the first snapshots, which are more thorough
+    for _ in range(40):  # past the first checks
         envs.step(actions)
     for _ in range(_ROUNDS):
         ours.new_turn()

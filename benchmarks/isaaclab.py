@@ -99,7 +99,7 @@ def _steppers(env: Any, mode: str) -> tuple[Callable[[], Any], Callable[[], Any]
         if mode == "Disabled":
             envs.reset(options={"reset_mask": terminated | truncated})
 
-    for _ in range(40):  # past the first snapshots, which are more thorough
+    for _ in range(40):  # past the first checks
         converted_step()
     return lambda: env.step(actions), converted_step
 

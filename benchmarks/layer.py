@@ -43,7 +43,7 @@ def _stepper(
 
     is_disabled = envs.metadata["autoreset_mode"] is AutoresetMode.DISABLED
     step = step_and_reset if is_disabled else lambda: envs.step(actions)
-    for _ in range(40):  # past the first snapshots, which are more thorough
+    for _ in range(40):  # past the first checks
         step()
     return step
 
@@ -56,7 +56,7 @@ def _against_copying(device: str) -> Iterator[Result]:
         return [each.clone() for each in (obs["policy"], obs["policy"], *values)]
 
     def unprotected() -> list[torch.Tensor]:
-        """Same-Step's tensor operations in a straight line, with no snapshot and no check."""
+        """Same-Step's tensor operations in a straight line, with no journal and no check."""
         obs, reward, terminated, truncated, _ = env.step(actions.clone())
         ended = terminated | truncated
         ids, first = ended.nonzero().squeeze(1), obs["policy"].clone()

@@ -11,12 +11,11 @@ from benchmarks.measure import Result, clock
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.simulators.instrument.extras import ExtrasReader
-from gymvec_compat.simulators.instrument.generators import GeneratorStates, SomeGeneratorStates
+from gymvec_compat.simulators.instrument.generators import GeneratorStates
+from gymvec_compat.simulators.instrument.journal import DeclaredJournal, WatchingJournal
 from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
-from gymvec_compat.simulators.instrument.snapshot import Snapshot, Snapshots
 from gymvec_compat.simulators.isaaclab.direct import DirectWorkflow
 from gymvec_compat.simulators.isaaclab.manager import ManagerWorkflow
-from gymvec_compat.simulators.isaaclab.stock_terms import _BufferSnapshot
 
 _PARTS: dict[str, list[tuple[type, str]]] = {
     "copying actions and outputs": [
@@ -24,16 +23,12 @@ _PARTS: dict[str, list[tuple[type, str]]] = {
         (Outputs, "deliver"),
         (ExtrasReader, "__call__"),
     ],
-    "snapshots": [
-        (Snapshots, "take"),
-        (_BufferSnapshot, "__init__"),
-        *((cls, name) for cls in (Snapshot, _BufferSnapshot) for name in ("seal", "undo")),
-    ],
-    "generator states": [
+    "journals": [
         (cls, name)
-        for cls in (GeneratorStates, SomeGeneratorStates)
-        for name in ("__init__", "restore")
+        for cls in (DeclaredJournal, WatchingJournal)
+        for name in ("__init__", "revert", "undo")
     ],
+    "generator states": [(GeneratorStates, "__init__"), (GeneratorStates, "restore")],
     "episode sums": [(RowSaver, "__call__"), (SavedRows, "put_back")],
 }
 #: A direct task's own pass does not go through ``observe``, so there this is the extra one alone.

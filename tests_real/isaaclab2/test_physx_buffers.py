@@ -1,0 +1,42 @@
+"""Isaac Lab 2 keeps PhysX's own tensors in timestamped buffers. Here the engine is faked."""
+
+from contextlib import closing
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import torch
+from isaaclab.utils.buffers import TimestampedBuffer
+
+from gymvec_compat import wrap
+from tests.helpers import assert_same
+from tests_real.isaaclab import replay
+from tests_real.isaaclab2.point_mass import DirectCfg, DirectTask, state
+
+
+class ReadsLazily(DirectTask):
+    """Its pass refreshes the engine's tensor in place, once a step, and it keeps a view of that."""
+
+    def observe(self):
+        buffer = self.scene.articulations["robot"]._data.pose
+        if buffer.timestamp < self.common_step_counter:
+            buffer.data = self.scene.physx
+            buffer.data[:], buffer.timestamp = state(self), self.common_step_counter
+        self.pose = buffer.data
+        return torch.cat([state(self), self.pose], dim=1)
+
+
+def test_a_look_leaves_the_engines_buffer_as_its_timestamp_says_it_is():
+    def make():
+        env = ReadsLazily(DirectCfg())
+        robot = Mock(_data=SimpleNamespace(pose=TimestampedBuffer()))
+        env.scene.articulations["robot"], env.scene.physx = robot, torch.zeros(4, 2)
+        return closing(env)
+
+    with make() as env:
+        expected = replay.run_bare(env, 4)
+    with make() as env:
+        results = replay.run_converted(wrap(env), 4)
+    assert results[2][3].any()
+    for ours, bare in zip(results, expected, strict=True):
+        running = ~(bare[2] | bare[3])
+        assert_same(ours[0]["policy"][running], bare[0]["policy"][running])

@@ -50,7 +50,7 @@ def test_a_folder_is_written_once_for_each_content(monkeypatch):
     monkeypatch.setattr(networks, "write_networks", written.append)
     first = stand_in_asset_root()
     assert (stand_in_asset_root(), len(written)) == (first, 1)
-    monkeypatch.setattr(cache, "text_assets", lambda: {"new.usd": "#usda 1.0"})
+    monkeypatch.setattr(cache, "text_assets", lambda: {"Isaac/new.usd": "#usda 1.0"})
     assert "Isaac/new.usd" in files_of(stand_in_asset_root()) - files_of(first)
 
 

@@ -40,7 +40,7 @@ def _files() -> dict[str, bytes]:
         for path in ISAAC_ASSET_ROOT.rglob("*")
         if path.is_file()
     }
-    return shipped | {f"Isaac/{name}": text.encode() for name, text in text_assets().items()}
+    return shipped | {name: text.encode() for name, text in text_assets().items()}
 
 
 def _key(files: dict[str, bytes]) -> str:

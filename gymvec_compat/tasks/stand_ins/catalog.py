@@ -1,16 +1,20 @@
-"""Which stand-in goes where, below the asset root's ``Isaac`` folder."""
+"""Which stand-in goes where, below the asset root."""
 
-from gymvec_compat.tasks.stand_ins import hands, legged, manipulation
-from gymvec_compat.tasks.stand_ins.usd import articulation, box, ground, prop, stage, tendon
+from gymvec_compat.tasks.stand_ins import drones, hands, legged, manipulation
+from gymvec_compat.tasks.stand_ins.usd import arm_with_grippers, articulation, box, ground, prop, stage, tendon
 
 _LAB = "IsaacLab/Robots"
 
 
 def text_assets() -> dict[str, str]:
-    return _walkers() | _arms() | _hands() | _props()
+    isaac = _mobile() | _arms() | _hands() | _props()
+    return {f"Isaac/{name}": text for name, text in isaac.items()} | {
+        # Isaac Lab finds Newton's assets by another variable, ``NEWTON_ASSET_DIR``.
+        "Newton/disneyresearch/dr_legs/usd/dr_legs.usda": articulation(legged.dr_legs()),
+    }
 
 
-def _walkers() -> dict[str, str]:
+def _mobile() -> dict[str, str]:
     def unitree(base: str) -> str:
         links = ("{}_hip", "{}_thigh", "{}_calf", "{}_foot")
         joints = ("{}_hip_joint", "{}_thigh_joint", "{}_calf_joint")
@@ -41,6 +45,7 @@ def _walkers() -> dict[str, str]:
         **{f"{_LAB}/ANYbotics/ANYmal-{x}/anymal_{x.lower()}.usd": anymal for x in "BCD"},
         f"{_LAB}/Agility/Cassie/cassie.usd": articulation(legged.cassie()),
         f"{_LAB}/Classic/Humanoid28/humanoid_28.usd": articulation(legged.humanoid_28()),
+        "Robots/NTNU/ARL-Robot-1/arl_robot_1.usd": articulation(drones.quadcopter()),
         "Robots/Agility/Digit/digit_v4.usd": articulation(legged.digit()),
         "Robots/BostonDynamics/spot/spot.usd": articulation(spot),
         "Robots/IsaacSim/Ant/ant_instanceable.usd": articulation(legged.ant()),
@@ -51,7 +56,6 @@ def _walkers() -> dict[str, str]:
 def _arms() -> dict[str, str]:
     arms = {
         f"{_LAB}/UniversalRobots/UR10/ur10_instanceable.usd": manipulation.ur10(),
-        "Robots/UniversalRobots/ur10e/ur10e.usd": manipulation.ur10(),
         f"{_LAB}/Flexiv/Rizon4s/rizon4s.usd": manipulation.rizon(),
         f"{_LAB}/Flexiv/Rizon4s/rizon4s_with_grav.usd": manipulation.rizon(gripper=True),
         f"{_LAB}/Galbot/galbot_one_charlie/galbot_one_charlie.usd": manipulation.galbot(),
@@ -63,9 +67,15 @@ def _arms() -> dict[str, str]:
             manipulation.so101()
         ),
     }
+    grippers = {
+        "None": manipulation.ur10(),
+        "Robotiq_2f_85": manipulation.ur10("inner_finger", "inner_finger_knuckle"),
+        "Robotiq_2f_140": manipulation.ur10("inner_finger", "inner_finger_pad", "outer_finger"),
+    }
     franka = articulation(manipulation.franka(), fixed=True, nested=True)
     return {
         f"{_LAB}/FrankaEmika/franka_panda.usda": franka,
+        "Robots/UniversalRobots/ur10e/ur10e.usd": arm_with_grippers(grippers),
         **{name: articulation(links, fixed=True) for name, links in arms.items()},
     }
 

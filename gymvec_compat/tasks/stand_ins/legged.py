@@ -195,3 +195,15 @@ def humanoid_28() -> Iterator[Link]:
             *ball(_foot(f"{side}_foot", f"{side}_ankle", "", 0.41)),
         )
         yield from chain("pelvis", leg)
+
+
+def dr_legs() -> Iterator[Link]:
+    """Its linkages are open chains here: an inner one that ends in the foot, and an outer one."""
+    yield Link("pelvis", size=(0.1, 0.15, 0.05), collides=True)
+    for side, y in (("l", 1), ("r", -1)):
+        for part, numbers in (("i", "1234678"), ("o", "12345678")):
+            joints = [f"j{number}_{side}_{part}" for number in numbers]
+            links = [Link(f"{j}_link", "", j, "Y", (0, 0.01 * y, -0.03), mass=0.1) for j in joints]
+            if part == "i":
+                links[-1] = replace(links[-1], name=f"foot_{side}", collides=True)
+            yield from chain("pelvis", links)

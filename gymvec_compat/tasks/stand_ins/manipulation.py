@@ -57,17 +57,22 @@ def _finger(name: str, parent: str, joint: str, y: int) -> Link:
     return Link(name, parent, joint, axis, at, size, ZERO, 0.1, (0, 0.05), True, collides=True)
 
 
-def _hinges(parent: str, joints: Sequence[str]) -> Iterator[Link]:
-    """A gripper's linkage, as loose parts."""
-    for joint in joints:
-        yield Link(joint.removesuffix("_joint"), parent, joint, "X", (0, 0, 0.1), mass=0.05)
+def _linkage(parent: str, parts: Sequence[str]) -> Iterator[Link]:
+    """A gripper's linkage, as loose parts: the driven one, and these on each side."""
+    sided = (f"{side}_{part}" for side in ("left", "right") for part in parts)
+    for name in ("finger", *sided):
+        yield Link(name, parent, f"{name}_joint", "X", (0, 0, 0.1), mass=0.05)
 
 
-def ur10() -> Iterator[Link]:
+def ur10(*gripper: str) -> Iterator[Link]:
     names = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
     yield Link("base_link", mass=4)
     yield from serial("base_link", [f"{n}_link" for n in names], [f"{n}_joint" for n in names], 0.2)
     yield from chain("wrist_3_link", [Link("ee_link", at=(0, 0, 0.05), collides=True)])
+    if gripper:
+        # The left outer knuckle is the driven part itself.
+        parts = _linkage("ee_link", (*gripper, "outer_knuckle"))
+        yield from (part for part in parts if part.name != "left_outer_knuckle")
 
 
 def rizon(*, gripper: bool = False) -> Iterator[Link]:
@@ -75,7 +80,7 @@ def rizon(*, gripper: bool = False) -> Iterator[Link]:
     yield from serial("base_link", numbered("link{}", 7), numbered("joint{}", 7), 0.18)
     yield from chain("link7", [Link("flange", at=(0, 0, 0.08), collides=True)])
     if gripper:
-        yield from _hinges("flange", ("finger_joint", "left_knuckle_joint", "right_knuckle_joint"))
+        yield from _linkage("flange", ("inner_knuckle", "outer_knuckle", "finger_knuckle"))
 
 
 def open_arm(*prefixes: str) -> Iterator[Link]:

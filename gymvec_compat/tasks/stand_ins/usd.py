@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gymvec_compat.tasks.stand_ins.links import ZERO, Link, Vector
 
@@ -32,6 +32,7 @@ def box(size: Vector, centre: Vector = ZERO, collides: bool = True) -> str:
 
 
 BODY_SCHEMAS = ("PhysicsRigidBodyAPI", "PhysicsMassAPI")
+_ROOT_SCHEMAS = ("PhysicsArticulationRootAPI",)
 
 
 def body_lines(link: Link) -> list[str]:
@@ -111,7 +112,21 @@ def articulation(
     links: Iterable[Link], *extra: str, fixed: bool = False, nested: bool = False
 ) -> str:
     """``nested`` puts each body inside its parent, in ``Geometry``, as Franka's tasks expect."""
-    links = list(links)
+    return stage("robot", *_parts(list(links), fixed, nested), *extra, schemas=_ROOT_SCHEMAS)
+
+
+def arm_with_grippers(grippers: Mapping[str, Iterable[Link]]) -> str:
+    """A whole arm for each value of the variant ``Gripper``. The first is the default."""
+    variants = (
+        "\n".join((f'"{name}" {{', *_parts(list(links), fixed=True, nested=False), "}"))
+        for name, links in grippers.items()
+    )
+    text = stage("robot", 'variantSet "Gripper" = {', *variants, "}", schemas=_ROOT_SCHEMAS)
+    choice = f'variants = {{string Gripper = "{next(iter(grippers))}"}}; variantSets = "Gripper"'
+    return text.replace('"robot" (', f'"robot" ({choice}; ', 1)
+
+
+def _parts(links: Sequence[Link], fixed: bool, nested: bool) -> list[str]:
     root = links[0]
     paths = {"": "/robot/Geometry" if nested else "/robot"}
     places = {"": ZERO}
@@ -140,8 +155,7 @@ def articulation(
     if fixed:
         anchor = f"rel physics:body1 = <{paths[root.name]}>"
         joints.insert(0, prim("PhysicsFixedJoint", "root_joint", anchor))
-    scope = prim("Scope", "joints", *joints)
-    return stage("robot", *bodies, scope, *extra, schemas=["PhysicsArticulationRootAPI"])
+    return [*bodies, prim("Scope", "joints", *joints)]
 
 
 def prop(size: Vector, mass: float = 0.2) -> str:

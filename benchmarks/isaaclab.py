@@ -17,7 +17,7 @@ import torch
 import gymvec_compat
 from benchmarks.measure import Result, clock, copy_all, count_operations
 from benchmarks.parts import ALL_MANAGER_PASSES, EXTRA_DIRECT_PASS, profile_parts
-from gymvec_compat.simulators.instrument.hooks import Hooks
+from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.tasks.stand_ins import stand_in_asset_root
 
 _ROUNDS, _STEPS_A_TURN = 30, 6

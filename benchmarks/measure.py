@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gymvec_compat.core.trees import tree_map
+from gymvec_compat.arrays.trees import tree_map
 
 
 @dataclass(frozen=True)

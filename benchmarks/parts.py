@@ -10,12 +10,12 @@ from unittest import mock
 from benchmarks.measure import Result, clock
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.outputs import Outputs
-from gymvec_compat.simulators.instrument.extras import ExtrasReader
-from gymvec_compat.simulators.instrument.generators import GeneratorStates
-from gymvec_compat.simulators.instrument.journal import DeclaredJournal, WatchingJournal
-from gymvec_compat.simulators.instrument.saved_rows import RowSaver, SavedRows
 from gymvec_compat.simulators.isaaclab.direct import DirectWorkflow
 from gymvec_compat.simulators.isaaclab.manager import ManagerWorkflow
+from gymvec_compat.state.extras import ExtrasReader
+from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
+from gymvec_compat.state.rng import GeneratorStates
+from gymvec_compat.state.saved_rows import RowSaver, SavedRows
 
 _PARTS: dict[str, list[tuple[type, str]]] = {
     "copying actions and outputs": [

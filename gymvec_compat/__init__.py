@@ -2,13 +2,15 @@
 
 from gymvec_compat import trainers, wrappers
 from gymvec_compat.conversion import wrap
+from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, SingleEnv, evaluate
 from gymvec_compat.registration import register
-from gymvec_compat.simulators import Simulator
 
 __all__ = [
     "ApproximationWarning",
+    "ConvertedEnv",
     "Report",
     "Scenario",
     "Simulator",

@@ -4,9 +4,10 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from gymvec_compat.core.env import ConvertedEnv, outside_inference_mode
+from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.options import Options, parse_options
-from gymvec_compat.simulators import adapt
+from gymvec_compat.simulators.registry import adapt
+from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.wrappers._apply import apply_wrappers
 
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gymvec_compat import register, wrap
-from gymvec_compat.core.transfer import CPU, Transfer
-from gymvec_compat.core.trees import copy_tree, tree_leaves
+from gymvec_compat.arrays.transfer import CPU, Transfer
+from gymvec_compat.arrays.trees import copy_tree, tree_leaves
 from gymvec_compat.tasks import CARTPOLE_ID
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv

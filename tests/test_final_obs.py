@@ -5,10 +5,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from gymvec_compat.core.final_obs import from_object_array, split_rows, to_object_array
-from gymvec_compat.core.rows import take_rows
-from gymvec_compat.core.transfer import from_numpy, to_numpy
-from gymvec_compat.core.trees import tree_leaves, tree_map
+from gymvec_compat.arrays.final_obs import from_object_array, split_rows, to_object_array
+from gymvec_compat.arrays.rows import take_rows
+from gymvec_compat.arrays.transfer import from_numpy, to_numpy
+from gymvec_compat.arrays.trees import tree_leaves, tree_map
 from tests.helpers import assert_same
 
 SPACE = spaces.Dict(

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gymvec_compat import wrap
-from gymvec_compat.core.info import copy_info, merge_rows, select_rows
-from gymvec_compat.simulators.instrument.extras import ExtrasReader, without_logs
+from gymvec_compat.arrays.info import copy_info, merge_rows, select_rows
+from gymvec_compat.state.extras import ExtrasReader, without_logs
 from gymvec_compat.testing.mocks import CounterEnv, CounterTask, SameStepCounterEnv
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 

@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 
 from gymvec_compat import UnsupportedError, wrap
-from gymvec_compat.core.trees import copy_tree
+from gymvec_compat.arrays.trees import copy_tree
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing.mocks import CounterTask, DisabledCounterEnv, SameStepCounterEnv
 from tests.helpers import DISABLED, MODES, SAME_STEP, assert_same, step_through

@@ -10,18 +10,14 @@ import numpy as np
 import pytest
 import torch
 
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.simulators.instrument.generators import (
-    GeneratorStates,
-    process_generators,
-    seed_own_generators,
-)
-from gymvec_compat.simulators.instrument.hooks import Hooks
-from gymvec_compat.simulators.instrument.journal import WatchingJournal
-from gymvec_compat.simulators.instrument.observer import Observer, Schedule, agree
-from gymvec_compat.simulators.instrument.saved_rows import RowSaver
-from gymvec_compat.simulators.instrument.scope import Scope
-from gymvec_compat.simulators.instrument.tensors import memory_of
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.hooks import Hooks
+from gymvec_compat.state.journal import WatchingJournal
+from gymvec_compat.state.observer import Observer, Schedule, agree
+from gymvec_compat.state.rng import GeneratorStates, process_generators, seed_own_generators
+from gymvec_compat.state.saved_rows import RowSaver
+from gymvec_compat.state.tensors import memory_of
 
 CPU = torch.device("cpu")
 
@@ -93,7 +89,7 @@ def test_a_probe_learns_of_writes_that_python_does_not_make():
     observer = Observer(Scope([task]), 3, CPU, "")
     observer.probe(lambda: add_unseen(task.total))
     observer.look(lambda: add_unseen(task.total))
-    assert (task.total.tolist(), observer.flaw) == ([0, 0, 0], None)
+    assert (task.total.tolist(), observer.why_unrepeatable) == ([0, 0, 0], None)
 
 
 def test_such_a_write_that_no_probe_showed_is_noticed():

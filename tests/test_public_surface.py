@@ -8,8 +8,8 @@ import pytest
 from gymvec_compat.core.options import OPTION_NAMES
 
 PUBLIC = {
-    "gymvec_compat": """ApproximationWarning Report Scenario Simulator SingleEnv UnsupportedError
-        evaluate register trainers wrap wrappers""",
+    "gymvec_compat": """ApproximationWarning ConvertedEnv Report Scenario Simulator SingleEnv
+        UnsupportedError evaluate register trainers wrap wrappers""",
     "gymvec_compat.wrappers": """CheckFinite ClipAction ClipReward DictInfoToList FilterObservation
         FlattenObservation FrameStackObservation NormalizeObservation NormalizeReward
         RecordEpisodeStatistics RecordEpisodes RecordVideo RescaleAction TimeLimit TransformAction
@@ -20,7 +20,7 @@ PUBLIC = {
     "gymvec_compat.testing": """CheckFailed CheckReport CounterEnv CounterTask DisabledCounterEnv
         IdResetCounterEnv MaskResetCounterEnv RuleResult SameStepCounterEnv Status check_vector_env
         counter_vector_env mocks""",
-    "gymvec_compat.simulators": "Simulator",
+    "gymvec_compat.simulators": "ResetPlan Rows Simulator Step",
     "gymvec_compat.tasks": "ISAAC_ASSET_ROOT",
     "gymvec_compat.tasks.stand_ins": "stand_in_asset_root",
 }

@@ -10,9 +10,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gymvec_compat.simulators.instrument.journal import WatchingJournal
-from gymvec_compat.simulators.instrument.scope import Scope
-from gymvec_compat.simulators.instrument.tensors import clone_all, overwrite_all
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.journal import WatchingJournal
+from gymvec_compat.state.tensors import clone_all, overwrite_all
 
 
 class Holder:

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from gymvec_compat import UnsupportedError, wrap
-from gymvec_compat.core.spaces import fit_space, layout_mismatch, unbatch_space
+from gymvec_compat.arrays.spaces import fit_space, layout_mismatch, unbatch_space
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv, counter_vector_env
 from tests.helpers import DISABLED
 

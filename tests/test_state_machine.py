@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from gymvec_compat import wrap
-from gymvec_compat.core.trees import tree_leaves, tree_map
+from gymvec_compat.arrays.trees import tree_leaves, tree_map
 from gymvec_compat.testing import mocks
 from gymvec_compat.testing.strategies import autoreset_modes, counter_tasks
 from tests.helpers import DISABLED, MODES, SAME_STEP, as_numpy, assert_same, rows_of

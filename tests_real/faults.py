@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium.error import ResetNeeded
 
-from gymvec_compat.simulators.instrument import observer
+from gymvec_compat.state import observer
 from tests.helpers import DISABLED, as_numpy, assert_same
 
 _HOOK_TYPES = (types.FunctionType, types.MethodType, functools.partial)

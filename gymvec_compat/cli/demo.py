@@ -14,9 +14,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from gymvec_compat.arrays.trees import Tree, tree_leaves
 from gymvec_compat.cli import assets
 from gymvec_compat.cli.task import MODES, add_task_arguments, open_task
-from gymvec_compat.core.trees import Tree, tree_leaves
 from gymvec_compat.tasks import CARTPOLE_ID
 
 _EPISODE_STEPS = 5

@@ -15,9 +15,8 @@ from rich.console import Console
 
 from gymvec_compat.cli.task import add_task_arguments, open_task, positive_integer
 from gymvec_compat.conversion import wrap
-from gymvec_compat.core.options import suggestion
+from gymvec_compat.core.options import suggestion, takes_keyword
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.core.signatures import takes_keyword
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, evaluate
 from gymvec_compat.evaluation._files import check_writable

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from gymvec_compat.core.transfer import resolve_device
+from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration import register
 from gymvec_compat.simulators import isaaclab

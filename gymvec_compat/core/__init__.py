@@ -1,1 +1,1 @@
-"""The simulator protocol, the three modes and the array boundary. Internal."""
+"""The converted env, the simulator protocol and the three modes. Internal."""

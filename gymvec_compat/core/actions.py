@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.spaces import Space, map_space
-from gymvec_compat.core.transfer import CPU, Transfer, from_numpy
-from gymvec_compat.core.trees import Tree, copy_tensor, tree_map
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.spaces import Space, map_space
+from gymvec_compat.arrays.transfer import CPU, Transfer, from_numpy
+from gymvec_compat.arrays.trees import Tree, copy_tensor, tree_map
 
 
 class ActionReader:
@@ -20,7 +20,7 @@ class ActionReader:
         self, space: Space, num_envs: int, device: torch.device, bounds: tuple[Any, Any] | None
     ) -> None:
         self.space = space if bounds is None else _with_bounds(space, *bounds)
-        self._leaves = _plan(self.space, "actions", num_envs, device, clip=bounds is not None)
+        self._leaves = _leaves_of(self.space, "actions", num_envs, device, clip=bounds is not None)
         self._upload = Transfer(device)
 
     def __call__(self, actions: Any, ignored: Rows | None) -> Tree:
@@ -139,11 +139,15 @@ def _limits(space: Any) -> tuple[Any, Any]:
     return np.asarray(space.start), np.asarray(space.start + count - 1)
 
 
-def _plan(space: Space, path: str, num_envs: int, device: torch.device, clip: bool) -> Tree:
+def _leaves_of(space: Space, path: str, num_envs: int, device: torch.device, clip: bool) -> Tree:
     if isinstance(space, spaces.Dict):
-        return {k: _plan(s, f"{path}[{k!r}]", num_envs, device, clip) for k, s in space.items()}
+        return {
+            k: _leaves_of(s, f"{path}[{k!r}]", num_envs, device, clip) for k, s in space.items()
+        }
     if isinstance(space, spaces.Tuple):
-        return tuple(_plan(s, f"{path}[{i}]", num_envs, device, clip) for i, s in enumerate(space))
+        return tuple(
+            _leaves_of(s, f"{path}[{i}]", num_envs, device, clip) for i, s in enumerate(space)
+        )
     return _Leaf(space, path, num_envs, device, clip)
 
 

@@ -1,159 +1,193 @@
 """The vector env that ``wrap`` and ``make_vec`` return: a simulator, a mode and a boundary."""
 
 import copy
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from gymvec_compat.arrays.rows import Rows, copy_rows, take_rows
+from gymvec_compat.arrays.spaces import check_array_space, layout_mismatch
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.actions import ActionReader
-from gymvec_compat.core.approximations import Approximations
-from gymvec_compat.core.interrupts import open_changes, unwind
-from gymvec_compat.core.modes import MODES
-from gymvec_compat.core.options import Options
+from gymvec_compat.core.autoreset import ResetPlan, Step, WaitingRows, plan_step
+from gymvec_compat.core.options import Approximations, Options
 from gymvec_compat.core.outputs import Outputs
-from gymvec_compat.core.reset_arguments import parse_reset_options, parse_seed
-from gymvec_compat.core.rows import Rows, copy_rows, take_rows
-from gymvec_compat.core.simulator import PlannedSimulator, Seed
-from gymvec_compat.core.spaces import check_array_space, layout_mismatch
-from gymvec_compat.core.task_attributes import TaskAttributes
-from gymvec_compat.core.trees import Tree, copy_tree
+from gymvec_compat.core.reset_arguments import Seed, parse_reset_options, parse_seed
+from gymvec_compat.core.simulator import Simulator, check_complete
 from gymvec_compat.errors import UnsupportedError
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from gymvec_compat.state.hooks import outside_inference_mode
 
 _NEVER_RESET = "The env has not been reset yet."
 _INTERRUPTED = "An earlier call failed inside the simulator, so its state is unknown."
 
+Layer = TypeVar("Layer", bound="OwnLayer")
 
-def outside_inference_mode(function: Callable[P, R]) -> Callable[P, R]:
-    """Tensors made in inference mode cannot be changed outside it, so never keep one.
 
-    Every call into a simulator passes here, so this is also where no hook outlives an exception.
+class OwnLayer:
+    """What this package's envs and wrappers share, and how they are told from others'."""
+
+    #: Whether it gives info as a list with one dict for each row.
+    lists_info: ClassVar[bool] = False
+
+    def __enter__(self: Layer) -> Layer:
+        return self
+
+    def __exit__(self: Any, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        """Leave the simulator open, as it may be the user's. Gymnasium 1.2 closes it here."""
+
+
+class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
+    """A simulator in the autoreset mode and array type of the caller's choice.
+
+    :func:`gymvec_compat.wrap` and ``gymnasium.make_vec`` make one. It is their result's
+    ``unwrapped``. A property that the task cannot answer raises ``AttributeError``.
+
+    Attributes:
+        native: The simulator's own env.
+        device: The simulator's device.
+        output_device: Where returned arrays live.
+        autoreset_mode: As in ``metadata``.
+        array_type: ``"torch"`` or ``"numpy"``.
+        final_obs_format: ``"dense"`` or ``"object"``.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> with gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4) as envs:
+        ...     isinstance(envs, gymvec_compat.ConvertedEnv), envs.autoreset_mode.value
+        (True, 'SameStep')
     """
 
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        depth = open_changes()
-        try:
-            if not torch.is_inference_mode_enabled():
-                return function(*args, **kwargs)
-            with torch.inference_mode(False), torch.no_grad():
-                return function(*args, **kwargs)
-        except BaseException:
-            unwind(depth)
-            raise
-
-    return call
-
-
-class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
-    """A simulator in the autoreset mode and array type of the caller's choice."""
-
-    def __init__(self, simulator: PlannedSimulator, options: Options) -> None:
-        self._simulator = simulator
-        self._task = simulator.task
-        self._mode = MODES[options.autoreset_mode]()
-        self._approximations = Approximations(options.approximate)
-        self._read_actions = ActionReader(
-            check_array_space(simulator.single_action_space),
-            simulator.num_envs,
-            simulator.device,
-            options.action_bounds,
-        )
-        self._outputs = Outputs(
-            check_array_space(simulator.single_observation_space), simulator.device, options
-        )
-        limits = (options.max_episode_steps, simulator.max_episode_steps)
-        self._step_limit = min(filter(None, limits), default=None)
-        self._elapsed = torch.zeros(simulator.num_envs, dtype=torch.long, device=simulator.device)
-        self._shown: Tree = None
-        self._needs_full_reset: str | None = _NEVER_RESET
-
-        #: The simulator's own env.
+    def __init__(self, simulator: Simulator, options: Options) -> None:
+        check_complete(simulator)
         self.native = simulator.native
-        #: The simulator's device.
-        self.device = simulator.device
-        #: Where returned arrays live.
-        self.output_device = self._outputs.device
+        self.device = resolve_device(simulator.device)
+        self.num_envs = int(simulator.num_envs)
         self.array_type = options.array_type
         self.final_obs_format = options.final_obs_format
         self.autoreset_mode = options.autoreset_mode
-        self.num_envs = simulator.num_envs
         self.metadata = copy.deepcopy(dict(getattr(self.native, "metadata", {})))
         self.metadata["autoreset_mode"] = self.autoreset_mode
         self.render_mode = getattr(self.native, "render_mode", None)
+
+        actions = check_array_space(simulator.single_action_space)
+        observations = check_array_space(simulator.single_observation_space)
+        self._read_actions = ActionReader(
+            actions, self.num_envs, self.device, options.action_bounds
+        )
+        self._outputs = Outputs(observations, self.device, options)
+        self.output_device = self._outputs.device
         self.single_observation_space = self._outputs.space
         self.single_action_space = self._read_actions.space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        simulator.prepare(self.autoreset_mode, self._approximations)
-        if obstacle := self._mode_obstacle():
-            self._use_full_reset(obstacle)
+        self._simulator, self._task = simulator, simulator.find_task()
+        self._waiting = WaitingRows()
+        self._approximations = Approximations(options.approximate)
+        limits = (options.max_episode_steps, simulator.wrapper_time_limit)
+        self._step_limit = min(filter(None, limits), default=None)
+        self._elapsed = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
+        self._shown: Tree = None
+        self._needs_full_reset: str | None = _NEVER_RESET
+
+        simulator.prepare_mode(self.autoreset_mode, self._approximations)
+        if reason := self._why_mode_is_inexact():
+            self._use_full_reset(reason)
 
     @outside_inference_mode
     def reset(
         self, *, seed: Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Reset every row, or those of ``options["reset_mask"]``."""
+        """Reset every row, or those of ``options["reset_mask"]``.
+
+        Args:
+            seed: One integer. A list with one for each row, where rows have their own generators.
+                With a mask it governs that reset alone.
+            options: ``"reset_mask"`` holds one boolean for each row. The rest goes to the task.
+
+        Returns:
+            The observation of all rows, and info. After a masked reset ``info["final_obs"]`` holds
+            what the rows of ``info["_final_obs"]`` showed before it.
+
+        Example:
+            >>> import gymnasium as gym, gymvec_compat.auto
+            >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=2)
+            >>> before, info = envs.reset(seed=0)
+            >>> after, info = envs.reset(options={"reset_mask": [True, False]})
+            >>> (after["policy"] == before["policy"]).all(dim=1)
+            tensor([False,  True])
+        """
         self._check_open("reset")
         seed = parse_seed(seed, self.num_envs, self._simulator.seeds_each_row)
         mask, options = parse_reset_options(options, self.num_envs)
         if mask is None or (self._needs_full_reset and mask.all()):
-            return self._reset_all(seed, options)
+            return self._full_reset(seed, options)
         self._check_running("a masked reset")
-        rows = self._mode.rows_of(mask.to(self.device))
+        rows = self._waiting.rows_of(mask.to(self.device))
         if rows is None:
             return self._outputs.deliver(self._shown, (), {})
-        return self._reset_rows(rows, seed, options)
+        return self._masked_reset(rows, seed, options)
 
     @outside_inference_mode
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Step every row. What happens to one that ends depends on ``autoreset_mode``.
+
+        - Same-Step: it is reset now. Its final observation is in ``info["final_obs"]``, and its
+          last info in ``info["final_info"]``.
+        - Next-Step: it shows its final observation. The next step resets it, whatever its action.
+        - Disabled: it shows its final observation, and must be reset before the next step.
+
+        Args:
+            actions: One for each row: tensors on any device, NumPy arrays or lists.
+
+        Returns:
+            Observation, reward, terminated, truncated and info. No later call changes them.
+
+        Raises:
+            gymnasium.error.ResetNeeded: Before the first reset, or while a row waits in Disabled.
+
+        Example:
+            >>> import gymnasium as gym, gymvec_compat.auto
+            >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=2, max_episode_steps=1)
+            >>> _ = envs.reset(seed=0)
+            >>> obs, reward, terminated, truncated, info = envs.step(envs.action_space.sample())
+            >>> truncated, info["final_obs"]["policy"].shape
+            (tensor([True, True]), torch.Size([2, 4]))
+        """
         self._check_open("step")
         self._check_running("step")
-        plan = self._mode.plan()
+        plan = plan_step(self.autoreset_mode, self._waiting)
         actions = self._read_actions(actions, plan.restart)
-        obstacle = self._mode_obstacle()
-        plan.end_together = obstacle is not None and "full_reset" in self._approximations
+        reason = self._why_mode_is_inexact()
+        plan.end_together = reason is not None and "full_reset" in self._approximations
 
         self._needs_full_reset = _INTERRUPTED
         if self._step_limit is not None:
             plan.cut = self._elapsed.add_(1) >= self._step_limit
-        step = self._simulator.step(actions, plan)
-        if obstacle and step.ended and (plan.end_together or step.ended.is_partial):
-            self._use_full_reset(obstacle)
-        self._mode.stepped(step.ended)
+        step = self._simulator.step_and_reset(actions, plan)
+        if reason and step.ended and (plan.end_together or step.ended.is_partial):
+            self._use_full_reset(reason)
+
         final_rows = step.ended if plan.reset_ended else None
+        self._waiting.set(None if plan.reset_ended else step.ended)
         self._restart_clocks(final_rows or plan.restart)
-        if final_rows is not None:
-            step.info["final_info"] = step.final_info
-            step.info["_final_info"] = final_rows.mask
-        if step.ended and plan.own_time_outs is not None and getattr(self, "finite_horizon", False):
-            # The task's own time-outs end its return, but trainers must bootstrap from ours.
-            cut_short = step.truncated & ~plan.own_time_outs
-            step.info["cut_short"] = cut_short | step.info.get("cut_short", False)
-        if plan.moves_resets and _is_flag(step.info.get("time_outs"), step.truncated):
-            # Tasks in the style of legged_gym write this in their reset.
-            step.info["time_outs"] = step.truncated.to(step.info["time_outs"].dtype, copy=True)
+        self._complete_info(step, plan)
         self._shown = step.obs
         values = (step.reward, step.terminated, step.truncated)
         result = self._outputs.deliver(step.obs, values, step.info, final_rows, step.final_obs)
         self._needs_full_reset = None
         return result
 
-    @property
-    def max_episode_steps(self) -> int | None:
-        """The further time limit, if one was set."""
-        return self._step_limit
-
     @outside_inference_mode
     def render(self) -> Any:
+        """What the simulator's own ``render`` returns."""
         self._check_open("render")
         return self._simulator.render()
 
@@ -161,73 +195,112 @@ class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
         self._shown = None
         self._simulator.close()
 
-    def __enter__(self) -> "ConvertedEnv":
-        return self
+    @property
+    def cfg(self) -> Any:
+        """The task's config."""
+        return self._task.cfg
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The further time limit, if one was set."""
+        return self._step_limit
 
-    def __del__(self) -> None:
-        """Leave the simulator open, as it may be the user's. Older Gymnasium closes here."""
+    @property
+    def max_episode_length(self) -> int:
+        """The task's own time limit in steps. ``max_episode_steps`` does not change it."""
+        return int(self._task.max_episode_length)
 
-    def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    @property
+    def finite_horizon(self) -> bool:
+        """Whether the task's own time-outs end its return, so that they are not bootstrapped."""
+        if hasattr(self._task, "finite_horizon"):
+            return bool(self._task.finite_horizon)
+        return bool(self._task.cfg.is_finite_horizon)
+
+    @property
+    def episode_length_buf(self) -> torch.Tensor:
+        """The task's live step counters. Setting them staggers its time-outs."""
+        counters: torch.Tensor = self._task.episode_length_buf
+        return counters
+
+    @episode_length_buf.setter
+    def episode_length_buf(self, value: Any) -> None:
+        counters, value = self.episode_length_buf, torch.as_tensor(value)
+        if value.shape != counters.shape:
+            raise ValueError(
+                f"episode_length_buf was given shape {tuple(value.shape)}. Pass one count for "
+                f"each row: shape {tuple(counters.shape)}."
+            )
+        with torch.inference_mode(counters.is_inference()):
+            counters.copy_(value)
+
+    def _full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self._simulator.check_reset(None, seed, options)
         self._needs_full_reset = _INTERRUPTED
         if isinstance(seed, int):
             super().reset(seed=seed)
-        obs, info = self._simulator.reset(seed, options)
-        if mismatch := layout_mismatch(
-            self._simulator.single_observation_space, obs, self.num_envs
-        ):
+        obs, info = self._simulator.full_reset(seed, options)
+        space = self._simulator.single_observation_space
+        if mismatch := layout_mismatch(space, obs, self.num_envs):
             raise UnsupportedError(
                 f"The env's reset() does not match its observation space: {mismatch}. Make "
                 "reset(), step() and the space agree."
             )
-        self._mode.was_reset(None)
+        self._waiting.remove(None)
         self._elapsed.zero_()
         self._shown = obs
         result = self._outputs.deliver(obs, (), info)
         self._needs_full_reset = None
         return result
 
-    def _reset_rows(
+    def _masked_reset(
         self, rows: Rows, seed: Seed, options: dict[str, Any]
     ) -> tuple[Any, dict[str, Any]]:
         self._simulator.check_reset(rows, seed, options)
         is_plain = seed is None and not options
-        obstacle = self._simulator.row_reset_obstacle(rows if is_plain else None)
-        if obstacle and rows.is_partial:
-            self._use_full_reset(obstacle)
+        reason = self._simulator.why_no_masked_reset(rows if is_plain else None)
+        if reason and rows.is_partial:
+            self._use_full_reset(reason)
             rows = Rows.all(self.num_envs, self.device)
 
         self._needs_full_reset = _INTERRUPTED
         obs = copy_tree(self._shown)
         final_obs = take_rows(obs, rows.ids)
-        first_obs, info = self._simulator.reset_rows(rows, seed, options)
+        first_obs, info = self._simulator.masked_reset(rows, seed, options)
         self._shown = copy_rows(obs, rows.ids, first_obs)
-        self._mode.was_reset(rows)
+        self._waiting.remove(rows.mask)
         self._restart_clocks(rows)
         result = self._outputs.deliver(self._shown, (), info, rows, final_obs)
         self._needs_full_reset = None
         return result
 
+    def _complete_info(self, step: Step, plan: ResetPlan) -> None:
+        info = step.info
+        if step.ended and plan.reset_ended:
+            info["final_info"], info["_final_info"] = step.final_info, step.ended.mask
+        if step.ended and plan.own_time_outs is not None and getattr(self, "finite_horizon", False):
+            # The task's own time-outs end its return, but trainers must bootstrap from ours.
+            cut_short = step.truncated & ~plan.own_time_outs
+            info["cut_short"] = cut_short | info.get("cut_short", False)
+        # Tasks in the style of legged_gym write this in their reset.
+        time_outs = info.get("time_outs") if plan.moves_resets else None
+        if isinstance(time_outs, torch.Tensor) and time_outs.shape == step.truncated.shape:
+            info["time_outs"] = step.truncated.to(time_outs.dtype, copy=True)
+
     def _restart_clocks(self, rows: Rows | None) -> None:
         if rows is not None and self._step_limit is not None:
             self._elapsed.masked_fill_(rows.mask, 0)
 
-    def _mode_obstacle(self) -> str | None:
-        """Asked before each step, since a simulator may learn of an obstacle as it runs."""
-        obstacle = self._simulator.row_reset_obstacle()
-        if obstacle is None or self.num_envs == 1:
-            return None
-        has_limit = self._step_limit is not None
-        return (
-            obstacle if self._simulator.needs_row_resets(self.autoreset_mode, has_limit) else None
-        )
+    def _why_mode_is_inexact(self) -> str | None:
+        """Asked before each step, since a simulator may learn of a reason as it runs."""
+        simulator, has_limit = self._simulator, self._step_limit is not None
+        if self.num_envs > 1 and simulator.needs_masked_resets(self.autoreset_mode, has_limit):
+            return simulator.why_no_masked_reset()
+        return None
 
-    def _use_full_reset(self, obstacle: str) -> None:
+    def _use_full_reset(self, reason: str) -> None:
         effect = "all rows are reset together, and running ones count as truncated"
-        self._approximations.use("full_reset", obstacle, effect)
+        self._approximations.use("full_reset", reason, effect)
 
     def _check_open(self, call: str) -> None:
         if self.closed:
@@ -236,7 +309,3 @@ class ConvertedEnv(TaskAttributes, VectorEnv[Any, Any, Any]):
     def _check_running(self, call: str) -> None:
         if self._needs_full_reset:
             raise ResetNeeded(f"{self._needs_full_reset} Call reset() with no mask before {call}.")
-
-
-def _is_flag(value: Any, flag: torch.Tensor) -> bool:
-    return isinstance(value, torch.Tensor) and value.shape == flag.shape

@@ -1,7 +1,9 @@
-"""The options of ``wrap`` and ``make_vec``, checked before any simulator is built."""
+"""The options of ``wrap`` and ``make_vec``, and the approximations that they can allow."""
 
 import difflib
+import inspect
 import numbers
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -9,8 +11,37 @@ from typing import Any
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core import approximations
-from gymvec_compat.core.transfer import CPU, resolve_device
+from gymvec_compat.arrays.transfer import CPU, resolve_device
+from gymvec_compat.errors import ApproximationWarning, UnsupportedError
+
+APPROXIMATIONS = ("commands", "interval_events", "full_reset")
+DEFAULT_APPROXIMATIONS = ("commands", "interval_events")
+
+
+class Approximations:
+    """Lets an allowed approximation through with one warning, and refuses the others."""
+
+    def __init__(self, allowed: Iterable[str]) -> None:
+        self._allowed = tuple(allowed)
+        self._announced: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._allowed
+
+    @property
+    def used(self) -> frozenset[str]:
+        return frozenset(self._announced)
+
+    def use(self, name: str, cause: str, effect: str) -> None:
+        """``cause`` says what is missing and names an exact way; ``effect``, what will differ."""
+        if name not in self._allowed:
+            raise UnsupportedError(
+                f"{cause} Or pass approximate={(*self._allowed, name)!r} to accept that {effect}."
+            )
+        if name not in self._announced:
+            self._announced.add(name)
+            message = f"The approximation {name!r} applies: {effect}. {cause}"
+            warnings.warn(message, ApproximationWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -65,7 +96,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         wrappers=parsed("wrappers", _callables, ()),
         native_mode=parsed("native_mode", parse_mode),
         native_reset=parsed("native_reset", _one_of("mask")),
-        approximate=parsed("approximate", _approximation_names, approximations.DEFAULT),
+        approximate=parsed("approximate", _approximation_names, DEFAULT_APPROXIMATIONS),
     )
 
 
@@ -141,4 +172,9 @@ def _callables(name: str, value: Any) -> tuple[Callable[..., Any], ...]:
 
 def _approximation_names(name: str, value: Any) -> tuple[str, ...]:
     names = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
-    return tuple(_one_of(*approximations.NAMES)(name, each) for each in names)
+    return tuple(_one_of(*APPROXIMATIONS)(name, each) for each in names)
+
+
+def takes_keyword(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

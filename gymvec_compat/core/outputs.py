@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.final_obs import to_object_array
-from gymvec_compat.core.info import Info
+from gymvec_compat.arrays.final_obs import to_object_array
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows, put_rows
+from gymvec_compat.arrays.spaces import Space
+from gymvec_compat.arrays.transfer import Transfer, to_numpy
+from gymvec_compat.arrays.trees import Tree, copy_tensor, copy_tree, tree_map
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.rows import Rows, put_rows
-from gymvec_compat.core.spaces import Space
-from gymvec_compat.core.transfer import Transfer, to_numpy
-from gymvec_compat.core.trees import Tree, copy_tensor, copy_tree, tree_map
 
 
 class Outputs:
@@ -20,7 +20,7 @@ class Outputs:
     def __init__(self, space: Space, source: torch.device, options: Options) -> None:
         self.device = options.output_device or source
         self.space = _group_space(space, options.obs_group)
-        self._group = options.obs_group
+        self.group = options.obs_group
         self._numpy = options.array_type == "numpy"
         self._dense = options.final_obs_format == "dense"
         self._transfer = None if self.device == source else Transfer(self.device)
@@ -37,11 +37,11 @@ class Outputs:
 
         ``obs`` is copied. The rest is taken over.
         """
-        if self._group is not None:
-            obs = obs[self._group]
+        if self.group is not None:
+            obs = obs[self.group]
         final = None
         if final_rows is not None:
-            final_obs = final_obs if self._group is None else final_obs[self._group]
+            final_obs = final_obs if self.group is None else final_obs[self.group]
             final = (final_rows.ids, final_rows.mask.clone(), final_obs)
 
         if self._transfer is None:

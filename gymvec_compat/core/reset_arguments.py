@@ -2,14 +2,15 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
+from gymvec_compat.arrays.transfer import from_numpy
 from gymvec_compat.core.options import suggestion
-from gymvec_compat.core.simulator import Seed
-from gymvec_compat.core.transfer import from_numpy
+
+Seed: TypeAlias = int | list[int | None] | None
 
 # Other libraries' names for the rows to reset. Passing one on would reset rows behind our back.
 _FOREIGN_ROW_KEYS = ("env_ids", "env_idx", "reset_ids")
@@ -38,6 +39,11 @@ def parse_single_seed(seed: Any) -> int | None:
     if not 0 <= int(seed) < 2**63:
         raise ValueError(f"seed={seed} is out of range. Pass an integer from 0 to 2**63 - 1.")
     return int(seed)
+
+
+def first_seed(seed: Seed) -> int | None:
+    """The seed for the generators that all rows share."""
+    return seed[0] if isinstance(seed, list) else seed
 
 
 def parse_reset_options(options: Any, num_envs: int) -> tuple[torch.Tensor | None, dict[str, Any]]:
@@ -89,7 +95,7 @@ def refuse_options(simulator: str, options: dict[str, Any]) -> None:
 def check_seed_limit(simulator: str, seed: Seed, limit: int) -> None:
     for each in seed if isinstance(seed, list) else [seed or 0]:
         if each is None or each >= limit:
-            flaw = "missing" if each is None else "too large"
+            fault = "missing" if each is None else "too large"
             raise ValueError(
-                f"The seed {each} is {flaw} for {simulator}. Pass an integer below {limit}."
+                f"The seed {each} is {fault} for {simulator}. Pass an integer below {limit}."
             )

@@ -1,141 +1,275 @@
-"""What the modes need of a simulator: step under a reset plan, and reset rows."""
+"""The protocol between a converted env and a simulator, for built-in adapters and plugins alike."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.approximations import Approximations
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.trees import Tree, copy_tensor
+from gymvec_compat.arrays.info import Info, episode_entries, log_entries, merge_rows, select_rows
+from gymvec_compat.arrays.rows import Rows, copy_rows, take_rows
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.options import Approximations
+from gymvec_compat.core.reset_arguments import Seed, first_seed
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.extras import ExtrasReader
+from gymvec_compat.state.hooks import Hooks
+from gymvec_compat.state.isolation import RowIsolation
+from gymvec_compat.state.rng import seed_generators, seeded_once
 
-Seed: TypeAlias = int | list[int | None] | None
-
-
-@dataclass(slots=True)
-class ResetPlan:
-    """Which rows one step resets. The three modes differ in nothing else."""
-
-    #: Reset the rows that end in this step, and keep what they showed before.
-    reset_ended: bool = False
-    #: Rows that ended one step ago. This step is filler for them, and resets them.
-    restart: Rows | None = None
-    #: Rows that reach ``max_episode_steps`` in this step.
-    cut: torch.Tensor | None = None
-    #: Truncate every running row as soon as one ends (the ``"full_reset"`` approximation).
-    end_together: bool = False
-    #: Set by :meth:`flags` where it adds truncations: those that the simulator gave itself.
-    own_time_outs: torch.Tensor | None = None
-
-    @property
-    def moves_resets(self) -> bool:
-        """Whether any row can be reset at another time than a Same-Step simulator would."""
-        return not self.reset_ended or self.cut is not None or self.end_together
-
-    def flags(
-        self, terminated: torch.Tensor, truncated: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """New boolean tensors: the simulator's flags with this plan applied."""
-        terminated, truncated = _as_flag(terminated), _as_flag(truncated)
-        if self.own_time_outs is None and (self.cut is not None or self.end_together):
-            self.own_time_outs = truncated.clone()
-        if self.cut is not None:
-            truncated |= self.cut
-        if self.restart is not None:
-            terminated.masked_fill_(self.restart.mask, False)
-            truncated.masked_fill_(self.restart.mask, False)
-        if self.end_together:
-            truncated |= (terminated | truncated).any() & ~terminated
-        return terminated, truncated
-
-    def reward(self, reward: torch.Tensor) -> torch.Tensor:
-        """A new tensor of shape ``(N,)``: the simulator's reward, zero for filler rows."""
-        reward = copy_tensor(reward if reward.ndim == 1 else reward.reshape(len(reward)))
-        return reward if self.restart is None else reward.masked_fill_(self.restart.mask, 0)
+#: Observation, reward, terminated, truncated and info.
+Transition: TypeAlias = tuple[Tree, torch.Tensor, torch.Tensor, torch.Tensor, Info]
 
 
-def _as_flag(flag: torch.Tensor) -> torch.Tensor:
-    flag = flag if flag.ndim == 1 else flag.reshape(len(flag))
-    return flag.clone() if flag.dtype is torch.bool else flag.bool()
+class Simulator:
+    """An adapter: all that this package needs to know of one kind of batched simulator.
 
+    Pass an instance to :func:`gymvec_compat.wrap`, or name the class in the entry-point group
+    ``gymvec_compat.simulators``. Either way it gets the three autoreset modes and every option.
 
-@dataclass(slots=True)
-class Step:
-    """One step's result, on the simulator's device.
+    A simulator that can hold off its autoreset needs :meth:`reset`, :meth:`reset_rows` and
+    :meth:`step`. The env reaches them through :meth:`full_reset`, :meth:`masked_reset` and
+    :meth:`step_and_reset`, which an adapter overrides instead where it has to do more.
 
-    ``obs`` may be the simulator's own buffer, valid until its next call. The rest is handed over.
+    Arrays are tensors on :attr:`device` with a first axis of :attr:`num_envs`, in the dicts and
+    tuples that the spaces describe. An observation may be a buffer that the next call
+    overwrites. Arguments have been checked, and are the adapter's to keep or change.
+
+    Args:
+        native: The simulator's own env. A subclass sets ``num_envs``, ``device``,
+            ``single_observation_space`` and ``single_action_space`` as well.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat, torch
+        >>> class Counters(gymvec_compat.Simulator):
+        ...     num_envs, device = 2, "cpu"
+        ...     single_observation_space = single_action_space = gym.spaces.Box(0, 9, ())
+        ...     def reset(self, seed, options):
+        ...         return self.native.zero_(), {}
+        ...     def reset_rows(self, ids, options):
+        ...         return self.native.index_fill_(0, ids, 0), {}
+        ...     def step(self, actions):
+        ...         counts = self.native.add_(actions)
+        ...         return counts, actions, counts >= 3, counts < 0, {}
+        >>> envs = gymvec_compat.wrap(Counters(torch.zeros(2)))
+        >>> _ = envs.reset()
+        >>> obs, reward, terminated, truncated, info = envs.step([1.0, 4.0])
+        >>> obs, info["final_obs"]
+        (tensor([1., 0.]), tensor([1., 4.]))
     """
 
-    obs: Tree
-    reward: torch.Tensor
-    terminated: torch.Tensor
-    truncated: torch.Tensor
-    info: Info
-    ended: Rows | None
-    #: Under ``reset_ended``, what the ended rows showed before their reset: those rows only.
-    final_obs: Tree | None = None
-    final_info: Info = field(default_factory=dict)
-
-
-class PlannedSimulator(ABC):
-    """A batched simulator, speaking tensors on one device.
-
-    Every observation returned may be a buffer that the next call overwrites. Every info
-    returned is handed over, so it shares no memory with the simulator.
-    """
-
-    #: The simulator's own env.
-    native: Any
     num_envs: int
-    device: torch.device
+    device: torch.device | str
     single_observation_space: gym.Space[Any]
     single_action_space: gym.Space[Any]
-    #: Whether ``reset`` takes a list with one seed for each row.
+    #: Whether :meth:`reset` takes a list with one seed for each row.
     seeds_each_row: bool = False
-    #: A per-row limit that replaces a scalar ``TimeLimit`` which the adapter bypasses.
-    max_episode_steps: int | None = None
+    #: Whether a row that has ended may take one more step before its reset.
+    steps_ended_rows: bool = False
+    #: The limit of a ``TimeLimit`` that was taken off the env, to be counted for each row.
+    wrapper_time_limit: int | None = None
+    #: Set by :meth:`isolate_rows`.
+    row_isolation: RowIsolation | None = None
 
-    @abstractmethod
-    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        """Reset every row, whatever state an earlier exception left behind."""
+    def __init__(self, native: Any) -> None:
+        self.native = native
 
-    @abstractmethod
-    def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        """Reset ``rows`` alone. Only those rows of the observation are read."""
+    # What every adapter writes, unless it overrides the method that calls it.
 
-    @abstractmethod
-    def step(self, actions: Tree, plan: ResetPlan) -> Step:
-        """Step every row, and reset those that ``plan`` names. ``actions`` is handed over."""
+    def reset(self, seed: Any, options: dict[str, Any]) -> tuple[Tree, Info]:
+        """Reset every row, and return the observation and info.
 
-    def prepare(self, mode: AutoresetMode, approximations: Approximations) -> None:  # noqa: B027
+        With a seed, the process's generators and :meth:`generators` have been seeded already.
+        Raise ``ValueError`` for options that the simulator would ignore.
+        """
+        raise NotImplementedError
+
+    def reset_rows(self, ids: torch.Tensor, options: dict[str, Any]) -> tuple[Tree, Info]:
+        """Reset the rows ``ids`` (sorted int64, at least one), and leave the others as they are.
+
+        Return the observation and info of the whole batch. Only the rows ``ids`` are read. Add a
+        parameter ``seed=None`` to be given a masked reset's seed.
+        """
+        raise NotImplementedError
+
+    def step(self, actions: Tree) -> Transition:
+        """Step every row and reset none: observation, reward, terminated, truncated and info.
+
+        A row that ends shows its final observation. It is reset before the next step, unless
+        :attr:`steps_ended_rows` is set.
+        """
+        raise NotImplementedError
+
+    # What an adapter may add.
+
+    def generators(self) -> Iterable[Any]:
+        """The simulator's own torch, NumPy or Python random generators, for seeds to reach."""
+        return ()
+
+    def isolate_rows(self, *passes: tuple[Any, str]) -> None:
+        """Call in the constructor if :meth:`reset_rows` observes all rows again.
+
+        Each pass is an object and the name of its method that observes. Histories, filters and
+        noise in :attr:`native` then advance once in a step, however many resets follow it.
+        """
+        scope = Scope([self.native])
+        self.row_isolation = RowIsolation(
+            type(self.native).__name__, self.num_envs, self._resolved_device, passes, scope
+        )
+
+    def render(self) -> Any:
+        """By default, what the env's ``render`` returns, if it has one."""
+        return self.native.render() if hasattr(self.native, "render") else None
+
+    def close(self) -> None:
+        """Undo what the constructor changed, and close the env. Called once."""
+        if hasattr(self.native, "close"):
+            self.native.close()
+
+    def find_task(self) -> Any:
+        """The object that has ``cfg``, ``max_episode_length`` and ``episode_length_buf``."""
+        return self.native
+
+    def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         """Refuse ``mode``, or declare the approximations it needs, before the first reset."""
 
-    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:  # noqa: B027
+    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         """Raise if this reset's seed or options cannot be honoured. Changes nothing."""
 
-    def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
+    def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
         """Why some rows cannot be reset alone, with the remedy; ``None`` if they can.
 
         Given ``rows``, the answer is for a reset of just those, without a seed or options.
         """
-        return None
+        return self.row_isolation.why_impossible() if self.row_isolation else None
 
-    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
-        """Whether :meth:`row_reset_obstacle` stands in the way of ``mode``."""
+    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
+        """Whether :meth:`step_and_reset` can follow ``mode`` only by resetting rows alone."""
         return True
 
-    @property
-    def task(self) -> Any:
-        """The object that has ``cfg``, ``max_episode_length`` and ``episode_length_buf``."""
-        return self.native
+    def after_row_resets(self, call: Callable[[], None]) -> AbstractContextManager[None]:
+        """Within this, ``call`` runs after each reset of rows and before they are observed.
 
-    def render(self) -> Any:
-        return self.native.render()
+        By default that takes a task with a ``_reset_idx``. Without one, ``call`` never runs.
+        """
+        task = self.find_task()
+        if (reset_rows := getattr(task, "_reset_idx", None)) is None:
+            return nullcontext()
 
-    def close(self) -> None:
-        if hasattr(self.native, "close"):
-            self.native.close()
+        def reset_then_call(*args: Any, **kwargs: Any) -> Any:
+            result = reset_rows(*args, **kwargs)
+            call()
+            return result
+
+        return Hooks([(task, "_reset_idx", reset_then_call)])
+
+    def info_from_extras(self, extras: Info) -> Info:
+        """A copy of the simulator's own dict, whose logs hold only what is new."""
+        return self._extras_reader(extras)
+
+    # What the env calls. The info that these return shares no memory with the simulator.
+
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        """Reset every row, whatever state an earlier exception left behind."""
+        # Later resets draw from the shared generators, whether or not the simulator seeds them.
+        if (first := first_seed(seed)) is not None:
+            seed_generators(first, self._resolved_device, self.generators())
+        with self.row_isolation.full_reset() if self.row_isolation else nullcontext():
+            result = self.reset(seed, options)
+        obs, info = _read_result(self, "reset", result, "observation")
+        return obs, info
+
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        """Reset ``rows`` alone. Only those rows of the observation are read."""
+        takes_seed = seed is not None and "seed" in inspect.signature(self.reset_rows).parameters
+        keywords = {"seed": seed} if takes_seed else {}
+        reset = functools.partial(self.reset_rows, rows.ids.clone(), options, **keywords)
+        if self.row_isolation is not None:
+            result = self.row_isolation.masked_reset(rows, first_seed(seed), reset, self.generators)
+        else:
+            with seeded_once(first_seed(seed), self._resolved_device, self.generators):
+                result = reset()
+        obs, info = _read_result(self, "reset_rows", result, "observation")
+        return obs, info
+
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
+        """Step every row, and reset those that ``plan`` names."""
+        isolation, restart, episode_log = self.row_isolation, plan.restart, None
+        if restart is not None and not self.steps_ended_rows:
+            episode_log = log_entries(self.masked_reset(restart, None, {})[1])
+        elif restart is not None and isolation is not None:
+            isolation.deferred.add(restart)
+
+        with isolation.step() if isolation else nullcontext():
+            result = self.step(actions)
+        names = ("observation", "reward", "terminated", "truncated")
+        obs, reward, terminated, truncated, info = _read_result(self, "step", result, *names)
+        terminated, truncated = plan.flags(terminated, truncated)
+        ended = Rows.where(terminated | truncated)
+        step = Step(obs, plan.reward(reward), terminated, truncated, info, ended)
+
+        if (due := ended if plan.reset_ended else restart) is None:
+            return step
+        step.obs = copy_tree(obs)
+        if plan.reset_ended:
+            step.final_obs, step.final_info = take_rows(obs, due.ids), select_rows(info, due.mask)
+        first_obs, reset_info = self.masked_reset(due, None, {})
+        copy_rows(step.obs, due.ids, first_obs)
+        if episode_log is not None:
+            # The second reset logged the filler step as an episode of its own.
+            reset_info.pop("log", None)
+            reset_info |= episode_log
+        step.info = merge_rows(info, reset_info, due.mask)
+        if plan.reset_ended:
+            step.info |= episode_entries(info)
+        return step
+
+    # Made on first use, since a subclass sets its device after our constructor has run.
+
+    @functools.cached_property
+    def _resolved_device(self) -> torch.device:
+        return resolve_device(self.device)
+
+    @functools.cached_property
+    def _extras_reader(self) -> ExtrasReader:
+        return ExtrasReader(self._resolved_device)
+
+
+_ATTRIBUTES = ("native", "num_envs", "device", "single_observation_space", "single_action_space")
+_CALLERS = {"reset": "full_reset", "reset_rows": "masked_reset", "step": "step_and_reset"}
+
+
+def check_complete(adapter: Simulator) -> None:
+    name = type(adapter).__name__
+    if missing := [each for each in _ATTRIBUTES if not hasattr(adapter, each)]:
+        raise UnsupportedError(
+            f"{name} has no {' or '.join(missing)}. Its constructor must call "
+            f"super().__init__(env) and set {', '.join(_ATTRIBUTES[1:])}."
+        )
+    for pair in _CALLERS.items():
+        if all(getattr(type(adapter), each) is getattr(Simulator, each) for each in pair):
+            raise TypeError(f"{name} has no {pair[0]}(). Write that, or override {pair[1]}().")
+
+
+def _read_result(adapter: Simulator, method: str, result: Any, *names: str) -> tuple[Any, ...]:
+    """``result`` with an info of our own, if it holds the batches ``names`` and an info."""
+    call = f"{type(adapter).__name__}.{method}()"
+    is_whole = isinstance(result, tuple | list) and len(result) == len(names) + 1
+    if not (is_whole and isinstance(result[-1], dict)):
+        raise UnsupportedError(f"{call} must return ({', '.join(names)}, info dict).")
+    for name, batch in zip(names, result, strict=False):
+        for leaf in tree_leaves(batch):
+            if not isinstance(leaf, torch.Tensor) or leaf.shape[:1] != (adapter.num_envs,):
+                got = f"{type(leaf).__name__} of shape {tuple(getattr(leaf, 'shape', ()))}"
+                raise UnsupportedError(
+                    f"{call} returned its {name} as a {got}. Return tensors that hold all "
+                    f"{adapter.num_envs} rows."
+                )
+    return *result[:-1], adapter.info_from_extras(result[-1])

@@ -6,23 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode
 
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.transfer import CPU, Transfer, as_array
+from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 from gymvec_compat.conversion import wrap
-from gymvec_compat.core import internals
-from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import Envs, layers, lists_info, refuse_stale_autoresets
-from gymvec_compat.core.options import parse_options
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.transfer import CPU, Transfer
-from gymvec_compat.core.trees import Tree, tree_leaves, tree_map
+from gymvec_compat.core.describe import Envs, describe
+from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.isaac_style import has_isaac_methods
-from gymvec_compat.simulators.native_mode import native_mode
-from gymvec_compat.simulators.vector_env import mask_obstacle
-from gymvec_compat.wrappers._arrays import as_array
-from gymvec_compat.wrappers._base import Wrapper
 
 Mask: TypeAlias = npt.NDArray[np.bool_]
 Ids: TypeAlias = npt.NDArray[np.intp]
@@ -38,20 +31,13 @@ class Batch:
     def __init__(self, given: Any) -> None:
         self.envs = envs = _as_vector_env(given)
         self.num_envs: int = envs.num_envs
+        self.described = described = describe(envs)
         self.mode = _mode(envs)
-        self.base = base = envs.unwrapped
-        self.converted = base if isinstance(base, ConvertedEnv) else None
-        self.is_all_ours = self.converted is not None and all(
-            isinstance(layer, Wrapper | ConvertedEnv) for layer in layers(envs)
-        )
-        source = base if self.converted is None else self.converted.native
-        source = source.unwrapped if isinstance(source, VectorEnv) else source
-        #: Whether each row has a generator of its own, which a list of seeds reaches.
-        self.seeds_each_row = isinstance(source, SyncVectorEnv | AsyncVectorEnv)
-        self.is_simulator = self.converted is not None and (
-            not isinstance(source, VectorEnv) or has_isaac_methods(source)
-        )
-        refuse_stale_autoresets(source)
+        self.base = base = described.base
+        self.converted, self.is_all_ours = described.converted, described.is_all_ours
+        self.seeds_each_row = described.is_made_of_single_envs
+        self.is_simulator = described.is_simulator
+        described.refuse_stale_autoresets()
 
         self.obs: Tree = None
         #: The keys that a reset puts in info.
@@ -63,16 +49,13 @@ class Batch:
 
     def row_reset_obstacle(self) -> str | None:
         """Why some rows cannot be reset alone. A simulator may know only once it has been reset."""
-        obstacle = mask_obstacle(self.envs, self.mode, parse_options({}))
-        if obstacle is None and self.converted is not None:
-            return internals.row_reset_obstacle(self.converted)
-        return obstacle
+        return self.described.why_no_masked_reset(self.mode)
 
     def check_reset(self, seed: int | None, options: Mapping[str, Any] | None) -> None:
         """Raise now for a masked reset that the simulator would reject later."""
-        if self.is_all_ours and self.is_simulator and self.converted is not None:
-            rows = Rows.where(torch.arange(self.num_envs, device=self.converted.device) == 0)
-            internals.check_reset(self.converted, rows, seed, dict(options or {}))
+        if self.is_all_ours and self.is_simulator and (simulator := self.described.simulator):
+            rows = Rows.where(torch.arange(self.num_envs, device=simulator.device) == 0)
+            simulator.check_reset(rows, parse_single_seed(seed), dict(options or {}))
 
     def reset_all(self, seed: Any = None, options: Mapping[str, Any] | None = None) -> Info:
         if not self._is_warm:
@@ -129,11 +112,9 @@ def _as_dict(info: Any) -> Info:
 
 
 def _as_vector_env(given: Any) -> Envs:
-    if isinstance(given, VectorEnv) and not has_isaac_methods(given):
-        envs: Any = given
-        while lists_info(envs):
-            envs = envs.env
-        return envs  # type: ignore[no-any-return]
+    if (described := describe(given)).is_vector_env:
+        envs: Envs = described.with_dict_info
+        return envs
     try:
         return wrap(given)
     except UnsupportedError:
@@ -143,6 +124,6 @@ def _as_vector_env(given: Any) -> Envs:
 
 def _mode(envs: Envs) -> AutoresetMode:
     try:
-        return native_mode(envs, parse_options({}))
+        return describe(envs).native_mode()
     except UnsupportedError as error:
         raise UnsupportedError(f"{error} That is an option of gymvec_compat.wrap().") from None

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.info import FINAL_KEYS, Info, is_mask_key
+from gymvec_compat.arrays.final_obs import read_final_obs
+from gymvec_compat.arrays.info import FINAL_KEYS, Info, is_mask_key
+from gymvec_compat.arrays.transfer import as_tensors, like
+from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.options import suggestion
-from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation._batch import Batch, Ids, Mask
 from gymvec_compat.evaluation._json import plain
-from gymvec_compat.wrappers._arrays import as_tensors, like
-from gymvec_compat.wrappers._final_obs import read_final_obs
 
 _ABSENT = object()
 

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.spaces import check_array_space
+from gymvec_compat.arrays.transfer import CPU, Transfer, as_tensor, to_numpy
+from gymvec_compat.arrays.trees import Tree, row_of, tree_leaves, tree_map
 from gymvec_compat.core.actions import ActionReader
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.spaces import check_array_space
-from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
-from gymvec_compat.core.trees import Tree, tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation._batch import Batch, Mask
-from gymvec_compat.wrappers._arrays import as_tensor, row_of
 
 Policy: TypeAlias = Callable[[Any], Any]
 

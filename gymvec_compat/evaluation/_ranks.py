@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from gymvec_compat.core.collective import Gatherer
+from gymvec_compat.arrays.transfer import Gatherer
 
 T = TypeVar("T")
 

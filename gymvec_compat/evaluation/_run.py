@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import layers
+from gymvec_compat.arrays.info import Info
 from gymvec_compat.evaluation._batch import Batch, Ids, Mask
 from gymvec_compat.evaluation._endings import EndingReader
 from gymvec_compat.evaluation._episode import Episode
@@ -22,7 +21,9 @@ class Run:
 
     def __init__(self, batch: Batch, plan: Plan, jobs: Ids, read_endings: EndingReader) -> None:
         self._batch, self._plan, self._jobs, self._read_endings = batch, plan, jobs, read_endings
-        self._recorders = [each for each in layers(batch.envs) if isinstance(each, RecordEpisodes)]
+        self._recorders = [
+            each for each in batch.described.layers if isinstance(each, RecordEpisodes)
+        ]
         self._steps = 0
         self._returns = np.zeros(batch.num_envs)
         self._first_steps = np.zeros(batch.num_envs, dtype=np.int64)

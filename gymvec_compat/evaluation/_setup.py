@@ -1,19 +1,17 @@
 """Running a scenario's ``setup`` hook, so that the first observation shows what it set."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
-from gymvec_compat.core import internals
-from gymvec_compat.core.layers import layers
-from gymvec_compat.core.trees import tree_map
+from gymvec_compat.arrays.transfer import as_tensor, like
+from gymvec_compat.arrays.trees import tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation._batch import Batch, Ids
 from gymvec_compat.evaluation._scenario import Scenario
-from gymvec_compat.simulators.after_reset import after_row_resets
-from gymvec_compat.wrappers._arrays import as_tensor, like
 from gymvec_compat.wrappers.record_episodes import RecordEpisodes
 
 
@@ -23,10 +21,9 @@ def reset_with_setup(batch: Batch, scenario: Scenario, ids: Ids, reset: Callable
         reset()
         return
     rows: Any = ids.copy()
-    task: Any = None
+    simulator = batch.described.simulator if batch.is_simulator else None
     if batch.is_simulator and batch.converted is not None:
         rows = torch.from_numpy(rows).to(batch.converted.device)
-        task = internals.task_of(batch.converted)
     calls = 0
 
     def set_up() -> None:
@@ -35,7 +32,7 @@ def reset_with_setup(batch: Batch, scenario: Scenario, ids: Ids, reset: Callable
         calls += 1
 
     # The task observes after this, so histories and wrappers see the state that is set.
-    with after_row_resets(task, set_up):
+    with simulator.after_row_resets(set_up) if simulator else nullcontext():
         reset()
     if not calls:
         _show(batch, scenario, ids, setup(batch.envs, rows))
@@ -51,7 +48,7 @@ def _show(batch: Batch, scenario: Scenario, ids: Ids, obs: Any) -> None:
             f"{hook} returned None, but {batch.base} cannot observe again after it. Return the "
             "new observations of its rows, or 'unchanged' if it sets nothing that is observed."
         )
-    if any(isinstance(layer, RecordEpisodes) for layer in layers(batch.envs)):
+    if any(isinstance(layer, RecordEpisodes) for layer in batch.described.layers):
         raise UnsupportedError(
             f"{hook} changes a first observation that RecordEpisodes has taken already. Set the "
             "state through the scenario's reset options instead."

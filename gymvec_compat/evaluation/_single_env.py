@@ -11,16 +11,15 @@ import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.spaces import check_array_space
+from gymvec_compat.arrays.transfer import CPU
+from gymvec_compat.arrays.trees import Tree, row_of, tree_map
 from gymvec_compat.core.actions import ActionReader
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import Envs
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.core.spaces import check_array_space
-from gymvec_compat.core.transfer import CPU
-from gymvec_compat.core.trees import Tree, tree_map
 from gymvec_compat.evaluation._batch import Batch, Mask
 from gymvec_compat.evaluation._endings import final_obs, last_step_info, row_info
-from gymvec_compat.wrappers._arrays import row_of
 
 
 class SingleEnv(gym.Env[Any, Any]):

@@ -10,17 +10,24 @@ import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
+from gymvec_compat.arrays.transfer import CPU, resolve_device
 from gymvec_compat.conversion import convert
-from gymvec_compat.core.env import outside_inference_mode
-from gymvec_compat.core.options import OPTION_NAMES, Options, parse_count, parse_options, suggestion
+from gymvec_compat.core.options import (
+    OPTION_NAMES,
+    Options,
+    parse_count,
+    parse_options,
+    suggestion,
+    takes_keyword,
+)
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.core.signatures import takes_keyword
-from gymvec_compat.core.transfer import CPU, resolve_device
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration.catalogs import Catalog, Request, catalog_of
-from gymvec_compat.simulators import close_unconverted, isaaclab
-from gymvec_compat.simulators.instrument.generators import seed_generators
+from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import check_can_start, task_config
+from gymvec_compat.simulators.registry import close_unconverted
+from gymvec_compat.state.hooks import outside_inference_mode
+from gymvec_compat.state.rng import seed_generators
 
 _MAKE_KEYWORDS = ("num_envs", "device", "seed", "cfg", "overrides", "render_mode")
 

@@ -8,22 +8,23 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.info import Info, merge_rows, select_rows
-from gymvec_compat.core.manual import Transition
-from gymvec_compat.core.rows import Rows, take_rows
-from gymvec_compat.core.simulator import ResetPlan, Seed, Step
-from gymvec_compat.core.spaces import fit_space
-from gymvec_compat.core.trees import Tree, copy_tree
-from gymvec_compat.simulators.gym_layers import strip_all_layers
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.selective.counted import CountedTask
-from gymvec_compat.simulators.selective.held import HeldResetSimulator
-from gymvec_compat.simulators.selective.layout import Layout
+from gymvec_compat.arrays.info import Info, merge_rows, select_rows
+from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.spaces import fit_space
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree, copy_tree
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.describe import describe
+from gymvec_compat.core.reset_arguments import Seed, first_seed
+from gymvec_compat.core.simulator import Simulator, Transition
+from gymvec_compat.simulators.layout import CountedTask, Layout
+from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.isolation import RowIsolation
 
 _EXITS_ON_CLOSE = "EMBODICHAIN_SIM_EXIT_PROCESS"
 
 
-class EmbodiChainSimulator(HeldResetSimulator):
+class EmbodiChainSimulator(Simulator):
     layout = Layout(
         name="EmbodiChain",
         package="embodichain",
@@ -34,16 +35,17 @@ class EmbodiChainSimulator(HeldResetSimulator):
             *("_component_generators", "_init_raw_obs", "_profiler", "episode_context"),
             *("rollout_buffer", "_traj_buffer", "_raw_action_history"),
         ),
+        episode_attributes=("reward_manager",),
+        observing_attributes=("observation_manager", "_component_generators"),
+        takes_options=True,
     )
-    takes_options = True
-    episode_attributes = ("reward_manager",)
-    observing_attributes = ("observation_manager", "_component_generators")
+    row_isolation: RowIsolation
 
     def __init__(self, env: Any) -> None:
         # Its own limit wrapper repeats the limit that the env applies itself.
         while type(env).__module__ == "embodichain.lab.gym.utils.registration":
             env = env.env
-        env, self.max_episode_steps = strip_all_layers(env)
+        env, self.wrapper_time_limit = describe(env).bare()
         self.layout.require(
             env,
             ("elapsed_steps", "max_episode_steps", "_init_raw_obs", "single_action_space"),
@@ -55,30 +57,52 @@ class EmbodiChainSimulator(HeldResetSimulator):
         if getattr(env, "observation_manager", None) is not None:
             self.layout.require(env, ["observation_manager._mode_functor_cfgs"])
         passes = [(env, "get_obs"), (env, "get_info")]
-        super().__init__(env, env.elapsed_steps, passes, _observation_functors(env))
+        self.layout.require_own_step(env)
+        super().__init__(env)
+        self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)
+        self.row_isolation = self.layout.isolation(env, passes, _observation_functors(env))
         self.single_observation_space = fit_space(None, self._plain(env._init_raw_obs))
         self.single_action_space = env.single_action_space
         # An env that records saves an episode as it resets, and the filler step is no part of it.
         self.steps_ended_rows = not (
             getattr(env, "dataset_manager", None) or getattr(env.cfg, "record_trajectory", False)
         )
-        self._resets_twice = self._discards_episode = False
+        self._is_filler_step = self._has_taken_filler_step = False
 
-    @property
-    def task(self) -> Any:
+    def find_task(self) -> Any:
         limit = self.native.max_episode_steps
         return CountedTask(self.native, limit if limit < 2**31 - 1 else None)
 
-    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
-        return time_limit or mode is not AutoresetMode.SAME_STEP
+    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
+        self.layout.check_reset(seed, options)
 
-    def step(self, actions: Tree, plan: ResetPlan) -> Step:
-        self._resets_twice = plan.restart is not None and not self.steps_ended_rows
-        return super().step(actions, plan)
+    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
+        return has_time_limit or mode is not AutoresetMode.SAME_STEP
 
-    def reset_within_step(self, rows: Rows, obs: Tree) -> tuple[Tree, Info]:
-        with Hooks([(self, "_discards_episode", self._resets_twice)]):
-            return super().reset_within_step(rows, obs)
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
+        if not plan.moves_resets:
+            return self._step_with_own_autoreset(actions, plan)
+        self._is_filler_step = plan.restart is not None and not self.steps_ended_rows
+        # For this call only: ``step`` sets it, and the reset that follows reads it.
+        with Hooks([(self, "_has_taken_filler_step", False)]):
+            return super().step_and_reset(actions, plan)
+
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        # Its own seeding would restart the event timers of every row, so it never sees this seed.
+        hooks: list[Hook] = []
+        events = getattr(self.native, "event_manager", None)
+        if seed is not None and events is not None:
+            hooks = [(events, "_seed", seed), (events, "_functor_invocation_counts", {})]
+        if self._has_taken_filler_step:
+            options = options | {"save_data": False}
+
+        def reset() -> tuple[Tree, Info]:
+            with Hooks(hooks):
+                return self.reset(None, options | {"reset_ids": rows.ids.clone()})
+
+        named = getattr(self.native, "_component_generators", {})
+        obs, info = self.row_isolation.masked_reset(rows, first_seed(seed), reset, named.values)
+        return obs, self.info_from_extras(info)
 
     def render(self) -> Any:
         """EmbodiChain has no ``render``: its frames come from camera sensors."""
@@ -86,7 +110,7 @@ class EmbodiChainSimulator(HeldResetSimulator):
     def close(self) -> None:
         close_without_exit(self.native)
 
-    def _step(self, actions: Tree) -> Transition:
+    def step(self, actions: Tree) -> Transition:
         env = self.native
 
         def refuse_reset(*args: Any, **kwargs: Any) -> None:
@@ -95,6 +119,7 @@ class EmbodiChainSimulator(HeldResetSimulator):
         hooks: list[Hook] = [(env, "_replay_no_auto_reset", True), (env, "reset", refuse_reset)]
         with Hooks(hooks):
             obs, reward, terminated, truncated, info = env.step(actions)
+        self._has_taken_filler_step = self._is_filler_step
         return self._plain(obs), reward, terminated, truncated, self._plain(info)
 
     def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
@@ -109,10 +134,10 @@ class EmbodiChainSimulator(HeldResetSimulator):
 
         def keep_and_reset(*args: Any, **kwargs: Any) -> Any:
             final_obs, info = copy_tree(self._plain(shown["obs"])), self._plain(shown["info"])
-            ending.extend((final_obs, self._read_extras(info)))
-            self._observer.forget()
+            ending.extend((final_obs, self.info_from_extras(info)))
+            self.row_isolation.observer.forget()
             result = reset(*args, **kwargs)
-            ending.append(self._read_extras(self._plain(result[1])))
+            ending.append(self.info_from_extras(self._plain(result[1])))
             return result
 
         hooks: list[Hook] = [
@@ -120,14 +145,13 @@ class EmbodiChainSimulator(HeldResetSimulator):
             (env, "reset", keep_and_reset),
             (env, "_replay_no_auto_reset", False),
         ]
-        self._observer.forget()
-        with self._native_mode(), Hooks(self._hooks + hooks):
+        with self.row_isolation.step(hooks):
             obs, reward, terminated, truncated, info = env.step(actions)
         terminated, truncated = plan.flags(terminated, truncated)
         ended = Rows.where(terminated | truncated)
         step = Step(self._plain(obs), plan.reward(reward), terminated, truncated, {}, ended)
         if ended is None:
-            step.info = self._read_extras(self._plain(info))
+            step.info = self.info_from_extras(self._plain(info))
             return step
         if not ending:
             raise self.layout.refusal(env, "has no step() that resets ended rows with reset()")
@@ -137,24 +161,9 @@ class EmbodiChainSimulator(HeldResetSimulator):
         step.info = merge_rows(last_info, reset_info, ended.mask)
         return step
 
-    def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         obs, info = self.native.reset(seed=seed, options=dict(options))
         return self._plain(obs), self._plain(info)
-
-    def _reset_some(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        # Its own seeding would restart the event timers of every row, so it never sees this seed.
-        hooks: list[Hook] = []
-        events = getattr(self.native, "event_manager", None)
-        if seed is not None and events is not None:
-            hooks = [(events, "_seed", seed), (events, "_functor_invocation_counts", {})]
-        if self._discards_episode:
-            options = options | {"save_data": False}
-        with Hooks(hooks):
-            return self._reset_all(None, options | {"reset_ids": rows.ids.clone()})
-
-    def _own_generators(self) -> list[Any]:
-        named = getattr(self.native, "_component_generators", {})
-        return [*named.values(), *super()._own_generators()]
 
     def _plain(self, value: Any) -> Any:
         """``TensorDict``s as dicts, and a list with one entry for each row as an array."""

@@ -7,18 +7,18 @@ from typing import Any
 import gymnasium as gym
 import torch
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.manual import Transition
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.simulator import ResetPlan, Seed, Step
-from gymvec_compat.core.spaces import fit_space
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.spaces import fit_space
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.describe import describe
+from gymvec_compat.core.reset_arguments import Seed
+from gymvec_compat.core.simulator import Simulator, Transition
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.gym_layers import strip_all_layers
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.selective.counted import CountedTask
-from gymvec_compat.simulators.selective.held import HeldResetSimulator
-from gymvec_compat.simulators.selective.layout import Layout
+from gymvec_compat.simulators.layout import CountedTask, Layout
+from gymvec_compat.state.hooks import Hook, Hooks
 
 #: What a seeded reset replaces, for all rows.
 _RANDOM_STATE = (
@@ -27,7 +27,7 @@ _RANDOM_STATE = (
 )
 
 
-class ManiSkillSimulator(HeldResetSimulator):
+class ManiSkillSimulator(Simulator):
     layout = Layout(
         name="ManiSkill",
         package="mani_skill",
@@ -38,10 +38,10 @@ class ManiSkillSimulator(HeldResetSimulator):
             for name in ("agents", "envs.scene", "envs.utils", "render", "sensors", "utils")
         ),
         own_attributes=(*_RANDOM_STATE, "_init_raw_obs", "_init_raw_state", "_last_obs"),
+        observing_attributes=("_episode_rng", "_batched_episode_rng"),
+        takes_options=True,
     )
-    takes_options = True
-    seeds_each_row = True
-    observing_attributes = ("_episode_rng", "_batched_episode_rng")
+    seeds_each_row = steps_ended_rows = True
 
     def __init__(self, env: Any) -> None:
         self._limit: int | None = None
@@ -54,41 +54,43 @@ class ManiSkillSimulator(HeldResetSimulator):
             (*_RANDOM_STATE, "elapsed_steps", "reconfiguration_freq", "scene._reset_mask"),
         )
         self.layout.require(env, ("_init_raw_obs", "agent.controller", "single_action_space"))
-        super().__init__(env, env.elapsed_steps, [(env, "get_info"), (env, "get_obs")])
+        self.layout.require_own_step(env)
+        super().__init__(env)
+        self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)
+        self.row_isolation = self.layout.isolation(env, [(env, "get_info"), (env, "get_obs")])
         self.single_observation_space = fit_space(env.single_observation_space, env._init_raw_obs)
         acting = [each for each in (env, *self._flatteners) if "single_action_space" in vars(each)]
         self.single_action_space = acting[-1].single_action_space
         self._reward_dtype = torch.float32
 
-    @property
-    def task(self) -> Any:
+    def find_task(self) -> Any:
         return CountedTask(self.native, self._limit)
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        super().check_reset(rows, seed, options)
+        self.layout.check_reset(seed, options)
         if rows is not None and rows.is_partial and options.get("reconfigure"):
             raise ValueError(
                 "'reconfigure' rebuilds the scene of every row, so it cannot go with a reset_mask "
                 "that leaves some out. Pass it without a mask."
             )
 
-    def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
+    def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
         if not self.native.reconfiguration_freq:
-            return super().row_reset_obstacle(rows)
+            return super().why_no_masked_reset(rows)
         return (
             "With a reconfiguration_freq, ManiSkill rebuilds the scene of every row on a reset. "
             "reconfiguration_freq=0 is exact."
         )
 
-    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         if plan.restart is not None and not plan.restart.is_partial:
             # No row would use this step. That is so after every episode of a lone env.
-            obs, info = self.reset_rows(plan.restart, None, {})
+            obs, info = self.masked_reset(plan.restart, None, {})
             no_row = ~plan.restart.mask
             return Step(obs, no_row.to(self._reward_dtype), no_row, no_row.clone(), info, None)
-        return super().step(actions, plan)
+        return super().step_and_reset(actions, plan)
 
-    def _step(self, actions: Tree) -> Transition:
+    def step(self, actions: Tree) -> Transition:
         for layer in reversed(self._flatteners):
             actions = layer.action(actions) if isinstance(layer, gym.ActionWrapper) else actions
         obs, reward, terminated, truncated, info = self.native.step(actions)
@@ -99,12 +101,14 @@ class ManiSkillSimulator(HeldResetSimulator):
         self._reward_dtype = reward.dtype
         return self._flattened(obs), reward, terminated, truncated, info
 
-    def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         obs, info = self.native.reset(seed=seed, options=dict(options))
         return self._flattened(obs), info
 
-    def _reset_some(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        env = self.native
+    def reset_rows(
+        self, ids: torch.Tensor, options: dict[str, Any], seed: Seed = None
+    ) -> tuple[Tree, Info]:
+        env, rows = self.native, Rows.of(ids, self.num_envs)
         hooks: list[Hook] = []
         if seed is not None:
             hooks += [(env, name, getattr(env, name)) for name in _RANDOM_STATE]
@@ -115,7 +119,7 @@ class ManiSkillSimulator(HeldResetSimulator):
                 for each in (found.values() if isinstance(found, dict) else [found])
             ]
         with Hooks(hooks):
-            return self._reset_all(seed, options | {"env_idx": rows.ids.clone()})
+            return self.reset(seed, options | {"env_idx": ids.clone()})
 
     def _reset_controller(self, reset: Callable[[], None], rows: Rows) -> None:
         """ManiSkill resets it with all rows selected, which drops the others' targets."""
@@ -145,7 +149,7 @@ class ManiSkillSimulator(HeldResetSimulator):
             else:
                 self._flatteners.insert(0, env)
             env = env.env
-        env, limit = strip_all_layers(env)
+        env, limit = describe(env).bare()
         self._limit = min(filter(None, [*limits, limit]), default=None)
         return env
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.core.rows import Rows, take_rows
-from gymvec_compat.core.transfer import from_numpy
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.transfer import from_numpy
+from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.containers import look_up
-from gymvec_compat.simulators.instrument.generators import GeneratorStates, process_generators
-from gymvec_compat.simulators.instrument.hooks import do_nothing
-from gymvec_compat.simulators.instrument.observer import Schedule, agree
-from gymvec_compat.simulators.instrument.scope import Scope
-from gymvec_compat.simulators.instrument.tensors import address_of
+from gymvec_compat.state.containers import look_up
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.hooks import do_nothing
+from gymvec_compat.state.observer import Schedule, agree
+from gymvec_compat.state.rng import GeneratorStates, process_generators
+from gymvec_compat.state.tensors import address_of
 
 
 class MaskCheck:
@@ -35,7 +35,7 @@ class MaskCheck:
         ``observed`` holds the addresses of the tensors that observing writes, which tell nothing.
         """
         is_due = not self._is_trusted and rows.is_partial and self._schedule.is_due()
-        if not is_due or (others := Rows.where(~rows.mask)) is None:
+        if not is_due or (others := rows.others()) is None:
             return do_nothing
         state, shown = Scope([self._env]).find(), take_rows(shown, others.ids)
         draws = GeneratorStates((*process_generators(self._device), *state.generators))

@@ -1,5 +1,6 @@
 """UniLab's ``TorchEnv``, manager-based or not."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,26 +8,32 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.info import Info, select_rows
-from gymvec_compat.core.manual import Transition
-from gymvec_compat.core.rows import Rows, copy_rows, take_rows
-from gymvec_compat.core.simulator import ResetPlan, Seed, Step
-from gymvec_compat.core.transfer import to_numpy
-from gymvec_compat.core.trees import Tree
-from gymvec_compat.simulators.gym_layers import strip_all_layers
-from gymvec_compat.simulators.instrument.extras import without_logs
-from gymvec_compat.simulators.instrument.generators import seed_own_generators
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.selective import managers
-from gymvec_compat.simulators.selective.held import HeldResetSimulator
-from gymvec_compat.simulators.selective.layout import Layout
+from gymvec_compat.arrays.info import Info, select_rows
+from gymvec_compat.arrays.rows import Rows, copy_rows, take_rows
+from gymvec_compat.arrays.transfer import resolve_device, to_numpy
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.describe import describe
+from gymvec_compat.core.reset_arguments import Seed, first_seed
+from gymvec_compat.core.simulator import Simulator, Transition
+from gymvec_compat.simulators.layout import (
+    EPISODE_ATTRIBUTES,
+    MANAGER_ATTRIBUTES,
+    Layout,
+    end_episodes,
+    observation_terms,
+)
+from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.isolation import RowIsolation
+from gymvec_compat.state.rng import seed_own_generators
 
 # A hundred wall-clock readings that differ on every run, and a handle on the backend's work.
 _NOT_INFO = ("timing", "update_state_timing", "completion")
 _REQUIRED = ("_autoreset", "_dtype", "_truncated_scratch", "state", "init_state", "obs_groups_spec")
 
 
-class UniLabSimulator(HeldResetSimulator):
+class UniLabSimulator(Simulator):
     layout = Layout(
         name="UniLab",
         package="unilab",
@@ -38,25 +45,30 @@ class UniLabSimulator(HeldResetSimulator):
             *("_final_observation_scratch", "_reset_mask_buffer", "_manual_reset_pending"),
             *("event_term_mask_buffer", "_reset_state", "scene"),
         ),
+        episode_attributes=EPISODE_ATTRIBUTES,
+        observing_attributes=("observation_manager", "rng", "_rng_owner"),
+        seed_limit=2**63,
     )
-    seed_limit = 2**63
-    episode_attributes = managers.EPISODE_ATTRIBUTES
-    observing_attributes = ("observation_manager", "rng", "_rng_owner")
+    steps_ended_rows = True
+    row_isolation: RowIsolation
 
     def __init__(self, env: Any) -> None:
-        env, self.max_episode_steps = strip_all_layers(env)
+        env, self.wrapper_time_limit = describe(env).bare()
         self.layout.require(env, (*_REQUIRED, "_reset_done_envs"))
         self._has_managers = hasattr(env, "observation_manager")
         if self._has_managers:
             self.layout.require(
                 env,
-                (*managers.REQUIRED_ATTRIBUTES, "_manual_reset_pending", "rng.generator"),
+                (*MANAGER_ATTRIBUTES, "_manual_reset_pending", "rng.generator"),
             )
-            passes, terms = [(env.observation_manager, "compute")], managers.observation_terms(env)
-            super().__init__(env, env._truncated_scratch, passes, terms)
+            passes, terms = [(env.observation_manager, "compute")], observation_terms(env)
         else:
             self.layout.require(env, ["_scatter_reset_info_mask"])
-            super().__init__(env, env._truncated_scratch, ())
+            passes, terms = [], iter(())
+        self.layout.require_own_step(env)
+        super().__init__(env)
+        self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)
+        self.row_isolation = self.layout.isolation(env, passes, terms)
 
         dtype = to_numpy(torch.zeros(1, dtype=env._dtype)).dtype
         self.single_observation_space = spaces.Dict(
@@ -70,23 +82,27 @@ class UniLabSimulator(HeldResetSimulator):
         low, high = (limit.astype(np.float32) for limit in limits)
         self.single_action_space = spaces.Box(low, high)
 
-    @property
-    def task(self) -> Any:
+    def find_task(self) -> Any:
         return _Task(self.native)
 
-    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
-        return time_limit or mode is not AutoresetMode.SAME_STEP
+    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
+        self.layout.check_reset(seed, options)
 
-    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
+        return has_time_limit or mode is not AutoresetMode.SAME_STEP
+
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
+        if not plan.moves_resets:
+            return self._step_with_own_autoreset(actions, plan)
         if plan.restart is None or not self._has_managers:
-            return super().step(actions, plan)
-        with self._native_mode():
-            ended_already = managers.end_episodes(self.native, plan.restart)
+            return super().step_and_reset(actions, plan)
+        with self.row_isolation.native_mode():
+            ended_already = end_episodes(self.native, plan.restart)
             self.native._manual_reset_pending.masked_fill_(plan.restart.mask, False)
         with Hooks(ended_already):
-            return super().step(actions, plan)
+            return super().step_and_reset(actions, plan)
 
-    def _step(self, actions: Tree) -> Transition:
+    def step(self, actions: Tree) -> Transition:
         with Hooks([(self.native, "_autoreset", False)]):
             state = self.native.step(actions)
         if state.final_observation is not None:
@@ -98,16 +114,15 @@ class UniLabSimulator(HeldResetSimulator):
         env, reset_ended, last_info = self.native, self.native._reset_done_envs, dict[str, Any]()
 
         def keep_and_reset() -> None:
-            last_info.update(self._read_extras(without_logs(self._info())))
-            self._observer.forget()
+            last_info.update(self.info_from_extras(without_logs(self._info())))
+            self.row_isolation.observer.forget()
             reset_ended()
 
         hooks: list[Hook] = [(env, "_autoreset", True), (env, "_reset_done_envs", keep_and_reset)]
-        self._observer.forget()
-        with self._native_mode(), Hooks(self._hooks + hooks):
+        with self.row_isolation.step(hooks):
             state = env.step(actions)
         terminated, truncated = plan.flags(state.terminated, state.truncated)
-        ended, info = Rows.where(terminated | truncated), self._read_extras(self._info())
+        ended, info = Rows.where(terminated | truncated), self.info_from_extras(self._info())
         step = Step(state.obs, plan.reward(state.reward), terminated, truncated, info, ended)
         if ended is not None:
             if state.final_observation is None:
@@ -118,8 +133,7 @@ class UniLabSimulator(HeldResetSimulator):
             step.final_info = select_rows(last_info | components, ended.mask)
         return step
 
-    def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        assert not isinstance(seed, list)
+    def reset(self, seed: int | None, options: dict[str, Any]) -> tuple[Tree, Info]:
         env = self.native
         # The first reset ignores a seed, so a seeded one has to be the second.
         if env.state is None:
@@ -129,12 +143,17 @@ class UniLabSimulator(HeldResetSimulator):
         if seed is not None and hasattr(env, "seed"):
             env.seed(seed)
         elif seed is not None:
-            seed_own_generators(seed, self._own_generators())
-        return self._reset_some(Rows.all(self.num_envs, self.device), seed, options)
+            seed_own_generators(seed, self.row_isolation.generators())
+        return self.reset_rows(torch.arange(self.num_envs, device=self.device), options)
 
-    def _reset_some(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        env = self.native
-        obs, info = env.reset(rows.ids.clone())
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        reset = functools.partial(self.reset_rows, rows.ids, options)
+        obs, info = self.row_isolation.masked_reset(rows, first_seed(seed), reset, self._stream)
+        return obs, self.info_from_extras(info)
+
+    def reset_rows(self, ids: torch.Tensor, options: dict[str, Any]) -> tuple[Tree, Info]:
+        env, rows = self.native, Rows.of(ids, self.num_envs)
+        obs, info = env.reset(ids.clone())
         if not self._has_managers:
             # What TorchEnv's own autoreset does around the task's reset.
             env.state.info["steps"].masked_fill_(rows.mask, 0)
@@ -142,9 +161,9 @@ class UniLabSimulator(HeldResetSimulator):
             env._scatter_reset_info_mask(info, rows.mask)
         return obs, {"steps": env.state.info["steps"], "log": info.get("log", {})}
 
-    def _own_generators(self) -> list[Any]:
-        stream = [self.native.rng.generator] if self._has_managers else []
-        return [*stream, *(each for each in super()._own_generators() if each not in stream)]
+    def _stream(self) -> list[Any]:
+        """Not among :meth:`generators`, since a full reset leaves its seeding to UniLab."""
+        return [self.native.rng.generator] if self._has_managers else []
 
     def _info(self) -> Info:
         return {key: each for key, each in self.native.state.info.items() if key not in _NOT_INFO}

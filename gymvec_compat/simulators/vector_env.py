@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core import internals
-from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.final_obs import from_object_array, is_object_array
-from gymvec_compat.core.info import (
+from gymvec_compat.arrays.final_obs import from_object_array, is_object_array
+from gymvec_compat.arrays.info import (
     FINAL_KEYS,
     Info,
     copy_info,
@@ -17,36 +15,37 @@ from gymvec_compat.core.info import (
     merge_rows,
     select_rows,
 )
-from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, layers, refuse_stale_autoresets
-from gymvec_compat.core.manual import ManualResetSimulator, Transition
+from gymvec_compat.arrays.rows import Rows, copy_rows, put_rows, take_rows
+from gymvec_compat.arrays.transfer import CPU, from_numpy, resolve_device, to_numpy
+from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves, tree_map
+from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.rows import Rows, copy_rows, put_rows, take_rows
-from gymvec_compat.core.simulator import Seed
-from gymvec_compat.core.transfer import CPU, from_numpy, resolve_device, to_numpy
-from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves, tree_map
+from gymvec_compat.core.reset_arguments import Seed, parse_seed
+from gymvec_compat.core.simulator import Simulator, Transition
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.mask_check import MaskCheck
-from gymvec_compat.simulators.native_mode import native_mode
 
 
-class VectorEnvSimulator(ManualResetSimulator):
+class VectorEnvSimulator(Simulator):
     """Hides the source's own resets: a row that it has reset is *held* until its turn comes."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], options: Options) -> None:
-        base = env.unwrapped
-        self._env = env
-        self._mode = native_mode(env, options)
-        refuse_stale_autoresets(base)
-        self._mask_obstacle = mask_obstacle(env, self._mode, options)
+    device: torch.device
+
+    def __init__(self, env: Envs, options: Options) -> None:
+        self._env, self._source = env, describe(env)
+        base = self._source.base
+        self._mode = self._source.native_mode(options.native_mode)
+        self._source.refuse_stale_autoresets()
+        self._is_vouched_for = options.native_reset == "mask"
         self.steps_ended_rows = self._mode is not AutoresetMode.DISABLED
-        self.native = base.native if isinstance(base, ConvertedEnv) else env
+        super().__init__(base.native if self._source.converted else env)
         self.num_envs = env.num_envs
         self.device = resolve_device(getattr(base, "output_device", getattr(base, "device", CPU)))
         self.single_observation_space = env.single_observation_space
         self.single_action_space = env.single_action_space
-        self.seeds_each_row = isinstance(base, SyncVectorEnv | AsyncVectorEnv | ConvertedEnv)
+        self.seeds_each_row = self._source.knows_reset_mask
 
-        is_known = self.seeds_each_row or options.native_reset == "mask"
+        is_known = self.seeds_each_row or self._is_vouched_for
         self._mask_check = MaskCheck(base, self.num_envs, self.device, is_known)
 
         #: Where the source keeps its tensors; ``None`` if it speaks NumPy.
@@ -57,33 +56,27 @@ class VectorEnvSimulator(ManualResetSimulator):
         self._shown: Tree = None
         self._held_info: Info = {}
 
-    @property
-    def task(self) -> Any:
-        return self._env.unwrapped
-
-    @property
-    def _obstacle(self) -> str | None:
-        """A conversion beneath this one would reset all its rows without our knowing."""
-        if self._mask_obstacle is None and isinstance(self.task, ConvertedEnv):
-            return internals.row_reset_obstacle(self.task)
-        return self._mask_obstacle
+    def find_task(self) -> Any:
+        return self._source.base
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        if isinstance(self.task, ConvertedEnv):
-            internals.check_reset(self.task, rows, seed, options)
+        if (inner := self._source.simulator) is not None:
+            inner.check_reset(rows, parse_seed(seed, self.num_envs, inner.seeds_each_row), options)
 
-    def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
-        return None if rows is not None and self._held[rows.ids].all() else self._obstacle
+    def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
+        if rows is not None and self._held[rows.ids].all():
+            return None
+        return self._source.why_no_masked_reset(self._mode, self._is_vouched_for)
 
-    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
+    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
         is_held = (self._mode, mode) == (AutoresetMode.SAME_STEP, AutoresetMode.DISABLED)
-        return time_limit or not (mode is self._mode or is_held)
+        return has_time_limit or not (mode is self._mode or is_held)
 
-    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._held = self._resets_next = self._no_rows
         return self._reset_source(seed, options)
 
-    def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         # A seed or options must reach the source, so a held start will not do then.
         held = self._held & rows.mask if seed is None and not options else self._no_rows
         self._held = self._held & ~rows.mask
@@ -91,8 +84,8 @@ class VectorEnvSimulator(ManualResetSimulator):
         others = Rows.where(rows.mask & ~held)
         if others is None:
             return self._held_obs, select_rows(self._held_info, held)
-        if self._obstacle is not None:
-            return self.reset(seed, options)
+        if self.why_no_masked_reset() is not None:
+            return self.full_reset(seed, options)
 
         held_obs = copy_tree(self._held_obs) if self._held.any() or held.any() else None
         self._held_obs = held_obs
@@ -104,7 +97,7 @@ class VectorEnvSimulator(ManualResetSimulator):
         info = merge_rows(select_rows(self._held_info, held), info, others.mask)
         return copy_rows(held_obs, others.ids, obs), info
 
-    def advance(self, actions: Tree) -> Transition:
+    def step(self, actions: Tree) -> Transition:
         *arrays, raw_info = self._env.step(self._send(actions))
         obs, reward, terminated, truncated = self._receive(tuple(arrays))
         info = self._read_info(raw_info)
@@ -123,8 +116,11 @@ class VectorEnvSimulator(ManualResetSimulator):
             for key, value in self._held_info.items()
             if key not in ("episode", "_episode")
         }
-        # The caller may change what it is given, and a held row's info is needed later.
-        return obs, reward, terminated, truncated, copy_info(info, self.device)
+        return obs, reward, terminated, truncated, info
+
+    def info_from_extras(self, extras: Info) -> Info:
+        """All of it is new. The caller may change it, and a held row's info is needed later."""
+        return copy_info(extras, self.device)
 
     def render(self) -> Any:
         return self._env.render()
@@ -170,26 +166,3 @@ class VectorEnvSimulator(ManualResetSimulator):
         if self._source_device is None:
             return tree_map(lambda leaf: to_numpy(leaf.cpu()), tree)
         return tree_map(lambda leaf: leaf.to(self._source_device), tree)
-
-
-def mask_obstacle(
-    env: VectorEnv[Any, Any, Any], mode: AutoresetMode, options: Options
-) -> str | None:
-    """Why ``env`` cannot be trusted with a ``reset_mask``, with the remedy; ``None`` if it can."""
-    if options.native_reset == "mask":
-        return None
-    exact = f"autoreset_mode={mode.value!r} is exact without max_episode_steps or masked resets"
-    for layer in layers(env):
-        if isinstance(layer, MASK_BLIND_WRAPPERS):
-            return (
-                f"Gymnasium's {type(layer).__name__} does not keep the other rows' state when some "
-                f"rows are reset. Convert the env beneath it, and pass it in wrappers=; {exact}."
-            )
-    if mode is AutoresetMode.DISABLED or isinstance(
-        env.unwrapped, SyncVectorEnv | AsyncVectorEnv | ConvertedEnv
-    ):
-        return None
-    return (
-        f"{env.unwrapped} is not known to reset some rows alone. If it honours "
-        f"options['reset_mask'], pass native_reset='mask'; {exact}."
-    )

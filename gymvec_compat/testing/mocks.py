@@ -15,7 +15,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space
 
-from gymvec_compat.core.trees import tree_leaves, tree_map
+from gymvec_compat.arrays.trees import tree_leaves, tree_map
 
 
 @dataclass(frozen=True)

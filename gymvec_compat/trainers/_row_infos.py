@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gymvec_compat.core.info import Info, is_mask_key
+from gymvec_compat.arrays.info import Info, is_mask_key
 
 
 def add_entries(infos: list[Info], ids: Any, info: Info, num_envs: int) -> None:

@@ -5,12 +5,10 @@ from typing import Any
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.conversion import wrap
-from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import layers, lists_info
-from gymvec_compat.core.trees import Tree
-from gymvec_compat.wrappers._base import Wrapper
+from gymvec_compat.core.describe import describe
 
 _TRAINERS_CHOICE = ("autoreset_mode", "array_type", "final_obs_format")
 
@@ -27,9 +25,8 @@ class Source:
             raise TypeError(
                 f"{name}={options[name]!r} was given, but the trainer decides that. Leave it out."
             )
-        while lists_info(envs):
-            envs = envs.env
-        given = layers(envs) if isinstance(envs, VectorEnv) else ()
+        envs = describe(envs).with_dict_info
+        given = describe(envs).layers if isinstance(envs, VectorEnv) else ()
         if any(value is not None for value in options.values()) or not _is_ready(envs, numpy):
             envs = wrap(envs, **options)
             if not _is_ready(envs, numpy):
@@ -39,7 +36,7 @@ class Source:
         self.device: torch.device = envs.output_device
         self.native = envs.native
         #: Where users expect attributes to be found, from the outside in.
-        self.owners = (*layers(envs), *given, self.native)
+        self.owners = (*describe(envs).layers, *given, self.native)
         self._finite_horizon = getattr(envs, "finite_horizon", False)
 
     def step(self, actions: Any) -> tuple[Tree, Any, Any, Any, Info]:
@@ -59,8 +56,7 @@ class Source:
 
 
 def _is_ready(envs: Any, numpy: bool) -> bool:
-    """Only this package's layers say truly what arrays they give."""
-    if not all(isinstance(layer, ConvertedEnv | Wrapper) for layer in layers(envs)):
+    if not describe(envs).is_all_ours:
         return False
     if envs.autoreset_mode is not AutoresetMode.SAME_STEP:
         return False

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.spaces import Space, map_space
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.spaces import Space, map_space
+from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 
 BOUND_ACTIONS = "Pass action_bounds=(low, high), such as (-1.0, 1.0), to this call or to make_vec."

@@ -10,11 +10,11 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from gymvec_compat.core.final_obs import is_object_array, split_rows
-from gymvec_compat.core.info import FINAL_KEYS, Info
-from gymvec_compat.core.rows import take_rows
-from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
-from gymvec_compat.core.trees import Tree, tree_map
+from gymvec_compat.arrays.final_obs import is_object_array, split_rows
+from gymvec_compat.arrays.info import FINAL_KEYS, Info
+from gymvec_compat.arrays.rows import take_rows
+from gymvec_compat.arrays.transfer import CPU, Transfer, to_numpy
+from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers._extras import needs_extra
 from gymvec_compat.trainers._row_infos import add_entries

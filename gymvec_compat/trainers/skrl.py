@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.spaces import Space
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.spaces import Space
+from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers._extras import needs_extra
 from gymvec_compat.trainers._source import Source

@@ -7,15 +7,14 @@ import torch
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.transfer import from_numpy
-from gymvec_compat.core.trees import Tree, copy_tree
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows, per_row
+from gymvec_compat.arrays.transfer import from_numpy
+from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers._extras import needs_extra
 from gymvec_compat.trainers._source import Source
 from gymvec_compat.trainers._spaces import named
-from gymvec_compat.wrappers._arrays import per_row
 
 with needs_extra("torchrl"):
     from tensordict import TensorDict

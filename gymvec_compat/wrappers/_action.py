@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.spaces import check_array_space
+from gymvec_compat.arrays.transfer import to_numpy
+from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.core.actions import ActionReader
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.spaces import check_array_space
-from gymvec_compat.core.transfer import to_numpy
-from gymvec_compat.core.trees import Tree, tree_map
 from gymvec_compat.wrappers._base import Wrapper
 
 

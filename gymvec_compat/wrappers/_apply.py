@@ -9,7 +9,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from gymvec_compat import wrappers as namesakes
-from gymvec_compat.core.layers import Envs
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._borrowed import borrow
 

@@ -1,20 +1,20 @@
 """What all the wrappers share: the mode, masked resets, filler rows and forwarded attributes."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from gymvec_compat.core.env import outside_inference_mode
-from gymvec_compat.core.layers import Envs, layers, lists_info
+from gymvec_compat.arrays.spaces import Space
+from gymvec_compat.arrays.transfer import CPU, as_tensor, resolve_device
+from gymvec_compat.arrays.trees import Tree, tree_leaves
+from gymvec_compat.core.describe import Envs, describe
+from gymvec_compat.core.env import OwnLayer
 from gymvec_compat.core.reset_arguments import parse_reset_options
-from gymvec_compat.core.spaces import Space
-from gymvec_compat.core.transfer import CPU, resolve_device
-from gymvec_compat.core.trees import Tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._arrays import as_tensor
+from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.wrappers._layers import Forwarded, find, mode_of
 from gymvec_compat.wrappers._restarts import FillerSteps
 from gymvec_compat.wrappers._step import Step
@@ -24,12 +24,10 @@ if TYPE_CHECKING:
 else:
     _VectorWrapper = VectorWrapper  # Not generic in Gymnasium 1.2.
 
-W = TypeVar("W", bound="Wrapper")
-
 _INTERRUPTED = "failed in an earlier call, after the env had moved on"
 
 
-class Wrapper(_VectorWrapper):
+class Wrapper(OwnLayer, _VectorWrapper):
     """Subclasses fill in the three hooks, and change their state only in the last two.
 
     A call that the env rejects therefore changes nothing. Hooks run outside inference mode.
@@ -58,7 +56,7 @@ class Wrapper(_VectorWrapper):
                 f"{name} needs a gymnasium.vector.VectorEnv, not {type(env).__name__}. Convert a "
                 "batched env with gymvec_compat.wrap(env) first."
             )
-        if self._uses_info and any(map(lists_info, layers(env))):
+        if self._uses_info and describe(env).lists_info:
             raise UnsupportedError(f"{name} needs info as a dict. Put DictInfoToList after it.")
         super().__init__(env)
         self.autoreset_mode = mode_of(env)
@@ -125,15 +123,6 @@ class Wrapper(_VectorWrapper):
         self._after_step(step)
         self._needs_full_reset = None
         return step.obs, step.reward, step.terminated, step.truncated, step.info
-
-    def __enter__(self: W) -> W:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        """Leave the env open. Gymnasium 1.2 closes it here, even after a refused construction."""
 
     def _step_env(self, actions: Any) -> Step:
         own = self._filler_steps

@@ -10,13 +10,18 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector
 
-from gymvec_compat.core.final_obs import is_object_array
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.trees import tree_map
+from gymvec_compat.arrays.final_obs import (
+    FinalObs,
+    format_final_obs,
+    is_object_array,
+    read_final_obs,
+)
+from gymvec_compat.arrays.rows import choose
+from gymvec_compat.arrays.transfer import as_tensors
+from gymvec_compat.arrays.trees import tree_map
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._action import ActionWrapper
-from gymvec_compat.wrappers._arrays import as_tensors, choose
-from gymvec_compat.wrappers._final_obs import FinalObs, format_final_obs, read_final_obs
 from gymvec_compat.wrappers._layers import find, mode_of
 
 _CONVERSIONS = ("ArrayConversion", "JaxToNumpy", "JaxToTorch", "NumpyToTorch")

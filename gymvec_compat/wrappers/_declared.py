@@ -3,7 +3,7 @@
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from gymvec_compat.core.spaces import Space, check_array_space, unbatch_space
+from gymvec_compat.arrays.spaces import Space, check_array_space, unbatch_space
 
 
 def declared_space(

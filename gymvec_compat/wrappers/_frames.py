@@ -8,10 +8,10 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from gymvec_compat.core.layers import Envs
+from gymvec_compat.arrays.transfer import as_tensor
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.options import suggestion
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._arrays import as_tensor
 from gymvec_compat.wrappers._layers import find
 
 Frame = npt.NDArray[np.uint8]

@@ -5,16 +5,16 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.layers import Envs, declared_mode, layers
+from gymvec_compat.core.describe import Envs, describe
 
 
 def find(envs: Envs, name: str, default: Any = None) -> Any:
     """The attribute ``name`` of the outermost layer that has it."""
-    return next((getattr(layer, name) for layer in layers(envs) if hasattr(layer, name)), default)
+    return describe(envs).find(name, default)
 
 
 def mode_of(envs: Envs) -> AutoresetMode:
-    mode = declared_mode(envs)
+    mode = describe(envs).mode
     if mode is None:
         warnings.warn(
             f"{envs} has no metadata['autoreset_mode'], so Gymnasium's default, Next-Step, is "
@@ -47,8 +47,8 @@ class Forwarded:
         else:
             vars(wrapper)[self._name] = value
 
-    def _holder(self, wrapper: Any) -> Envs:
-        for layer in layers(wrapper.env):
+    def _holder(self, wrapper: Any) -> Any:
+        for layer in describe(wrapper.env).layers:
             if hasattr(layer, self._name):
                 return layer
         raise AttributeError(f"Neither {wrapper.unwrapped} nor its wrappers have {self._name!r}.")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gymvec_compat.core.spaces import Space, map_space
+from gymvec_compat.arrays.spaces import Space, map_space
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._episode_pages import Array
 

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gymvec_compat.core.collective import Gatherer
-from gymvec_compat.core.rows import take_rows
-from gymvec_compat.wrappers import _arrays
+from gymvec_compat.arrays.rows import per_row, take_rows
+from gymvec_compat.arrays.transfer import Gatherer, as_tensor, on_host
 
 # Gymnasium starts from mean 0 and variance 1, with this weight.
 _PRIOR_COUNT = 1e-4
@@ -64,8 +63,8 @@ class RunningMeanStd:
 
     def update(self, batch: Any, rows: torch.Tensor | None = None) -> None:
         """Count the rows of ``batch``: those of the mask ``rows``, or all."""
-        batch = _arrays.as_tensor(batch).detach()
-        if rows is not None and _arrays.on_host(batch.device):
+        batch = as_tensor(batch).detach()
+        if rows is not None and on_host(batch.device):
             batch, rows = take_rows(batch, rows.cpu().nonzero().squeeze(1)), None
         if not len(batch):
             return
@@ -80,7 +79,7 @@ class RunningMeanStd:
         return tensor.cpu().numpy().copy()[()] if self.is_numpy else tensor.clone()
 
     def _set(self, name: str, value: Any) -> None:
-        old, new = getattr(self.moments, name), _arrays.as_tensor(value).detach()
+        old, new = getattr(self.moments, name), as_tensor(value).detach()
         if new.shape != old.shape:
             raise ValueError(f"Got shape {tuple(new.shape)}. Pass shape {tuple(old.shape)}.")
         self.moments = self.shared = self.moments._replace(**{name: new.to(old, copy=True)})
@@ -97,7 +96,7 @@ def _batch_moments(batch: torch.Tensor, rows: torch.Tensor | None) -> tuple[Any,
         mean = batch.mean(0)
         return mean.double(), (batch - mean).square_().mean(0).double(), len(batch)
     # Picking the rows out would make the host wait to learn how many there are.
-    others, count = ~_arrays.per_row(rows, batch), rows.sum().to(batch.device)
+    others, count = ~per_row(rows, batch), rows.sum().to(batch.device)
     divisor = count.clamp(min=1)
     mean = batch.masked_fill(others, 0).sum(0) / divisor
     var = (batch - mean).masked_fill_(others, 0).square_().sum(0) / divisor

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from gymnasium.error import InvalidBound
 
-from gymvec_compat.core.collective import Gatherer
-from gymvec_compat.core.env import outside_inference_mode
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.trees import Tree
-from gymvec_compat.wrappers._arrays import as_tensor
+from gymvec_compat.arrays.transfer import Gatherer, as_tensor
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import Envs
+from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._moments import Moments, RunningMeanStd, pool
 

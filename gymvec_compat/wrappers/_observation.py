@@ -5,16 +5,20 @@ from typing import Any, ClassVar
 import torch
 from gymnasium.vector import AutoresetMode
 
+from gymvec_compat.arrays.final_obs import (
+    FinalObs,
+    format_final_obs,
+    is_object_array,
+    read_final_obs,
+)
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import choose
+from gymvec_compat.arrays.spaces import check_array_space
+from gymvec_compat.arrays.transfer import as_tensor, as_tensors, to_numpy
+from gymvec_compat.arrays.trees import Tree, copy_tree, holds_tensors, tree_map
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.final_obs import is_object_array
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.spaces import check_array_space
-from gymvec_compat.core.transfer import to_numpy
-from gymvec_compat.core.trees import Tree, copy_tree, tree_map
-from gymvec_compat.wrappers._arrays import as_tensor, as_tensors, choose, holds_tensors
 from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._final_obs import FinalObs, format_final_obs, read_final_obs
 from gymvec_compat.wrappers._step import Step
 
 

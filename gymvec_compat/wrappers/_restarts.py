@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 import torch
 from gymnasium.vector import VectorEnv
 
-from gymvec_compat.core.actions import ActionReader
-from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.info import (
+from gymvec_compat.arrays.final_obs import FinalObs, format_final_obs, read_final_obs
+from gymvec_compat.arrays.info import (
     FINAL_KEYS,
     Info,
     copy_info,
@@ -17,13 +16,13 @@ from gymvec_compat.core.info import (
     merge_rows,
     select_rows,
 )
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.transfer import to_numpy
-from gymvec_compat.core.trees import copy_tree, tree_map
+from gymvec_compat.arrays.rows import Rows, choose
+from gymvec_compat.arrays.transfer import as_tensor, as_tensors, like, to_numpy
+from gymvec_compat.arrays.trees import copy_tree, holds_tensors, tree_map
+from gymvec_compat.core.actions import ActionReader
+from gymvec_compat.core.describe import Envs
+from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._arrays import as_tensor, as_tensors, choose, holds_tensors, like
-from gymvec_compat.wrappers._final_obs import FinalObs, format_final_obs, read_final_obs
 from gymvec_compat.wrappers._step import Step
 
 ResetRows: TypeAlias = Callable[[torch.Tensor], tuple[Any, Info]]

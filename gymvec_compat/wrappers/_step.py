@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.trees import Tree
 
 
 @dataclass(slots=True)

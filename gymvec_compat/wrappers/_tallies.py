@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.core.transfer import to_numpy
+from gymvec_compat.arrays.transfer import to_numpy
 
 
 class History:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.spaces import Space, check_array_space, map_space
-from gymvec_compat.core.transfer import from_numpy
-from gymvec_compat.core.trees import tree_leaves
+from gymvec_compat.arrays.spaces import Space, check_array_space, map_space
+from gymvec_compat.arrays.transfer import from_numpy
+from gymvec_compat.arrays.trees import tree_leaves
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers._action import ActionWrapper
 from gymvec_compat.wrappers._declared import check_function, declared_space

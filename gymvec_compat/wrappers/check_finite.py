@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.spaces import check_array_space
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.final_obs import read_final_obs
+from gymvec_compat.arrays.rows import Rows, choose, per_row
+from gymvec_compat.arrays.spaces import check_array_space
+from gymvec_compat.arrays.transfer import as_tensor, as_tensors
+from gymvec_compat.arrays.trees import Tree, named_leaves
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.wrappers._action import ActionWrapper
-from gymvec_compat.wrappers._arrays import as_tensor, as_tensors, choose, named_leaves, per_row
-from gymvec_compat.wrappers._final_obs import read_final_obs
 from gymvec_compat.wrappers._step import Step
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.core.info import is_mask_key
-from gymvec_compat.core.trees import Tree
-from gymvec_compat.wrappers._arrays import row_of
+from gymvec_compat.arrays.info import is_mask_key
+from gymvec_compat.arrays.trees import Tree, row_of
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._step import Step
 
@@ -20,7 +19,7 @@ class DictInfoToList(Wrapper):
     as ``log``, is in every dict.
     """
 
-    _uses_info = _lists_info = True
+    _uses_info = lists_info = True
 
     def _after_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
         return obs, self._split(info, range(self.num_envs))

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.final_obs import is_object_array
-from gymvec_compat.core.layers import Envs
+from gymvec_compat.arrays.final_obs import is_object_array
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.options import suggestion
-from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._step import Step
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.transfer import from_numpy
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.transfer import from_numpy
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.wrappers._observation import ObservationWrapper
 
 

@@ -7,11 +7,12 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from gymvec_compat.core.layers import Envs
+from gymvec_compat.arrays.final_obs import FinalObs
+from gymvec_compat.arrays.rows import choose
+from gymvec_compat.arrays.transfer import as_tensor
+from gymvec_compat.arrays.trees import Tree, tree_map
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.options import parse_count
-from gymvec_compat.core.trees import Tree, tree_map
-from gymvec_compat.wrappers._arrays import as_tensor, choose
-from gymvec_compat.wrappers._final_obs import FinalObs
 from gymvec_compat.wrappers._observation import ObservationWrapper
 
 

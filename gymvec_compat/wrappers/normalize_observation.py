@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.spaces import map_space
-from gymvec_compat.core.trees import Tree, tree_map
-from gymvec_compat.wrappers._arrays import named_leaves
-from gymvec_compat.wrappers._final_obs import FinalObs
+from gymvec_compat.arrays.final_obs import FinalObs
+from gymvec_compat.arrays.spaces import map_space
+from gymvec_compat.arrays.trees import Tree, named_leaves, tree_map
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.wrappers._moments import RunningMeanStd, working_dtype
 from gymvec_compat.wrappers._normalizer import Normalizer, check_epsilon
 from gymvec_compat.wrappers._observation import ObservationWrapper

@@ -6,9 +6,9 @@ import torch
 from gymnasium.error import InvalidBound
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.trees import Tree
-from gymvec_compat.wrappers._arrays import as_tensor, like
+from gymvec_compat.arrays.transfer import as_tensor, like
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.wrappers._moments import RunningMeanStd
 from gymvec_compat.wrappers._normalizer import Normalizer, check_epsilon
 from gymvec_compat.wrappers._step import Step

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.env import ConvertedEnv, outside_inference_mode
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.transfer import CPU
-from gymvec_compat.core.trees import Tree
-from gymvec_compat.wrappers import _arrays
+from gymvec_compat.arrays.transfer import CPU, as_tensor, on_host
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import Envs
+from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._step import Step
 from gymvec_compat.wrappers._tallies import DeviceTally, History, HostTally, Tally
@@ -109,7 +109,7 @@ class RecordEpisodeStatistics(Wrapper):
     @outside_inference_mode
     def _new_tally(self) -> Tally:
         self._tally_device = CPU if self._is_numpy else self._device
-        if self._is_numpy or _arrays.on_host(self._device):
+        if self._is_numpy or on_host(self._device):
             return HostTally(self.num_envs, self._history)
         return DeviceTally(self.num_envs, self._history, self._device)
 
@@ -119,4 +119,4 @@ class RecordEpisodeStatistics(Wrapper):
         return self._history
 
     def _copy_out(self, values: Any) -> Any:
-        return values.copy() if self._is_numpy else _arrays.as_tensor(values).clone()
+        return values.copy() if self._is_numpy else as_tensor(values).clone()

@@ -11,17 +11,16 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from gymvec_compat.arrays.final_obs import read_final_obs
+from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.spaces import check_array_space
+from gymvec_compat.arrays.transfer import CPU, Transfer, as_array, as_tensors, to_numpy
+from gymvec_compat.arrays.trees import Tree, copy_tree, tree_map
 from gymvec_compat.core.actions import ActionReader
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.rows import Rows, take_rows
-from gymvec_compat.core.spaces import check_array_space
-from gymvec_compat.core.transfer import CPU, Transfer, to_numpy
-from gymvec_compat.core.trees import Tree, copy_tree, tree_map
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._arrays import as_array, as_tensors
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._episode_pages import Array, EpisodePages
-from gymvec_compat.wrappers._final_obs import read_final_obs
 from gymvec_compat.wrappers._layers import find
 from gymvec_compat.wrappers._step import Step
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.layers import Envs
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.options import parse_count
-from gymvec_compat.core.trees import Tree
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._frames import image_source, make_frame
 from gymvec_compat.wrappers._step import Step

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from gymnasium.error import InvalidBound
 
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.trees import copy_tensor
-from gymvec_compat.wrappers._arrays import as_tensor, like
+from gymvec_compat.arrays.transfer import as_tensor, like
+from gymvec_compat.arrays.trees import copy_tensor
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._declared import check_function
 from gymvec_compat.wrappers._step import Step

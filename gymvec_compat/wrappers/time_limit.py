@@ -4,17 +4,14 @@ import itertools
 from typing import Any
 
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core import internals
-from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.layers import MASK_BLIND_WRAPPERS, Envs, layers
-from gymvec_compat.core.modes import Disabled
+from gymvec_compat.arrays.transfer import as_tensor, like
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.autoreset import WaitingRows
+from gymvec_compat.core.describe import _MASK_BLIND, Envs, describe
 from gymvec_compat.core.options import parse_count
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.trees import Tree
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._arrays import as_tensor, like
 from gymvec_compat.wrappers._base import Wrapper
 from gymvec_compat.wrappers._layers import find
 from gymvec_compat.wrappers._restarts import restart_in_same_step
@@ -38,22 +35,21 @@ class TimeLimit(Wrapper):
         if self.autoreset_mode is not AutoresetMode.DISABLED and (obstacle := self._obstacle()):
             raise UnsupportedError(f"TimeLimit must reset rows alone. {obstacle}")
         self.max_episode_steps = min(self._limit, find(env, "max_episode_steps") or self._limit)
-        self._disabled = Disabled()
+        self._ended = WaitingRows()
         self._restart_clocks()
 
     def _before_step(self, actions: Any) -> Any:
         if not self.closed:
-            self._disabled.plan()
+            self._ended.refuse_step()
         return actions
 
     def _after_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
         if rows is None:
             self._restart_clocks()
-            self._disabled.was_reset(None)
+            self._ended.remove(None)
             return obs, info
         self._elapsed = self._elapsed.to(rows.device).masked_fill(rows, 0)
-        if self.autoreset_mode is AutoresetMode.DISABLED and (reset := Rows.where(rows)):
-            self._disabled.was_reset(reset)
+        self._ended.remove(rows)
         return obs, info
 
     def _after_step(self, step: Step) -> None:
@@ -77,7 +73,7 @@ class TimeLimit(Wrapper):
         cut_short = (due & ~truncated) | as_tensor(step.info.pop("cut_short", ended & False))
         step.truncated = like(truncated | due, step.truncated)
         if self.autoreset_mode is AutoresetMode.DISABLED:
-            self._disabled.stepped(Rows.where(ended | due))
+            self._ended.set(ended | due)
         elif unknown.any() and self.autoreset_mode is AutoresetMode.NEXT_STEP:
             self._restart_next(unknown)
         elif unknown.any():
@@ -93,19 +89,20 @@ class TimeLimit(Wrapper):
         self._steps_until_due = self._limit
 
     def _obstacle(self) -> str | None:
-        base = self.unwrapped
-        if isinstance(base, ConvertedEnv):
-            if obstacle := internals.row_reset_obstacle(base):
+        described = describe(self.env)
+        base = described.base
+        if described.converted is not None:
+            if obstacle := describe(base).why_no_masked_reset(self.autoreset_mode):
                 return f"{obstacle} The option max_episode_steps= also works with 'full_reset'."
-        elif not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        elif not described.knows_reset_mask:
             return (
                 f"{base} is not known to. If it honours options['reset_mask'], use "
                 "gymvec_compat.wrap(env, native_reset='mask', max_episode_steps=...)."
             )
         is_next_step = self.autoreset_mode is AutoresetMode.NEXT_STEP
         # Beneath another library's wrapper, a layer cannot be told that a step is filler.
-        for layer in itertools.dropwhile(lambda each: isinstance(each, Wrapper), layers(self.env)):
+        for layer in itertools.dropwhile(lambda each: isinstance(each, Wrapper), described.layers):
             counts_filler = is_next_step and isinstance(layer, Wrapper) and layer._counts_steps
-            if counts_filler or isinstance(layer, MASK_BLIND_WRAPPERS):
+            if counts_filler or isinstance(layer, _MASK_BLIND):
                 return f"That would spoil {type(layer).__name__} beneath it. Put TimeLimit first."
         return None

@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.layers import Envs
-from gymvec_compat.core.spaces import Space, layout_mismatch
-from gymvec_compat.core.transfer import to_numpy
-from gymvec_compat.core.trees import Tree, copy_tree, tree_map
-from gymvec_compat.wrappers._arrays import as_tensors, holds_tensors
+from gymvec_compat.arrays.spaces import Space, layout_mismatch
+from gymvec_compat.arrays.transfer import as_tensors, to_numpy
+from gymvec_compat.arrays.trees import Tree, copy_tree, holds_tensors, tree_map
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.wrappers._declared import check_function, declared_space
 from gymvec_compat.wrappers._observation import ObservationWrapper
 

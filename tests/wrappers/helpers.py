@@ -6,8 +6,8 @@ from unittest import mock
 import gymnasium as gym
 
 from gymvec_compat import wrap
+from gymvec_compat.arrays import transfer
 from gymvec_compat.testing import mocks
-from gymvec_compat.wrappers import _arrays
 
 ZEROS = [0.0, 0.0, 0.0]
 
@@ -32,4 +32,4 @@ def cartpoles(mode, **keywords):
 
 def gpu_code_paths(enabled=True):
     """Runs, on the CPU, the code that the wrappers use for tensors on a GPU."""
-    return mock.patch.object(_arrays, "on_host", return_value=not enabled)
+    return mock.patch.object(transfer, "HOST_TYPES", () if enabled else ("cpu",))

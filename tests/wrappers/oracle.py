@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gymvec_compat import wrappers
-from gymvec_compat.core.trees import tree_leaves, tree_map
+from gymvec_compat.arrays.trees import tree_leaves, tree_map
 from tests.helpers import NEXT_STEP, SAME_STEP, rows_of
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gymvec_compat import wrap, wrappers
-from gymvec_compat.core.trees import tree_leaves
+from gymvec_compat.arrays.trees import tree_leaves
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from tests.helpers import SAME_STEP, assert_same, step_through
 from tests.wrappers.helpers import gpu_code_paths

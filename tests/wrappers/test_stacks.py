@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gymvec_compat import wrap, wrappers
-from gymvec_compat.core.trees import tree_leaves, tree_map
+from gymvec_compat.arrays.trees import tree_leaves, tree_map
 from gymvec_compat.testing import mocks
 from gymvec_compat.testing.strategies import counter_tasks
 from tests.helpers import DISABLED, SAME_STEP, as_numpy, assert_same, rows_of

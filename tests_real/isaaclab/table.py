@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gymvec_compat.core.trees import tree_leaves
+from gymvec_compat.arrays.trees import tree_leaves
 from gymvec_compat.tasks import ISAAC_ASSET_ROOT
 from tests.helpers import DISABLED, MODES, SAME_STEP, as_numpy, rows_of
 from tests_real.isaaclab import replay

@@ -8,7 +8,7 @@ from isaaclab.envs import mdp
 from isaaclab.managers import EventTermCfg
 
 from gymvec_compat import wrap
-from gymvec_compat.simulators.instrument.journal import WatchingJournal
+from gymvec_compat.state.journal import WatchingJournal
 from tests.helpers import assert_same, step_through
 from tests_real.isaaclab.features import MANAGER, Case, delay, stock_noise, warm_up
 from tests_real.isaaclab.replay import forked, run_bare, run_converted

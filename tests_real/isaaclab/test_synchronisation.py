@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gymvec_compat import wrap
-from gymvec_compat.wrappers import _arrays
+from gymvec_compat.arrays import transfer
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP
 from tests_real.isaaclab import terms
 from tests_real.isaaclab.features import DIRECT, MANAGER, Case
@@ -56,7 +56,7 @@ def waits_in_a_step(env, native):
     "case", [Case(DIRECT), Case(MANAGER, terms.both(terms.term_history, terms.term_noise))]
 )
 def test_same_step_adds_no_synchronisation_and_the_others_at_most_one(case, monkeypatch):
-    monkeypatch.setattr(_arrays, "on_host", lambda device: False)  # the wrappers' path on a GPU
+    monkeypatch.setattr(transfer, "HOST_TYPES", ())  # the wrappers' path on a GPU
     with closing(case.bare()) as env:
         bare = waits_in_a_step(env, env)
         added = {

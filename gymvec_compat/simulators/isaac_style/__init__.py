@@ -4,25 +4,23 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
+from gymvec_compat.core.describe import describe, has_isaac_methods
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.simulator import PlannedSimulator
+from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.isaac_style.base import has_isaac_methods
 from gymvec_compat.simulators.isaac_style.disabled import DisabledStyleSimulator
 from gymvec_compat.simulators.isaac_style.same_step import SameStepStyleSimulator
-from gymvec_compat.simulators.native_mode import native_mode
-
-__all__ = ["adapt", "has_isaac_methods"]
 
 
-def adapt(env: Any, options: Options) -> PlannedSimulator:
+def adapt(env: Any, options: Options) -> Simulator:
     if missing := [name for name in ("device", "reset", "step") if not hasattr(env, name)]:
         raise UnsupportedError(
             f"{type(env).__name__} lacks {' and '.join(missing)}. A batched torch env needs "
             "num_envs, device, its spaces, reset() and a five-value step()."
         )
     # The guess is safe: an env that does not reset as guessed is refused when a row first ends.
-    mode = native_mode(env, options, AutoresetMode.SAME_STEP if has_isaac_methods(env) else None)
+    guess = AutoresetMode.SAME_STEP if has_isaac_methods(env) else None
+    mode = describe(env).native_mode(options.native_mode, guess)
     if mode is AutoresetMode.DISABLED:
         return DisabledStyleSimulator(env, honours_mask=options.native_reset == "mask")
     if mode is AutoresetMode.NEXT_STEP:

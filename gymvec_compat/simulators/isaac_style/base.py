@@ -8,22 +8,21 @@ from typing import Any, TypeVar
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.approximations import Approximations
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.signatures import takes_keyword
-from gymvec_compat.core.simulator import PlannedSimulator, Seed
-from gymvec_compat.core.transfer import resolve_device
-from gymvec_compat.core.trees import Tree, copy_tensor, copy_tree, tree_leaves, tree_map
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree, copy_tensor, copy_tree, tree_leaves, tree_map
+from gymvec_compat.core.options import Approximations, takes_keyword
+from gymvec_compat.core.reset_arguments import Seed
+from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.extras import ExtrasReader
-from gymvec_compat.simulators.instrument.gap import Gap
-from gymvec_compat.simulators.instrument.generators import seed_generators
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks, names_of_method
-from gymvec_compat.simulators.instrument.observer import Observer, PassOutput, agree
-from gymvec_compat.simulators.instrument.scope import Scope
 from gymvec_compat.simulators.isaac_style.calls import ResetCall
 from gymvec_compat.simulators.isaac_style.spaces import single_spaces
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.hooks import Hook, Hooks, names_of_method
+from gymvec_compat.state.journal import Gap
+from gymvec_compat.state.observer import Observer, PassOutput, agree
+from gymvec_compat.state.rng import seed_generators
 
 T = TypeVar("T")
 #: A call of ``_get_observations``, with its arguments.
@@ -37,23 +36,19 @@ UNSEEN_PASS = (
 )
 
 
-def has_isaac_methods(env: Any) -> bool:
-    return hasattr(env, "_reset_idx") and hasattr(env, "_get_observations")
-
-
-class IsaacStyleSimulator(PlannedSimulator):
+class IsaacStyleSimulator(Simulator):
     """Learns from the env's own calls how it resets rows and observes, to do the same."""
 
+    device: torch.device
     #: What to tell the user if observing cannot be repeated.
     remedy = "A reset of some rows has to observe again, so _get_observations() must allow that."
 
     def __init__(self, env: Any) -> None:
-        self.native = env
+        super().__init__(env)
         self.num_envs = int(env.num_envs)
         self.device = resolve_device(env.device)
         self._scope = Scope([env])
         self._observer = Observer(self._scope, self.num_envs, self.device, self.remedy)
-        self._read_extras = ExtrasReader(self.device)
         self._no_rows = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self._in_inference_mode = any(map(torch.is_inference, self._scope.find().tensors))
         self._native_pass: Callable[..., Tree] = getattr(env, "_get_observations", _no_pass)
@@ -77,7 +72,7 @@ class IsaacStyleSimulator(PlannedSimulator):
             sample = self._sample_observation()
         self.single_observation_space, self.single_action_space = single_spaces(env, sample)
 
-    def prepare(self, mode: AutoresetMode, approximations: Approximations) -> None:
+    def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if self._resets_by_index():
             with self._native_mode(), suppress(Exception):  # as in _sample_observation
                 self._observer.verify(self._native_pass)
@@ -95,7 +90,7 @@ class IsaacStyleSimulator(PlannedSimulator):
             self._refuse_if(self._needs_code_between(), CODE_BETWEEN)
             self._refuse_if(self._follows_up_pass, _CODE_AFTER)
 
-    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
         if seed is not None and not self._reset_takes("seed"):
             seed_generators(seed, self.device, self._scope.find().generators)
@@ -104,10 +99,7 @@ class IsaacStyleSimulator(PlannedSimulator):
             lambda: self._call_reset(seed, options), self._on_own_reset, is_full_reset=True
         )
         self._learn_passes(obs)
-        return obs, self._read_extras(self._extras)
-
-    def render(self) -> Any:
-        return self.native.render() if hasattr(self.native, "render") else None
+        return obs, self.info_from_extras(self._extras)
 
     def _resets_by_index(self) -> bool:
         """Whether rows are reset with ``_reset_idx``, and then observed by us."""
@@ -141,7 +133,7 @@ class IsaacStyleSimulator(PlannedSimulator):
                 self._follows_up_pass = gap.feeds(self._observer.passes[-1].journal)
         return result
 
-    def _step(self, actions: Tree, on_reset: Callable[..., Any]) -> tuple[Any, ...]:
+    def _call_step(self, actions: Tree, on_reset: Callable[..., Any]) -> tuple[Any, ...]:
         self._observer.forget()
         result = self._call(lambda: self.native.step(actions), on_reset)
         if not isinstance(result, tuple | list) or len(result) != 5:
@@ -251,7 +243,7 @@ class IsaacStyleSimulator(PlannedSimulator):
             obs = observer.redo(
                 rows, seed, lambda: self._call(reset_and_observe, self._on_own_reset)
             )
-        return obs, self._read_extras(getattr(self.native, "extras", self._extras))
+        return obs, self.info_from_extras(getattr(self.native, "extras", self._extras))
 
     def _check_unseen_pass(self) -> None:
         """A pass that was not seen cannot be taken back, so a second one must change nothing."""

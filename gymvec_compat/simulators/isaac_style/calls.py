@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.core.rows import Rows
+from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.errors import UnsupportedError
 
 _PLAIN = (type(None), bool, int, float, str)

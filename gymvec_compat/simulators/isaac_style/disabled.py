@@ -6,19 +6,20 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.manual import ManualResetSimulator, Transition
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.simulator import Seed
-from gymvec_compat.core.trees import Tree
-from gymvec_compat.simulators.instrument.hooks import do_nothing
-from gymvec_compat.simulators.instrument.tensors import address_of
-from gymvec_compat.simulators.instrument.torch_modes import PythonCalls
-from gymvec_compat.simulators.isaac_style.base import IsaacStyleSimulator, has_isaac_methods
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import has_isaac_methods
+from gymvec_compat.core.reset_arguments import Seed
+from gymvec_compat.core.simulator import Transition
+from gymvec_compat.simulators.isaac_style.base import IsaacStyleSimulator
 from gymvec_compat.simulators.mask_check import MaskCheck
+from gymvec_compat.state.hooks import do_nothing
+from gymvec_compat.state.tensors import address_of
+from gymvec_compat.state.torch_modes import PythonCalls
 
 
-class DisabledStyleSimulator(IsaacStyleSimulator, ManualResetSimulator):
+class DisabledStyleSimulator(IsaacStyleSimulator):
     """Resets rows the env's own way: by ``reset_mask``, by ``env_ids`` or by ``_reset_idx``.
 
     Args:
@@ -32,28 +33,27 @@ class DisabledStyleSimulator(IsaacStyleSimulator, ManualResetSimulator):
         self._mask_check = MaskCheck(env, self.num_envs, self.device, honours_mask)
         self._shown: Tree = None
 
-    def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
+    def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
         if self._way is None:
             return (
                 f"{type(self.native).__name__} cannot reset some rows alone, so no mode is exact. "
                 "Give it reset(options={'reset_mask': ...}), reset(env_ids=...), or "
                 "_reset_idx(env_ids) with _get_observations()."
             )
-        if self._reset_observes and (flaw := self._observer.flaw):
-            return f"Observing this task {flaw}. {self.remedy}"
-        return None
+        return self._observer.refusal() if self._reset_observes else None
 
-    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        self._shown, info = super().reset(seed, options)
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        self._shown, info = super().full_reset(seed, options)
         self._reset_observes = bool(self._outputs)
         return self._shown, info
 
-    def advance(self, actions: Tree) -> Transition:
-        self._shown, reward, terminated, truncated, extras = self._step(actions, self._on_own_reset)
+    def step(self, actions: Tree) -> Transition:
+        result = self._call_step(actions, self._on_own_reset)
+        self._shown, reward, terminated, truncated, extras = result
         self._learn_passes(self._shown)
-        return self._shown, reward, terminated, truncated, self._read_extras(extras)
+        return self._shown, reward, terminated, truncated, extras
 
-    def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
         if self._resets_by_index():
             return self._reset_by_index(rows, seed, lambda: self._reset_like(None, rows))
@@ -76,7 +76,7 @@ class DisabledStyleSimulator(IsaacStyleSimulator, ManualResetSimulator):
         with self._native_mode():
             self._shown, extras = observer.redo(rows, seed, reset)
         verify(self._shown)
-        return self._shown, self._read_extras(extras)
+        return self._shown, self.info_from_extras(extras)
 
     def _resets_by_index(self) -> bool:
         return self._way == "_reset_idx"

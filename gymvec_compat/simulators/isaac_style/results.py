@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.trees import copy_tensor
-from gymvec_compat.simulators.instrument.containers import look_up
-from gymvec_compat.simulators.instrument.scope import Scope
-from gymvec_compat.simulators.instrument.tensors import address_of, version_of
-from gymvec_compat.simulators.instrument.torch_modes import PythonCalls
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.trees import copy_tensor
+from gymvec_compat.state.containers import look_up
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.tensors import address_of, version_of
+from gymvec_compat.state.torch_modes import PythonCalls
 
 #: The keys that lead to an entry of an info.
 Path = tuple[Any, ...]

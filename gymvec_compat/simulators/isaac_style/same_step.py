@@ -9,20 +9,13 @@ from typing import Any
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.approximations import Approximations
-from gymvec_compat.core.info import Info, copy_info, merge_rows, select_rows
-from gymvec_compat.core.rows import Rows, copy_rows, take_rows
-from gymvec_compat.core.simulator import ResetPlan, Seed, Step
-from gymvec_compat.core.trees import Tree, copy_tree
+from gymvec_compat.arrays.info import Info, copy_info, merge_rows, select_rows
+from gymvec_compat.arrays.rows import Rows, copy_rows, take_rows
+from gymvec_compat.arrays.trees import Tree, copy_tree
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.options import Approximations
+from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.deferred import DeferredResets
-from gymvec_compat.simulators.instrument.extras import without_logs
-from gymvec_compat.simulators.instrument.gap import Gap
-from gymvec_compat.simulators.instrument.generators import GeneratorStates
-from gymvec_compat.simulators.instrument.observer import (
-    NEXT_STEP_OBSERVES_ONCE,
-    rows_that_differ,
-)
 from gymvec_compat.simulators.isaac_style.base import (
     CODE_BETWEEN,
     UNSEEN_PASS,
@@ -31,6 +24,11 @@ from gymvec_compat.simulators.isaac_style.base import (
 )
 from gymvec_compat.simulators.isaac_style.calls import ResetCall, are_plain, same_calls
 from gymvec_compat.simulators.isaac_style.results import FinalInfo, ResultBuffers, entries
+from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.journal import Gap
+from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, rows_that_differ
+from gymvec_compat.state.rng import GeneratorStates
+from gymvec_compat.state.saved_rows import DeferredResets
 
 
 @dataclass
@@ -90,15 +88,15 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         self._step_prepares_pass: bool | None = None
         self._look_was_witnessed = False
 
-    def prepare(self, mode: AutoresetMode, approximations: Approximations) -> None:
+    def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         self._has_filler_steps = mode is AutoresetMode.NEXT_STEP
         if not self._has_filler_steps:
-            super().prepare(mode, approximations)
+            super().prepare_mode(mode, approximations)
 
-    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._is_stepping, self._deferred_calls = False, []
         self._deferred.clear()
-        obs, info = super().reset(seed, options)
+        obs, info = super().full_reset(seed, options)
         if not self._outputs:
             self._knows_arguments = True  # no later pass will show them either
         if self._has_filler_steps:
@@ -106,18 +104,18 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
                 self._observer.learn_axes(self._repeat_passes)
         return obs, info
 
-    def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
         self._deferred.drop(rows)  # as with reset(), the step that ended them stands in full
         return self._reset_by_index(rows, seed, lambda: self._reset_late(rows))
 
-    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         cut = Rows.where(plan.cut) if plan.reset_ended and plan.cut is not None else None
         state = self._state = _StepState(plan, plan.restart or cut, self._no_rows)
         self._buffers.start_step()
         self._final_info.start_step()
         self._is_stepping = True
-        obs, *outcome, extras = self._step(actions, self._on_reset)
+        obs, *outcome, extras = self._call_step(actions, self._on_reset)
         self._is_stepping = False
 
         own_info = without_logs(extras)
@@ -135,7 +133,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
             self._use_look(state.look, step, ended)
             final_info = copy_info(self._final_info.of(own_info), self.device)
             step.final_info = select_rows(final_info, ended.mask)
-        step.info = self._read_extras(extras)
+        step.info = self.info_from_extras(extras)
         self._defer(plan.cut)
         if state.due is not None or state.held:
             self._reset_after_step(step)
@@ -348,7 +346,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         if state.plan.reset_ended:
             step.final_obs = take_rows(step.obs, rows.ids)
             step.final_info = select_rows(step.info, rows.mask)
-        first_obs, info = self.reset_rows(rows, None, {})
+        first_obs, info = self.masked_reset(rows, None, {})
         self._deferred_calls = list(state.asked)
         copy_rows(step.obs, rows.ids, first_obs)
         step.info = merge_rows(step.info, info, rows.mask)

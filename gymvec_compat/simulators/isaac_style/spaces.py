@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
-from gymvec_compat.core.spaces import Space, fit_space, layout_mismatch, unbatch_space
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.spaces import Space, fit_space, layout_mismatch, unbatch_space
+from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 
 

@@ -7,11 +7,14 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.simulator import PlannedSimulator
+from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.isaaclab.direct import DirectWorkflow
+from gymvec_compat.simulators.isaaclab.direct import (
+    DirectWorkflow,
+    JoinedAgentsWorkflow,
+    MultiAgentWorkflow,
+)
 from gymvec_compat.simulators.isaaclab.manager import ManagerWorkflow
-from gymvec_compat.simulators.isaaclab.marl import JoinedAgentsWorkflow, MultiAgentWorkflow
 from gymvec_compat.simulators.isaaclab.simulator import IsaacLabSimulator
 from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
 
@@ -33,7 +36,7 @@ def is_task(spec: EnvSpec) -> bool:
     return isinstance(creator, type) and is_env_class(creator)
 
 
-def adapt(env: Any, options: Options) -> PlannedSimulator:
+def adapt(env: Any, options: Options) -> Simulator:
     configured = getattr(getattr(env, "cfg", None), "autoreset_mode", AutoresetMode.SAME_STEP)
     if options.native_mode not in (None, configured):
         raise ValueError(

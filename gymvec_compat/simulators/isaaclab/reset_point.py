@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.simulator import ResetPlan
-from gymvec_compat.core.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.hooks import Hook
-from gymvec_compat.simulators.instrument.tensors import version_of
 from gymvec_compat.simulators.isaaclab.workflow import Workflow
+from gymvec_compat.state.hooks import Hook
+from gymvec_compat.state.tensors import version_of
 
 
 @dataclass(frozen=True)

@@ -8,30 +8,25 @@ from typing import Any, TypeVar
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.approximations import Approximations
-from gymvec_compat.core.info import Info, select_rows
-from gymvec_compat.core.reset_arguments import check_seed_limit, refuse_options
-from gymvec_compat.core.rows import Rows, take_rows
-from gymvec_compat.core.simulator import PlannedSimulator, ResetPlan, Seed, Step
-from gymvec_compat.core.spaces import fit_space
-from gymvec_compat.core.transfer import resolve_device
-from gymvec_compat.core.trees import Tree, copy_tree
+from gymvec_compat.arrays.info import Info, select_rows
+from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.spaces import fit_space
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree, copy_tree
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.options import Approximations
+from gymvec_compat.core.reset_arguments import Seed, check_seed_limit, refuse_options
+from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.deferred import DeferredResets
-from gymvec_compat.simulators.instrument.extras import ExtrasReader, without_logs
-from gymvec_compat.simulators.instrument.gap import Gap
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.instrument.observer import (
-    NEXT_STEP_OBSERVES_ONCE,
-    Observer,
-    PassOutput,
-)
-from gymvec_compat.simulators.instrument.saved_rows import RowSaver
-from gymvec_compat.simulators.isaaclab.events import advance_interval_events, interval_events
+from gymvec_compat.simulators.isaaclab.after_reset import advance_interval_events, interval_events
 from gymvec_compat.simulators.isaaclab.reset_point import ResetPoint, ResetPointCalls
-from gymvec_compat.simulators.isaaclab.scopes import task_scope
-from gymvec_compat.simulators.isaaclab.sensors import only_these_rows_sensed
+from gymvec_compat.simulators.isaaclab.scene import only_these_rows_sensed, task_scope
 from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
+from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.journal import Gap
+from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, Observer, PassOutput
+from gymvec_compat.state.saved_rows import DeferredResets, RowSaver
 
 T = TypeVar("T")
 
@@ -39,11 +34,13 @@ _OTHER_MODES_ARE_EXACT = "autoreset_mode='NextStep' and 'Disabled' are exact."
 _EPISODE_MANAGERS = ("action", "command", "event", "reward", "termination")
 
 
-class IsaacLabSimulator(PlannedSimulator):
+class IsaacLabSimulator(Simulator):
+    device: torch.device
+
     def __init__(self, workflow: Workflow) -> None:
         env = self._env = workflow.env
         self._workflow = workflow
-        self.native = workflow.outer
+        super().__init__(workflow.outer)
         self.num_envs = env.num_envs
         self.device = resolve_device(env.device)
         observing = task_scope(env, ["observation_manager"])
@@ -55,7 +52,6 @@ class IsaacLabSimulator(PlannedSimulator):
         )
         episodes = task_scope(env, [f"{name}_manager" for name in _EPISODE_MANAGERS])
         self._deferred = DeferredResets(RowSaver(episodes, self.num_envs, self.device))
-        self._read_extras = ExtrasReader(self.device)
         self._reset_point = ResetPoint(
             workflow, ResetPointCalls(self._defer, self._capture, self._reset_in_step)
         )
@@ -78,11 +74,10 @@ class IsaacLabSimulator(PlannedSimulator):
             workflow.check_reset_route(self._observer)
             self.single_observation_space = fit_space(observations, self._sample_observation())
 
-    @property
-    def task(self) -> Any:
+    def find_task(self) -> Any:
         return self._env
 
-    def prepare(self, mode: AutoresetMode, approximations: Approximations) -> None:
+    def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if mode is not AutoresetMode.NEXT_STEP:
             self._observer.require()
         if mode is not AutoresetMode.SAME_STEP:
@@ -108,7 +103,7 @@ class IsaacLabSimulator(PlannedSimulator):
         if rows is not None and rows.is_partial:
             self._observer.require()
 
-    def row_reset_obstacle(self, rows: Rows | None = None) -> str | None:
+    def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
         if not self._reset_steps_physics:
             return None
         return (
@@ -116,10 +111,10 @@ class IsaacLabSimulator(PlannedSimulator):
             "is exact as long as all rows end, and are reset, together."
         )
 
-    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
-        return time_limit or mode is not AutoresetMode.SAME_STEP
+    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
+        return has_time_limit or mode is not AutoresetMode.SAME_STEP
 
-    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._observer.forget()
         self._deferred.clear()
         self._reset_point.start(ResetPlan())
@@ -130,9 +125,9 @@ class IsaacLabSimulator(PlannedSimulator):
 
         timed: Hook = (self._env, "_reset_idx", reset_idx)
         obs, extras = self._call([timed], self.native.reset, seed=seed, options=options or None)
-        return obs, self._read_extras(extras)
+        return obs, self.info_from_extras(extras)
 
-    def reset_rows(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
         workflow, observer = self._workflow, self._observer
         self._owes_final_obs = False
@@ -145,8 +140,8 @@ class IsaacLabSimulator(PlannedSimulator):
             ids = rows.ids.to(workflow.id_dtype, copy=True)
             reset = functools.partial(workflow.reset_between_steps, ids)
             self._timed_reset(lambda: self._deferred.reset(reset, rows, [ids]))
-            if rows.is_partial and (obstacle := self.row_reset_obstacle()):
-                raise UnsupportedError(obstacle)
+            if rows.is_partial and (reason := self.why_no_masked_reset()):
+                raise UnsupportedError(reason)
             if late is not None:
                 workflow.catch_up(late)
                 advance_interval_events(self._env, late)
@@ -154,9 +149,9 @@ class IsaacLabSimulator(PlannedSimulator):
 
         with self._native_mode():
             obs = observer.redo(rows, seed, reset_and_observe, workflow.has_custom_step())
-        return obs, self._read_extras(self._env.extras)
+        return obs, self.info_from_extras(self._env.extras)
 
-    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         workflow, point = self._workflow, self._reset_point
         self._observer.forget()
         self._plan, self._final = plan, (None, {})
@@ -177,7 +172,7 @@ class IsaacLabSimulator(PlannedSimulator):
         if plan.reset_ended and point.ended:
             self._observer.require()
 
-        info = self._read_extras(extras)
+        info = self.info_from_extras(extras)
         workflow.add_info(info, plan)
         final_obs, final_info = self._final
         if plan.reset_ended and point.ended:
@@ -225,7 +220,7 @@ class IsaacLabSimulator(PlannedSimulator):
     def _capture(self, ended: Rows) -> None:
         def look() -> tuple[Tree, Info]:
             obs = take_rows(self._workflow.observe(), ended.ids)
-            return obs, self._read_extras(without_logs(self._env.extras))
+            return obs, self.info_from_extras(without_logs(self._env.extras))
 
         with only_these_rows_sensed(self._env, ended.mask):
             self._observer.check(self._workflow.observe)

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.core.info import Info
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.simulator import ResetPlan
-from gymvec_compat.core.spaces import Space
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.spaces import Space
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.hooks import Hook
-from gymvec_compat.simulators.instrument.observer import Observer
-from gymvec_compat.simulators.instrument.scope import State
+from gymvec_compat.state.discovery import State
+from gymvec_compat.state.hooks import Hook
+from gymvec_compat.state.observer import Observer
 
 TESTED_VERSIONS = "2.3.2 and 3.0.0"
 

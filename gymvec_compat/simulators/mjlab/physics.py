@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.simulators.instrument.tensors import clone_all, memory_of, overwrite_all
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.state.tensors import clone_all, memory_of, overwrite_all
 
 
 class Physics:

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.core.rows import Rows
-from gymvec_compat.core.simulator import ResetPlan
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.core.autoreset import ResetPlan
+from gymvec_compat.state.hooks import Hook, Hooks
 
 
 class ResetPoint:

@@ -10,22 +10,31 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core.info import Info, select_rows
-from gymvec_compat.core.rows import Rows, take_rows
-from gymvec_compat.core.simulator import ResetPlan, Seed, Step
-from gymvec_compat.core.spaces import Space
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.info import Info, select_rows
+from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.spaces import Space
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.describe import describe
+from gymvec_compat.core.reset_arguments import Seed, first_seed
+from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.gym_layers import strip_all_layers
-from gymvec_compat.simulators.instrument.extras import without_logs
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.instrument.observer import NEXT_STEP_OBSERVES_ONCE, PassOutput
-from gymvec_compat.simulators.instrument.scope import Scope
+from gymvec_compat.simulators.layout import (
+    CONFIG_LINKS,
+    MANAGER_ATTRIBUTES,
+    Layout,
+    command_terms,
+    instances,
+    observation_terms,
+)
 from gymvec_compat.simulators.mjlab.physics import Physics
 from gymvec_compat.simulators.mjlab.reset_point import ResetPoint
-from gymvec_compat.simulators.selective import managers
-from gymvec_compat.simulators.selective.base import SelectiveResetSimulator, without_images
-from gymvec_compat.simulators.selective.layout import CONFIG_LINKS, Layout, instances
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.isolation import RowIsolation, without_images
+from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, PassOutput
 
 _REQUIRED = (
     *("cfg.auto_reset", "metrics_manager.compute", "sim.data.struct", "sim.sense"),
@@ -33,9 +42,14 @@ _REQUIRED = (
 )
 #: What fronts MuJoCo's arrays or a window. Entities, actuators and sensors have state in torch too.
 _SIMULATION_MODULES = ("mjlab.sim", "mjlab.terrains", "mjlab.viewer", "viser")
+_NOT_OF_THE_TASK = ("recorder_manager", "manager_visualizers")
+_NOT_OF_EPISODES = (
+    *_NOT_OF_THE_TASK,
+    *("observation_manager", "extras", "obs_buf", "curriculum_manager"),
+)
 
 
-class MjlabSimulator(SelectiveResetSimulator):
+class MjlabSimulator(Simulator):
     layout = Layout(
         name="mjlab",
         package="mjlab",
@@ -45,41 +59,65 @@ class MjlabSimulator(SelectiveResetSimulator):
             f"mjlab.{name}"
             for name in ("actuator", "entity", "scene", "sensor", "sim", "terrains", "viewer")
         ),
+        seed_limit=2**31,  # Warp takes it as a signed 32-bit integer
     )
-    # It hands its seed to Warp as a signed 32-bit integer.
-    seed_limit = 2**31
+    row_isolation: RowIsolation
 
     def __init__(self, env: Any) -> None:
-        env, self.max_episode_steps = strip_all_layers(env)
-        self.layout.require(env, (*managers.REQUIRED_ATTRIBUTES, *_REQUIRED))
+        env, self.wrapper_time_limit = describe(env).bare()
+        self.layout.require(env, (*MANAGER_ATTRIBUTES, *_REQUIRED))
+        self.layout.require_own_step(env)
+        super().__init__(env)
+        self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)
         self._physics = Physics(env)
-        super().__init__(
+        terms = list(observation_terms(env))
+        self.row_isolation = isolation = self.layout.isolation(
             env,
-            env.episode_length_buf,
             [(env.observation_manager, "compute")],
-            managers.observation_terms(env),
-            managers.command_terms(env),
+            terms,
+            command_terms(env),
+            episodes=self._scope(_NOT_OF_EPISODES, terms),
         )
+        self._observer, self._deferred = isolation.observer, isolation.deferred
         self.single_observation_space = _gym_space(env.single_observation_space)
         self.single_action_space = _gym_space(env.single_action_space)
         self._actuator_delays = self._find_actuator_delays()
-        self._everything = self._scope(hidden=("recorder_manager", "manager_visualizers"))
+        self._everything = self._scope(_NOT_OF_THE_TASK)
         self._compute_observations = env.observation_manager.compute
         self._check_nans = env.observation_manager._check_and_handle_nans
         #: The rows whose observation mjlab's own autoreset would never have made.
         self._past_their_end: torch.Tensor | None = None
         self._final: tuple[Tree, Info] = (None, {})
-        self._hooks.append((env.observation_manager, "_check_and_handle_nans", self._handle_nans))
+        isolation.hooks.append(
+            (env.observation_manager, "_check_and_handle_nans", self._handle_nans)
+        )
 
-    def reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
+        self.layout.check_reset(seed, options)
+
+    def reset(self, seed: int | None, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._physics.forget_ended()
         self._past_their_end = None
-        return super().reset(seed, options)
+        obs, extras = self.native.reset(seed=seed)
+        return obs, extras
 
-    def needs_row_resets(self, mode: AutoresetMode, time_limit: bool) -> bool:
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        def reset() -> Any:
+            self._physics.show_ended(rows)
+            if self._past_their_end is not None:
+                self._past_their_end = self._past_their_end & ~rows.mask
+            # mjlab tells its recorder of an episode's end only when it resets by itself.
+            self.native.recorder_manager.record_pre_reset(rows.ids.clone())
+            with self._delays_held(rows):
+                return self.native.reset(env_ids=rows.ids.clone())
+
+        obs, extras = self.row_isolation.masked_reset(rows, first_seed(seed), reset)
+        return obs, self.info_from_extras(extras)
+
+    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
         return mode is AutoresetMode.DISABLED
 
-    def step(self, actions: Tree, plan: ResetPlan) -> Step:
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         env, from_reset_on = self.native, ExitStack()
         reset_idx, outputs = env._reset_idx, list[PassOutput]()
 
@@ -100,13 +138,12 @@ class MjlabSimulator(SelectiveResetSimulator):
         point = ResetPoint(env, plan, self._capture, self._defer, restart)
         has_custom_step = not getattr(env.step, "__module__", "").startswith("mjlab.")
         watch = [(env.recorder_manager, "record_post_step", note_output)] * has_custom_step
-        self._observer.forget()
         self._past_their_end, self._final = None, (None, {})
-        with self._native_mode(), Hooks(self._hooks + point.hooks + watch), from_reset_on:
+        with self.row_isolation.step(point.hooks + watch), from_reset_on:
             obs, reward, *flags, extras = env.step(actions)
         if has_custom_step or point.flagged is None:
             self._check_custom_step(point, plan, flags, outputs, obs)
-        info, outcome = self._read_extras(extras), (point.terminated, point.truncated)
+        info, outcome = self.info_from_extras(extras), (point.terminated, point.truncated)
         return Step(obs, plan.reward(reward), *outcome, info, point.ended, *self._final)
 
     def _check_custom_step(
@@ -147,14 +184,13 @@ class MjlabSimulator(SelectiveResetSimulator):
 
         def look() -> tuple[Tree, Info]:
             obs = finish_step()
-            return obs, select_rows(self._read_extras(without_logs(env.extras)), ended.mask)
+            return obs, select_rows(self.info_from_extras(without_logs(env.extras)), ended.mask)
 
         # The real pass will see to the rows that go on.
         with Hooks([(self, "_past_their_end", torch.ones_like(ended.mask))]):
             observer.check(lambda: without_images(finish_step()), self._everything)
             self._final = observer.look(look, self._everything)
-        if flaw := observer.flaw:
-            raise UnsupportedError(f"Observing this task {flaw}. {NEXT_STEP_OBSERVES_ONCE}")
+        observer.require(NEXT_STEP_OBSERVES_ONCE)
 
     def _handle_nans(self, tensor: torch.Tensor, context: str, policy: str) -> torch.Tensor:
         """A row that has diverged and ended is no error, since mjlab resets it unobserved."""
@@ -165,28 +201,10 @@ class MjlabSimulator(SelectiveResetSimulator):
         self._check_nans(running, context, policy)
         return tensor if policy == "error" else self._check_nans(tensor, context, "sanitize")
 
-    def _scope_of_episodes(self, terms: list[Any]) -> Scope:
-        hidden = ("recorder_manager", "manager_visualizers", "observation_manager", "extras")
-        return self._scope((*hidden, "obs_buf", "curriculum_manager"), terms)
-
     def _scope(self, hidden: tuple[str, ...], terms: Iterable[Any] = ()) -> Scope:
         roots = [self.native, *instances(terms)]
         memory = self._physics.memory
         return Scope(roots, (), _SIMULATION_MODULES, CONFIG_LINKS, hidden, lambda: memory)
-
-    def _reset_all(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        obs, extras = self.native.reset(seed=seed)
-        return obs, extras
-
-    def _reset_some(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        self._physics.show_ended(rows)
-        if self._past_their_end is not None:
-            self._past_their_end = self._past_their_end & ~rows.mask
-        # mjlab tells its recorder of an episode's end only when it resets by itself.
-        self.native.recorder_manager.record_pre_reset(rows.ids.clone())
-        with self._delays_held(rows):
-            obs, extras = self.native.reset(env_ids=rows.ids.clone())
-        return obs, extras
 
     def _delays_held(self, rows: Rows) -> Hooks:
         """A reset writes all rows' controls again, which must not advance the others' delays."""

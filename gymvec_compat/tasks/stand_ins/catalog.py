@@ -1,7 +1,15 @@
 """Which stand-in goes where, below the asset root."""
 
 from gymvec_compat.tasks.stand_ins import drones, hands, legged, manipulation
-from gymvec_compat.tasks.stand_ins.usd import arm_with_grippers, articulation, box, ground, prop, stage, tendon
+from gymvec_compat.tasks.stand_ins.usd import (
+    arm_with_grippers,
+    articulation,
+    box,
+    ground,
+    prop,
+    stage,
+    tendon,
+)
 
 _LAB = "IsaacLab/Robots"
 

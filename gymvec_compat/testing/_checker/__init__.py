@@ -11,12 +11,16 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core import approximations
-from gymvec_compat.core.options import parse_count, suggestion
+from gymvec_compat.arrays.transfer import CPU
+from gymvec_compat.core.options import (
+    APPROXIMATIONS,
+    DEFAULT_APPROXIMATIONS,
+    parse_count,
+    suggestion,
+)
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.core.transfer import CPU
 from gymvec_compat.errors import ApproximationWarning
-from gymvec_compat.simulators.instrument.generators import GeneratorStates, process_generators
+from gymvec_compat.state.rng import GeneratorStates, process_generators
 from gymvec_compat.testing._checker import declared, episodes, isolation, masked, oracle, repeats
 from gymvec_compat.testing._checker.run import Run, declared_mode, native_of
 from gymvec_compat.testing._checker.subject import Subject
@@ -156,9 +160,7 @@ def _leaving_no_trace(subject: Subject) -> Iterator[None]:
         def note(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
             if not issubclass(category, ApproximationWarning):
                 return show(message, category, *place, **more)
-            named = [
-                name for name in approximations.NAMES if f"approximation {name!r}" in str(message)
-            ]
+            named = [name for name in APPROXIMATIONS if f"approximation {name!r}" in str(message)]
             return subject.approximations.update(named)
 
         warnings.simplefilter("always", ApproximationWarning)

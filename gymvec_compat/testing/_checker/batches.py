@@ -10,8 +10,8 @@ import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from gymvec_compat.core.transfer import from_numpy, to_numpy
-from gymvec_compat.core.trees import Tree
+from gymvec_compat.arrays.transfer import from_numpy, to_numpy
+from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.testing._checker.verdicts import Broken
 
 Array: TypeAlias = npt.NDArray[Any]

@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from gymvec_compat.simulators.instrument.generators import is_generator_type, seed_own_generators
+from gymvec_compat.state.rng import is_generator_type, seed_own_generators
 
 _MAX_OBJECTS = 20_000
 _MAX_DEPTH = 10

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.core import internals
-from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.simulators.oracle import bare_env, is_known
+from gymvec_compat.core.describe import describe
+from gymvec_compat.simulators.bare import bare_env, is_known
 from gymvec_compat.testing._checker.actions import hasten
 from gymvec_compat.testing._checker.batches import Array, Batch, difference, flatten, to_array
 from gymvec_compat.testing._checker.calls import Call
@@ -187,7 +186,7 @@ def _replay(
 ) -> list[_Step]:
     """The baseline's seed, draws and actions on a new simulator, past any conversion."""
     replay, base = [], subject.baseline.base
-    group = internals.obs_group_of(base) if isinstance(base, ConvertedEnv) else None
+    group = describe(base).obs_group
     with subject.env() as envs:
         bare = bare_env(native_of(envs))
         assert bare is not None

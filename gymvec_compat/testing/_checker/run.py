@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
+from gymvec_compat.arrays.trees import tree_leaves, tree_map
 from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.options import parse_mode
-from gymvec_compat.core.trees import tree_leaves, tree_map
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.instrument.hooks import Hook, Hooks
-from gymvec_compat.simulators.oracle import BareEnv
-from gymvec_compat.simulators.streams import drawing_from_shared_generators
+from gymvec_compat.simulators.bare import BareEnv, drawing_from_shared_generators
+from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.testing._checker.actions import Actions, hasten, steps_left
 from gymvec_compat.testing._checker.batches import Array, like
 from gymvec_compat.testing._checker.calls import Call, Reader

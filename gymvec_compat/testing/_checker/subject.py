@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from gymvec_compat.core import internals
-from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.core.describe import describe
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators import close_unconverted
-from gymvec_compat.simulators.oracle import bare_env
+from gymvec_compat.simulators.bare import bare_env
+from gymvec_compat.simulators.registry import close_unconverted
 from gymvec_compat.testing._checker.calls import Call
 from gymvec_compat.testing._checker.dice import Dice
 from gymvec_compat.testing._checker.patterns import Patterns
@@ -68,8 +67,8 @@ class Subject:
                 )
             yield envs
         finally:
-            if envs is not None and isinstance(envs.unwrapped, ConvertedEnv):
-                self.approximations |= internals.approximations_used(envs.unwrapped)
+            if envs is not None:
+                self.approximations |= describe(envs).approximations
             try:
                 close_unconverted(made)
             except Exception as error:

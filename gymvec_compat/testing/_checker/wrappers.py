@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gymvec_compat.core.info import FINAL_KEYS
+from gymvec_compat.arrays.info import FINAL_KEYS
 from gymvec_compat.testing._checker.batches import Array, difference, like, rebuild
 from gymvec_compat.testing._checker.calls import Call
 from gymvec_compat.testing._checker.run import declared_mode

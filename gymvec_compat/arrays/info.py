@@ -1,0 +1,126 @@
+"""Info dicts: per-row entries, their ``_key`` masks, and the batch-level ``log``."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from gymvec_compat.arrays.final_obs import is_object_array
+from gymvec_compat.arrays.rows import copy_rows
+from gymvec_compat.arrays.transfer import from_numpy
+from gymvec_compat.arrays.trees import copy_tensor, tree_map
+
+Info: TypeAlias = dict[str, Any]
+
+FINAL_KEYS = frozenset({"final_obs", "_final_obs", "final_info", "_final_info"})
+
+
+def copy_info(info: Mapping[str, Any], device: torch.device) -> Info:
+    """A copy that shares no array with ``info``, with numeric arrays as tensors."""
+    return {key: copy_value(value, device) for key, value in info.items()}
+
+
+def copy_value(value: Any, device: torch.device) -> Any:
+    """One entry of an info, as :func:`copy_info` copies it."""
+    if isinstance(value, torch.Tensor):
+        return copy_tensor(value) if value.device == device else value.detach().to(device)
+    if isinstance(value, np.ndarray):
+        return from_numpy(value).to(device) if value.dtype.kind in "biuf" else value.copy()
+    if isinstance(value, Mapping | tuple | list):
+        return tree_map(lambda leaf: copy_value(leaf, device), value)
+    return copy.copy(value) if isinstance(value, set | bytearray) else value
+
+
+def is_mask_key(key: Any, info: Mapping[str, Any]) -> bool:
+    """Whether ``info[key]`` says which rows have another entry."""
+    return isinstance(key, str) and key.startswith("_") and key[1:] in info
+
+
+def log_entries(info: Info) -> Info:
+    return {"log": info["log"]} if "log" in info else {}
+
+
+def episode_entries(info: Info) -> Info:
+    """Episode statistics, which stay at the top of info when their rows are reset."""
+    return {key: info[key] for key in ("episode", "_episode")} if "_episode" in info else {}
+
+
+def select_rows(info: Info, mask: torch.Tensor) -> Info:
+    """Copies of the per-row entries that ``mask``'s rows have, each with its ``_key`` mask."""
+    selected: Info = {}
+    for key, value, own_mask in _entries(info):
+        if key == "log" or not (isinstance(value, dict) or _is_per_row(value, mask)):
+            continue
+        rows = mask.clone() if own_mask is None else own_mask & mask
+        if own_mask is not None and not rows.any():
+            continue
+        if isinstance(value, dict):
+            nested = select_rows(value, rows)
+            if nested or own_mask is not None:
+                selected |= {key: nested, f"_{key}": rows}
+        else:
+            selected |= {key: _where(rows, value, None), f"_{key}": rows}
+    return selected
+
+
+def merge_rows(info: Info, reset_info: Info, mask: torch.Tensor) -> Info:
+    """One info that speaks of ``mask``'s rows as ``reset_info`` does, and of others as ``info``."""
+    if not info and not reset_info:
+        return {}
+    merged: Info = {}
+    old = {key: (value, rows) for key, value, rows in _entries(info)}
+    new = {key: (value, rows) for key, value, rows in _entries(reset_info)}
+    for key in old | new:
+        old_value, old_rows = old.get(key, (None, None))
+        new_value, new_rows = new.get(key, (None, None))
+        if old_rows is None and new_rows is None:
+            merged[key] = _merge_unmasked(key, old_value, new_value, mask)
+            continue
+        kept = select_rows({key: old_value, f"_{key}": old_rows}, ~mask)
+        added = select_rows({key: new_value, f"_{key}": new_rows}, mask)
+        if kept and added:
+            merged[key] = _merge_unmasked(key, kept[key], added[key], mask)
+            merged[f"_{key}"] = kept[f"_{key}"] | added[f"_{key}"]
+        else:
+            merged |= kept or added
+    return merged
+
+
+def _merge_unmasked(key: str, old: Any, new: Any, mask: torch.Tensor) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | new if key == "log" else merge_rows(old, new, mask)
+    if _is_per_row(old, mask) and _is_per_row(new, mask):
+        return _where(mask, new, old)
+    return old if new is None else new
+
+
+def _entries(info: Info) -> Iterator[tuple[str, Any, torch.Tensor | None]]:
+    """Each key, its value and its mask. The masks are not entries themselves."""
+    for key, value in info.items():
+        if not is_mask_key(key, info):
+            yield key, value, info.get(f"_{key}")
+
+
+def _is_per_row(value: Any, mask: torch.Tensor) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray) and value.shape[:1] == mask.shape
+
+
+def _where(mask: torch.Tensor, chosen: Any, other: Any) -> Any:
+    """``chosen`` in ``mask``'s rows. Elsewhere ``other``, or blanks if that is ``None``."""
+    if isinstance(chosen, torch.Tensor):
+        other = torch.zeros_like(chosen) if other is None else other
+        if isinstance(other, torch.Tensor) and other.shape == chosen.shape:
+            if chosen.dtype == other.dtype and not chosen.is_cuda:
+                return copy_rows(other.clone(), mask.nonzero().squeeze(1), chosen)
+            return torch.where(mask.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+    merged = np.full(len(mask), None, dtype=object)
+    is_chosen = mask.cpu().numpy()
+    for source, rows in ((chosen, is_chosen), (other, ~is_chosen)):
+        if is_object_array(source) and source.ndim == 1:
+            merged[rows] = source[rows]
+        elif source is not None:
+            for row in rows.nonzero()[0].tolist():
+                merged[row] = source[row]
+    return merged

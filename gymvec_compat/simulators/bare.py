@@ -1,0 +1,174 @@
+"""A simulator's own env, unconverted: what the checker holds a conversion against.
+
+Nothing here saves or restores state, so a fault in the adapters' snapshots cannot hide in it. The
+oracle for a final observation is a replay in which the step's reset simply does not happen.
+"""
+
+import copy
+import functools
+import operator
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import gymnasium as gym
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from gymvec_compat.arrays.spaces import unbatch_space
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.describe import has_isaac_methods
+from gymvec_compat.core.options import takes_keyword
+from gymvec_compat.simulators import isaaclab
+from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
+from gymvec_compat.simulators.isaaclab.workflow import column_for_discrete
+from gymvec_compat.state.hooks import Hook, Hooks, do_nothing
+from gymvec_compat.state.rng import seed_generators
+
+
+class BareEnv(VectorEnv[Any, Any, Any]):
+    """An Isaac-style env under a ``VectorEnv``'s names, with all its faults."""
+
+    def __init__(self, native: Any) -> None:
+        self.native, self.num_envs = native, int(native.num_envs)
+        self.spec = getattr(native, "spec", None)
+        declared = getattr(native, "metadata", None) or {}
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, **declared}
+        self.single_observation_space = self._single_space("observation")
+        self.single_action_space = self._single_space("action")
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def find_task(self) -> Any:
+        """The object that counts steps and resets rows."""
+        return self.native
+
+    @property
+    def max_episode_length(self) -> int:
+        return int(self.task.max_episode_length)
+
+    @property
+    def episode_length_buf(self) -> Any:
+        return self.task.episode_length_buf
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if options and not takes_keyword(self.native.reset, "options"):
+            raise NotImplementedError(f"{type(self.native).__name__}.reset() takes no options.")
+        keywords: dict[str, Any] = {"options": options} if options else {}
+        if seed is not None and takes_keyword(self.native.reset, "seed"):
+            keywords["seed"] = seed
+        result: tuple[Any, dict[str, Any]] = self.native.reset(**keywords)
+        return result
+
+    def step(self, actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        return self._step(actions)
+
+    def replay_reset(self, seed: int) -> None:
+        """A conversion seeds the shared generators even where the env's ``reset`` does not."""
+        seed_generators(seed, resolve_device(self.native.device))
+        self.reset(seed=seed)
+
+    def replay_step(
+        self, native_actions: Tree, hold: bool, late: Collection[str] = ()
+    ) -> tuple[Any, Any, Any, Any, torch.Tensor]:
+        """A step's four values, and the rows that it reset or, under ``hold``, would have.
+
+        ``late`` names the approximations whose update the step leaves out.
+        """
+        due = torch.zeros(self.num_envs, dtype=torch.bool, device=self.native.device)
+        reset_rows = getattr(self.task, "_reset_idx", None)
+
+        def note_reset(env_ids: Any = None) -> None:
+            due[slice(None) if env_ids is None else env_ids] = True
+            if not hold and reset_rows is not None:
+                reset_rows(env_ids)
+
+        with Hooks([(self.task, "_reset_idx", note_reset), *self._replay_hooks(late)]):
+            obs, reward, terminated, truncated, _ = self._step(copy.deepcopy(native_actions))
+        return obs, reward, terminated, truncated, due
+
+    def __del__(self) -> None:
+        """Whoever made the simulator closes it."""
+
+    def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        result: tuple[Any, Any, Any, Any, dict[str, Any]] = self.native.step(native_actions)
+        return result
+
+    def _replay_hooks(self, late: Collection[str]) -> Iterator[Hook]:
+        return iter(())
+
+    def _single_space(self, kind: str) -> gym.Space[Any]:
+        single: gym.Space[Any] | None = getattr(self.native, f"single_{kind}_space", None)
+        batched = getattr(self.native, f"{kind}_space", None)
+        if single is None and batched is not None:
+            return unbatch_space(batched, self.num_envs)
+        return spaces.Dict() if single is None else single
+
+
+class BareIsaacLab(BareEnv):
+    """Direct and manager-based envs, and what ``multi_agent_to_single_agent`` returns."""
+
+    def find_task(self) -> Any:
+        is_joined = type(self.native).__module__ == "isaaclab.envs.utils.marl"
+        return self.native.env if is_joined else self.native
+
+    def step(self, actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        return self._step(column_for_discrete(self.single_action_space, actions))
+
+    def _replay_hooks(self, late: Collection[str]) -> Iterator[Hook]:
+        task = self.task
+        yield task.cfg, "compute_final_obs", False
+        if "commands" in late:
+            yield task.command_manager, "compute", do_nothing
+        if "interval_events" in late:
+            yield task.event_manager, "apply", do_nothing
+
+
+class BareMultiAgent(BareIsaacLab):
+    """The agents' rewards are summed, and a row ends when all its agents do."""
+
+    def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        obs, rewards, *flags, extras = self.native.step(native_actions)
+        if all("final_obs" in extras.get(agent, {}) for agent in obs):
+            extras = extras | {"final_obs": {agent: extras[agent]["final_obs"] for agent in obs}}
+        terminated, truncated = (functools.reduce(torch.logical_and, f.values()) for f in flags)
+        return obs, functools.reduce(operator.add, rewards.values()), terminated, truncated, extras
+
+    def _single_space(self, kind: str) -> gym.Space[Any]:
+        return spaces.Dict(list(getattr(self.native, f"{kind}_spaces").items()))
+
+
+def bare_env(env: Any) -> BareEnv | None:
+    """``env`` for the checker, if it is of a simulator that the oracle knows."""
+    while isinstance(env, gym.Wrapper):
+        env = env.env
+    kind = _kind(env)
+    return None if kind is None else kind(env)
+
+
+def is_known(env: Any) -> bool:
+    return _kind(env) is not None
+
+
+def _kind(env: Any) -> type[BareEnv] | None:
+    if isaaclab.is_env_class(type(env)):
+        is_multi_agent = any(base.__name__ == "DirectMARLEnv" for base in type(env).__mro__)
+        return BareMultiAgent if is_multi_agent else BareIsaacLab
+    if not (hasattr(env, "num_envs") and hasattr(env, "device")):
+        return None
+    mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
+    never_resets = mode is AutoresetMode.DISABLED and not isinstance(env, VectorEnv)
+    return BareEnv if has_isaac_methods(env) or never_resets else None
+
+
+def drawing_from_shared_generators(env: Any) -> Hooks:
+    """Within this, such streams give way to the process's generators, as if never seeded."""
+    if not EmbodiChainSimulator.layout.matches(type(env)):
+        return Hooks([])
+    # With a seed, each call of an event is seeded anew, by how often it has been called.
+    events = getattr(env, "event_manager", None)
+    return Hooks([] if events is None else [(events, "_seed", None)])

@@ -1,1 +1,0 @@
-"""What the adapters share whose simulator can hold off its autoreset and reset chosen rows."""

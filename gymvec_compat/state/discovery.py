@@ -1,0 +1,191 @@
+"""Walking from a task to all the state that Python can reach, short of the engine."""
+
+import enum
+import functools
+import logging
+import types
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.state.containers import Items, Records, Slots, slot_names
+from gymvec_compat.state.rng import is_generator_type
+
+#: A container, a key in it, and what it holds there.
+Binding: TypeAlias = tuple[Any, Any, Any]
+
+_OPAQUE_TYPES = (
+    *(type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial),
+    *(enum.Enum, str, int, float, logging.Logger, gym.Space, gym.envs.registration.EnvSpec),
+)
+# Objects of these packages front memory, files or threads that Python cannot put back.
+_ENGINE_MODULES = (
+    *("warp", "newton", "mujoco", "mujoco_warp", "sapien", "pxr", "omni", "carb", "isaacsim"),
+    *("threading", "queue", "multiprocessing", "concurrent", "pathlib", "unittest.mock"),
+)
+
+_TENSOR, _ARRAY, _GENERATOR, _DICT, _SEQUENCE, _TUPLE, _SET = range(1, 8)
+_OBJECT, _SLOTTED, _CONFIG, _WARP_ARRAY = range(8, 12)
+
+
+@dataclass(slots=True)
+class State:
+    """The live objects that hold a task's state at one moment."""
+
+    #: Dicts, the attributes of objects among them, and :class:`Slots`.
+    dicts: list[Any] = field(default_factory=list)
+    #: Lists, deques and sets.
+    collections: list[Items] = field(default_factory=list)
+    tuples: list[tuple[Any, ...]] = field(default_factory=list)
+    tensors: list[torch.Tensor] = field(default_factory=list)
+    #: The tensors that a Warp array is a view of, so that kernels can write to them unseen.
+    exposed: list[torch.Tensor] = field(default_factory=list)
+    arrays: list[Any] = field(default_factory=list)
+    generators: list[Any] = field(default_factory=list)
+
+    def bindings(self) -> Iterator[Binding]:
+        """Each place that holds one of the tensors or arrays."""
+        found = {*map(id, self.tensors), *map(id, self.arrays)}
+        contents = (
+            *((each, each.items()) for each in self.dicts),
+            *((each.live, enumerate(each.items, each.start)) for each in self.collections),
+            *((each, enumerate(each)) for each in self.tuples),
+        )
+        for container, items in contents:
+            yield from [(container, key, value) for key, value in items if id(value) in found]
+
+
+class Scope:
+    """What counts as a task's state: all that the attributes of ``roots`` lead to.
+
+    Args:
+        excluded: Objects that are not entered.
+        opaque_modules: Objects of classes from these modules, or derived from one, are not entered.
+        config_links: Of an object whose class is named ``...Cfg``, only these attributes are
+            followed. ``None`` treats configs like any object.
+        hidden: Attributes of the first root that are not followed.
+        engine_memory: Gives the address ranges that the engine keeps in step with state of its
+            own. They are left alone even where the task holds a view of them.
+    """
+
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        excluded: Iterable[Any] = (),
+        opaque_modules: Iterable[str] = (),
+        config_links: tuple[str, ...] | None = None,
+        hidden: Collection[str] = (),
+        engine_memory: Callable[[], Iterable[range]] = tuple,
+    ) -> None:
+        self._roots = list(roots)
+        for root in self._roots:
+            # Gymnasium makes this generator when it is first used, which would be after we looked.
+            getattr(root, "np_random", None)
+        self._excluded = [*excluded, *self._roots]
+        self._hidden, self._config_links = frozenset(hidden), config_links
+        self._opaque_prefixes = tuple(f"{name}." for name in (*_ENGINE_MODULES, *opaque_modules))
+        self._kinds: dict[type, int] = {}
+        self._records = Records()
+        self.engine_memory = engine_memory
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise UnsupportedError(
+            "This env cannot be copied or pickled, since it keeps track of its simulator's live "
+            "objects. Copy envs.unwrapped.native and wrap() the copy, or make another with "
+            "gymnasium.make_vec(envs.spec)."
+        )
+
+    def find(self) -> State:
+        """Reads references only, so the size of a tensor or an array does not matter."""
+        state, kinds, seen = State(), self._kinds, set(map(id, self._excluded))
+        attributes = vars(self._roots[0])
+        state.dicts.append(attributes)
+        queue = [value for name, value in attributes.items() if name not in self._hidden]
+        queue += map(vars, self._roots[1:])
+        for value in queue:
+            kind = kinds.get(type(value))
+            if kind is None:
+                kind = kinds[type(value)] = self._kind_of(type(value))
+            if not kind or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if kind == _TENSOR:
+                state.tensors.append(value)
+            elif kind == _DICT:
+                state.dicts.append(value)
+                queue += dict.values(value)
+            elif kind == _OBJECT:
+                queue.append(object.__getattribute__(value, "__dict__"))
+            else:
+                queue += self._enter(kind, value, state)
+        self._records.drop_unseen()
+        return state
+
+    def _enter(self, kind: int, value: Any, state: State) -> Iterable[Any]:
+        """Add ``value`` to ``state``, and give what it leads to."""
+        if kind == _SEQUENCE:
+            state.collections.append(items := self._records.items_of(value))
+            return items.items
+        if kind == _TUPLE:
+            state.tuples.append(value)
+            return tuple(value)
+        if kind == _CONFIG:
+            return [getattr(value, name, None) for name in self._config_links or ()]
+        if kind == _SLOTTED:
+            state.dicts.append(slots := Slots(value))
+            return [*slots.values(), vars(value) if type(value).__dictoffset__ else None]
+        if kind == _SET:
+            state.collections.append(Items(value, list(value)))
+        elif kind == _WARP_ARRAY:
+            if isinstance(tensor := getattr(value, "_tensor", None), torch.Tensor):
+                state.exposed.append(tensor)
+                return [tensor]
+        else:
+            (state.arrays if kind == _ARRAY else state.generators).append(value)
+        return ()
+
+    def _kind_of(self, cls: type) -> int:
+        if issubclass(cls, _OPAQUE_TYPES):
+            return 0
+        if is_generator_type(cls):
+            return _GENERATOR
+        for bases, kind in (
+            (torch.Tensor, _TENSOR),
+            (np.ndarray, _ARRAY),
+            (dict, _DICT),
+            ((list, deque), _SEQUENCE),
+            (tuple, _TUPLE),
+            (set, _SET),
+        ):
+            if issubclass(cls, bases):
+                return kind
+        if cls.__name__ == "array" and cls.__module__.startswith("warp"):
+            return _WARP_ARRAY
+        if self._config_links is not None and any(b.__name__.endswith("Cfg") for b in cls.__mro__):
+            return _CONFIG
+        if any(f"{base.__module__}.".startswith(self._opaque_prefixes) for base in cls.__mro__):
+            return 0
+        if slot_names(cls):  # type: ignore[arg-type]
+            return _SLOTTED
+        return _OBJECT if cls.__dictoffset__ else 0
+
+
+class EngineMemory:
+    """Tells which tensors view the engine's memory. Made anew for each use, as that can move."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @functools.cached_property
+    def _ranges(self) -> list[range]:
+        return list(self._scope.engine_memory())
+
+    def __contains__(self, tensor: torch.Tensor) -> bool:
+        address = tensor.untyped_storage().data_ptr()
+        return any(address in each for each in self._ranges)

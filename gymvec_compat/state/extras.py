@@ -1,0 +1,103 @@
+"""Reading an ``extras`` dict that the task reuses, without repeating old log entries."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from gymvec_compat.arrays.info import FINAL_KEYS, Info, copy_value
+from gymvec_compat.state.tensors import clone_all, version_of
+
+
+# Python shares small numbers and constants, so writing the same one twice leaves no trace. An
+# equal stand-in of another type does: the next write replaces it.
+class _ReportedInt(int):
+    pass
+
+
+class _ReportedFloat(float):
+    pass
+
+
+class _ReportedStr(str):
+    pass
+
+
+_STAND_INS: dict[type, type] = {
+    bool: _ReportedInt,
+    int: _ReportedInt,
+    float: _ReportedFloat,
+    str: _ReportedStr,
+}
+
+
+class ExtrasReader:
+    """Turns ``extras`` into an info whose logs hold only what was written since the last read."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._reported: dict[tuple[str, ...], dict[str, tuple[Any, int]]] = {}
+
+    def __call__(self, extras: Mapping[str, Any]) -> Info:
+        return self._fresh(extras, ()) if extras else {}
+
+    def _fresh(self, extras: Mapping[str, Any], path: tuple[str, ...]) -> Info:
+        fresh: Info = {}
+        for key, value in extras.items():
+            if key in FINAL_KEYS:
+                continue
+            if not isinstance(value, dict):
+                fresh[key] = copy_value(value, self._device)
+            elif _is_log(key, extras):
+                if entries := self._new_entries(value, (*path, key)):
+                    fresh[key] = entries
+            else:
+                fresh[key] = self._fresh(value, (*path, key))
+        return fresh
+
+    def _new_entries(self, log: dict[str, Any], path: tuple[str, ...]) -> Info:
+        entries: Info = {}
+        tensors: dict[str, torch.Tensor] = {}
+        reported = self._reported.setdefault(path, {})
+        for key, value in log.items():
+            if isinstance(value, dict):
+                if nested := self._new_entries(value, (*path, key)):
+                    entries[key] = nested
+                continue
+            is_tensor = isinstance(value, torch.Tensor)
+            version = version_of(value) if is_tensor else 0
+            last = reported.get(key)
+            if last is not None and last[0] is value and last[1] == version:
+                continue
+            log[key] = stand_in = value.detach() if is_tensor else _stand_in(value)
+            reported[key] = stand_in, version
+            if is_tensor and value.device == self._device:
+                entries[key] = tensors[key] = value
+            else:
+                entries[key] = copy_value(value, self._device)
+        # A robot task logs dozens of scalars, which a GPU had better copy together.
+        entries.update(zip(tensors, clone_all([*tensors.values()]), strict=True))
+        return entries
+
+
+def without_logs(extras: Mapping[str, Any]) -> Info:
+    """The other entries of ``extras``, to read without marking any log entry as reported."""
+    return {
+        key: without_logs(value) if isinstance(value, dict) else value
+        for key, value in extras.items()
+        if not _is_log(key, extras)
+    }
+
+
+def _is_log(key: str, extras: Mapping[str, Any]) -> bool:
+    # Tasks in the style of legged_gym call their log "episode".
+    return key == "log" or (key == "episode" and "_episode" not in extras)
+
+
+def _stand_in(value: Any) -> Any:
+    """An equal value that is another object."""
+    if isinstance(value, np.generic):
+        return np.array(value)
+    return _STAND_INS[type(value)](value) if type(value) in _STAND_INS else copy.copy(value)

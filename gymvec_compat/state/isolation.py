@@ -1,0 +1,119 @@
+"""Keeping running rows as they are, where a simulator's reset of some rows observes them all."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.trees import Tree, tree_leaves
+from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.observer import Observer
+from gymvec_compat.state.rng import seeded_once
+from gymvec_compat.state.saved_rows import DeferredResets, RowSaver
+
+T = TypeVar("T")
+
+
+class RowIsolation:
+    """Watches the simulator's observation passes, to take the last ones back before such a reset.
+
+    Args:
+        name: The simulator's, for messages.
+        passes: The methods that observe, each as an object and a name.
+        observing: What a pass changes, and the reset does not look after by itself.
+        all_observing: All that a pass changes.
+        episodes: What a filler step changes, and a reset logs or reads.
+        commands: What the reset updates for every row, beside observing.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        num_envs: int,
+        device: torch.device,
+        passes: Iterable[tuple[Any, str]],
+        observing: Scope,
+        all_observing: Scope | None = None,
+        episodes: Scope | None = None,
+        commands: Scope | None = None,
+    ) -> None:
+        remedy = (
+            f"{name} observes all rows again when it resets some. Every mode is exact if all rows "
+            "are reset together."
+        )
+        self.observer = Observer(observing, num_envs, device, remedy, resets_after_pass=True)
+        self._device, self._all_observing = device, all_observing
+        self._episodes = episodes or observing
+        self.deferred = DeferredResets(RowSaver(self._episodes, num_envs, device))
+        self._save_commands = commands and RowSaver(commands, num_envs, device)
+        # An env that was built in inference mode can only run in it.
+        is_inference = any(map(torch.is_inference, self._episodes.find().tensors))
+        self.native_mode = torch.inference_mode if is_inference else nullcontext
+        #: In place during each call. A lone row has no other to disturb.
+        self.hooks: list[Hook] = [
+            (owner, method, functools.partial(self._run_pass, getattr(owner, method)))
+            for owner, method in passes
+            if num_envs > 1
+        ]
+
+    def why_impossible(self) -> str | None:
+        return self.observer.refusal()
+
+    def generators(self) -> list[Any]:
+        return self._episodes.find().generators
+
+    def full_reset(self) -> AbstractContextManager[None]:
+        self.deferred.clear()
+        return self.step()
+
+    @contextmanager
+    def step(self, hooks: Iterable[Hook] = ()) -> Iterator[None]:
+        """Within this, step the simulator. All earlier passes are final from here on."""
+        self.observer.forget()
+        with self.native_mode(), Hooks([*self.hooks, *hooks]):
+            yield
+
+    def masked_reset(
+        self,
+        rows: Rows,
+        seed: int | None,
+        reset: Callable[[], T],
+        own_generators: Callable[[], Iterable[Any]] = tuple,
+    ) -> T:
+        """Run the simulator's ``reset`` of ``rows``, as if the last passes had not been made."""
+
+        def generators() -> list[Any]:
+            return list(
+                {id(each): each for each in (*own_generators(), *self.generators())}.values()
+            )
+
+        def reset_as_they_ended() -> T:
+            self.deferred.put_back(rows)
+            return self.deferred.reset(reset, rows)
+
+        with self.native_mode(), Hooks(self.hooks):
+            if rows.is_partial:
+                self.observer.check(self._repeat_passes, self._all_observing)
+            commands = None
+            if self._save_commands and (others := rows.others()):
+                commands = self._save_commands(others)
+            with seeded_once(seed, self._device, generators):
+                result = self.observer.redo(rows, None, reset_as_they_ended)
+            if commands is not None:
+                commands.put_back(assumes_rows_first=True)
+        return result
+
+    def _run_pass(self, observe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return self.observer.observe(functools.partial(observe, *args, **kwargs))
+
+    def _repeat_passes(self) -> list[torch.Tensor]:
+        return without_images([each.call() for each in self.observer.passes])
+
+
+def without_images(obs: Tree) -> list[torch.Tensor]:
+    """A ray tracer need not draw the same image twice."""
+    return [leaf for leaf in tree_leaves(obs) if isinstance(leaf, torch.Tensor) and leaf.ndim < 4]

@@ -1,0 +1,243 @@
+"""Some rows of a task's per-row arrays, kept to be put back."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from gymvec_compat.arrays.rows import Rows, put_tensor_rows, take_tensor_rows
+from gymvec_compat.state.containers import look_up
+from gymvec_compat.state.discovery import Binding, EngineMemory, Scope
+from gymvec_compat.state.journal import Journal
+from gymvec_compat.state.row_axes import UNKNOWN, ResetWatch, RowAxes, kind_of
+from gymvec_compat.state.tensors import address_of, is_external, is_writable, version_of, write_mode
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(slots=True)
+class _Saved:
+    container: Any
+    key: Any
+    array: Any
+    version: int
+    #: Where the rows are. While that is ``UNKNOWN``, ``values`` is the whole array.
+    axis: int
+    values: Any
+
+
+class RowSaver:
+    """Saves rows of the per-row arrays in ``scope``."""
+
+    def __init__(
+        self, scope: Scope, num_envs: int, device: torch.device, axes: RowAxes | None = None
+    ) -> None:
+        self.scope, self.num_envs, self._device = scope, num_envs, device
+        self.axes = axes or RowAxes(num_envs)
+        self.of_unknown_axis()
+
+    def __call__(self, rows: Rows, written_in: list[Journal] | None = None) -> "SavedRows":
+        """Given ``written_in``, just the arrays that were written or made since those began."""
+        bindings = self.scope.find().bindings()
+        if written_in is not None:
+            bindings = _written(bindings, written_in)
+        saved, whole = [], set()
+        for container, key, held in bindings:
+            if (array := self._with_rows(held)) is None:
+                continue
+            # Isaac Lab keeps each reward term's sum as a column of one matrix.
+            is_column = array.ndim == 1 and id(array._base) in whole and not array.is_contiguous()
+            if not is_column and (entry := self._save_tensor(container, key, array, rows)):
+                saved.append(entry)
+                whole.update([id(array)] * (entry.axis == 0))
+        return SavedRows(self, saved, rows)
+
+    def learning_axes(self, rows: Rows, given: Iterable[Any] = ()) -> AbstractContextManager[None]:
+        """Within this, reset ``rows``. That shows where an array has its rows."""
+        unknown = self.of_unknown_axis()
+        return ResetWatch(self.axes, rows, given, unknown) if unknown else nullcontext()
+
+    def of_unknown_axis(self) -> list[tuple[Any, torch.Tensor]]:
+        arrays = ((key, self._with_rows(held)) for _, key, held in self.scope.find().bindings())
+        return [(k, a) for k, a in arrays if a is not None and self.axes.of(k, a) == UNKNOWN]
+
+    def _with_rows(self, held: Any) -> torch.Tensor | None:
+        """``held`` as a tensor, if it can hold state for each row."""
+        if isinstance(held, np.ndarray):
+            return _view_of(held) if held.shape[:1] == (self.num_envs,) else None
+        is_state = self.num_envs in held.shape and not isinstance(held, torch.nn.Parameter)
+        return held if is_state and held.device == self._device and is_writable(held) else None
+
+    def _save_tensor(self, container: Any, key: Any, tensor: Any, rows: Rows) -> _Saved | None:
+        axis = self.axes.of(key, tensor)
+        if axis is None:
+            return None
+        values = tensor.detach().clone() if axis == UNKNOWN else _take(tensor, axis, rows)
+        return _Saved(container, key, tensor, version_of(tensor), axis, values)
+
+
+def _view_of(array: Any) -> torch.Tensor | None:
+    is_plain = array.dtype.kind in "biuf" and array.dtype.isnative and min(array.strides) >= 0
+    return torch.from_numpy(array) if is_plain and array.flags.writeable else None
+
+
+def _take(tensor: torch.Tensor, axis: int, rows: Rows) -> torch.Tensor:
+    return take_tensor_rows(tensor.movedim(axis, 0) if axis else tensor, rows.ids.to(tensor.device))
+
+
+def _written(bindings: Iterator[Binding], journals: list[Journal]) -> Iterator[Binding]:
+    if not journals:
+        return iter(())
+    writes = set().union(*(each.writes for each in journals))
+    known = set(map(id, journals[0].state.tensors))
+    return (each for each in bindings if id(each[2]) not in known or address_of(each[2]) in writes)
+
+
+class SavedRows:
+    """Episode sums, counters and flags as they were, so that a late reset logs the right ones."""
+
+    def __init__(self, saver: RowSaver, saved: list[_Saved], rows: Rows) -> None:
+        self.rows, self._saver, self._saved = rows, saver, saved
+
+    def narrowed_to(self, rows: Rows) -> "SavedRows":
+        """The same for ``rows``, which must be among the saved ones."""
+        if rows.ids.shape == self.rows.ids.shape:
+            return self
+        places = torch.searchsorted(self.rows.ids, rows.ids)
+
+        def narrowed(each: _Saved) -> _Saved:
+            values = each.values
+            if each.axis != UNKNOWN:
+                values = take_tensor_rows(values, places.to(values.device))
+            return dataclasses.replace(each, values=values)
+
+        return SavedRows(self._saver, list(map(narrowed, self._saved)), rows)
+
+    def put_back(self, even_untouched: bool = False, assumes_rows_first: bool = False) -> None:
+        """Write the rows into whatever holds them now, if torch has written to it since.
+
+        An array whose rows could lie along several axes is left out, unless told otherwise.
+        """
+        engine, axes = EngineMemory(self._saver.scope), self._saver.axes
+        for each in self._saved:
+            if each.axis == UNKNOWN:
+                assumed = 0 if assumes_rows_first and self._may_have_rows_first(each) else None
+                self._settle(each, axes.learnt.get(kind_of(each.key, each.array), assumed))
+            if each.axis != UNKNOWN:
+                self._put(each, self._target(each, engine, even_untouched))
+
+    def learning_axes(self, reset: Rows) -> AbstractContextManager[None]:
+        """As :meth:`RowSaver.learning_axes`, if :meth:`put_back` has need of it."""
+        is_needed = any(each.axis == UNKNOWN for each in self._saved)
+        return self._saver.learning_axes(reset) if is_needed else nullcontext()
+
+    def put_back_for(self, reset: Callable[[], T], rows: Rows, given: Iterable[Any] = ()) -> T:
+        """Run the reset of ``rows``, and put back what :meth:`put_back` had to leave out.
+
+        Each such array is put back as the reset first indexes it by its rows. One that the reset
+        only reads, or leaves alone, is taken to have them along its first axis.
+        """
+        engine, axes = EngineMemory(self._saver.scope), self._saver.axes
+        unknown = (each for each in self._saved if each.axis == UNKNOWN)
+        targets = ((each, self._target(each, engine, True)) for each in unknown)
+        unsettled = [(each, live) for each, live in targets if live is not None]
+        if not unsettled:
+            return reset()
+
+        def put(place: int, axis: int | None) -> None:
+            each, live = unsettled[place]
+            if each.axis == UNKNOWN and (axis is not None or self._may_have_rows_first(each)):
+                self._settle(each, axis or 0)
+                self._put(each, live)
+
+        for place, (each, _) in enumerate(unsettled):
+            if isinstance(look_up(each.container, each.key), np.ndarray):
+                put(place, None)  # what a reset does with it cannot be seen
+        watch = ResetWatch(axes, rows, given, [(each.key, live) for each, live in unsettled], put)
+        with watch:
+            result = reset()
+        for place, (each, live) in enumerate(unsettled):
+            is_left = address_of(live) not in watch.written and each.axis == UNKNOWN
+            if is_left and not self._may_have_rows_first(each):
+                axes.learnt[kind_of(each.key, live)] = None
+            elif is_left and look_up(each.container, each.key) is live:
+                put(place, 0)
+        return result
+
+    def _may_have_rows_first(self, each: _Saved) -> bool:
+        return bool(each.array.shape[0] == self._saver.num_envs)
+
+    def _settle(self, each: _Saved, axis: int | None) -> None:
+        if axis is not None:
+            each.axis, each.values = axis, _take(each.values, axis, self.rows)
+
+    def _target(self, each: _Saved, engine: EngineMemory, even_untouched: bool) -> Any:
+        """What now stands where ``each`` was saved from, if it has to be put back."""
+        live = look_up(each.container, each.key)
+        if getattr(live, "shape", None) != each.array.shape:
+            return None
+        if not isinstance(live, torch.Tensor):
+            return _view_of(live) if isinstance(live, np.ndarray) else None
+        if live is each.array:
+            may_differ = each.version < 0 or live._version != each.version
+        else:  # memory that torch did not allocate is an engine's, as a rule
+            may_differ = not is_external(live)
+        is_due = (may_differ or even_untouched) and is_writable(live)
+        return live if is_due and live not in engine else None
+
+    def _put(self, each: _Saved, live: Any) -> None:
+        if live is not None:
+            with write_mode([live])():
+                target = live.detach() if live.requires_grad else live
+                target = target.movedim(each.axis, 0) if each.axis else target
+                put_tensor_rows(target, self.rows.ids.to(target.device), each.values)
+
+
+class DeferredResets:
+    """Shows a late reset the episodes as they ended, without what the step did to them after.
+
+    Args:
+        even_untouched: Also put back tensors that torch has not been seen to write to.
+    """
+
+    def __init__(self, save_rows: RowSaver, even_untouched: bool = False) -> None:
+        self._save_rows, self._even_untouched = save_rows, even_untouched
+        self._waiting: list[SavedRows] = []
+        self._due: list[SavedRows] = []
+
+    def clear(self) -> None:
+        self._waiting, self._due = [], []
+
+    def add(self, rows: Rows) -> None:
+        """Call where the env would have reset ``rows``."""
+        self._waiting.append(self._save_rows(rows))
+
+    def put_back(self, rows: Rows) -> Rows | None:
+        """Put back those of ``rows`` that were waiting, and say which they are."""
+        due = self._due = self.drop(rows)
+        for saved in due:
+            saved.put_back(self._even_untouched)
+        if len(due) < 2:
+            return due[0].rows if due else None
+        return Rows.where(torch.stack([each.rows.mask for each in due]).any(0))
+
+    def drop(self, rows: Rows) -> list[SavedRows]:
+        """``rows`` wait no longer."""
+        waiting, self._waiting, dropped = self._waiting, [], []
+        for saved in waiting:
+            is_all = saved.rows is rows
+            if due := rows if is_all else Rows.where(saved.rows.mask & rows.mask):
+                dropped.append(saved.narrowed_to(due))
+            if not is_all and (left := Rows.where(saved.rows.mask & ~rows.mask)):
+                self._waiting.append(saved.narrowed_to(left))
+        return dropped
+
+    def reset(self, reset: Callable[[], T], rows: Rows, given: Iterable[Any] = ()) -> T:
+        """Run the task's reset after :meth:`put_back`. ``given`` are the env's own ids for it."""
+        if not self._due:
+            return reset()
+        saved = self._due.pop()
+        return saved.put_back_for(lambda: self.reset(reset, rows, given), rows, given)

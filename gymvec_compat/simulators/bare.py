@@ -41,7 +41,8 @@ class BareEnv(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-    def find_task(self) -> Any:
+    @property
+    def task(self) -> Any:
         """The object that counts steps and resets rows."""
         return self.native
 
@@ -112,7 +113,8 @@ class BareEnv(VectorEnv[Any, Any, Any]):
 class BareIsaacLab(BareEnv):
     """Direct and manager-based envs, and what ``multi_agent_to_single_agent`` returns."""
 
-    def find_task(self) -> Any:
+    @property
+    def task(self) -> Any:
         is_joined = type(self.native).__module__ == "isaaclab.envs.utils.marl"
         return self.native.env if is_joined else self.native
 

@@ -12,12 +12,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.transfer import CPU
-from gymvec_compat.core.options import (
-    APPROXIMATIONS,
-    DEFAULT_APPROXIMATIONS,
-    parse_count,
-    suggestion,
-)
+from gymvec_compat.core.options import APPROXIMATIONS, parse_count, suggestion
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import ApproximationWarning
 from gymvec_compat.state.rng import GeneratorStates, process_generators

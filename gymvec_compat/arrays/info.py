@@ -1,7 +1,7 @@
 """Info dicts: per-row entries, their ``_key`` masks, and the batch-level ``log``."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from gymvec_compat.arrays.final_obs import is_object_array
 from gymvec_compat.arrays.rows import copy_rows
 from gymvec_compat.arrays.transfer import from_numpy
-from gymvec_compat.arrays.trees import copy_tensor, tree_map
+from gymvec_compat.arrays.trees import copy_tensor, row_of, tree_map
 
 Info: TypeAlias = dict[str, Any]
 
@@ -51,7 +51,7 @@ def select_rows(info: Info, mask: torch.Tensor) -> Info:
     """Copies of the per-row entries that ``mask``'s rows have, each with its ``_key`` mask."""
     selected: Info = {}
     for key, value, own_mask in _entries(info):
-        if key == "log" or not (isinstance(value, dict) or _is_per_row(value, mask)):
+        if key == "log" or not (isinstance(value, dict) or is_per_row(value, len(mask))):
             continue
         rows = mask.clone() if own_mask is None else own_mask & mask
         if own_mask is not None and not rows.any():
@@ -88,23 +88,74 @@ def merge_rows(info: Info, reset_info: Info, mask: torch.Tensor) -> Info:
     return merged
 
 
+def split_rows(
+    info: Mapping[Any, Any],
+    num_envs: int,
+    rows: Sequence[int] | None = None,
+    *,
+    keep_shared: bool = True,
+    split_lists: bool = False,
+) -> list[Info]:
+    """One new dict for each of ``rows``, with the entries whose masks are true for that row.
+
+    Arrays are not copied or moved. Reading a mask that is on a GPU waits for it.
+
+    Args:
+        info: Of the whole batch, with tensors or NumPy arrays.
+        num_envs: The number of rows in the batch.
+        rows: By default, all.
+        keep_shared: Whether every dict gets the entries that are not per row, such as ``log``.
+        split_lists: Whether a list of ``num_envs`` items counts as per row, as such an array does.
+
+    Example:
+        >>> info = {"cost": np.array(["low", ""], object), "_cost": np.array([True, False])}
+        >>> split_rows(info | {"log": {"mean": 1}}, 2)
+        [{'cost': 'low', 'log': {'mean': 1}}, {'log': {'mean': 1}}]
+    """
+    rows = range(num_envs) if rows is None else rows
+    dicts: dict[int, Info] = {row: {} for row in rows}
+    for key, value, mask in _entries(info):
+        owners = rows
+        if mask is not None:
+            true_rows = np.flatnonzero(mask.cpu() if isinstance(mask, torch.Tensor) else mask)
+            owners = [row for row in true_rows.tolist() if row in dicts]
+        if key == "final_obs":
+            values = [row_of(value, row) for row in owners]
+        elif isinstance(value, Mapping) and key != "log":
+            values = split_rows(
+                value, num_envs, owners, keep_shared=keep_shared, split_lists=split_lists
+            )
+        elif is_per_row(value, num_envs, split_lists):
+            values = [value[row] for row in owners]
+        elif keep_shared:
+            values = [dict(value) if isinstance(value, Mapping) else value for _ in owners]
+        else:
+            continue
+        for row, each in zip(owners, values, strict=True):
+            dicts[row][key] = each
+    return list(dicts.values())
+
+
+def is_per_row(value: Any, num_envs: int, or_list: bool = False) -> bool:
+    """Whether ``value`` is an array with one item for each row."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value.shape[:1] == (num_envs,)
+    return or_list and isinstance(value, list) and len(value) == num_envs
+
+
 def _merge_unmasked(key: str, old: Any, new: Any, mask: torch.Tensor) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return old | new if key == "log" else merge_rows(old, new, mask)
-    if _is_per_row(old, mask) and _is_per_row(new, mask):
+    if is_per_row(old, len(mask)) and is_per_row(new, len(mask)):
         return _where(mask, new, old)
     return old if new is None else new
 
 
-def _entries(info: Info) -> Iterator[tuple[str, Any, torch.Tensor | None]]:
+def _entries(info: Mapping[Any, Any]) -> Iterator[tuple[str, Any, torch.Tensor | None]]:
     """Each key, its value and its mask. The masks are not entries themselves."""
     for key, value in info.items():
         if not is_mask_key(key, info):
             yield key, value, info.get(f"_{key}")
-
-
-def _is_per_row(value: Any, mask: torch.Tensor) -> bool:
-    return isinstance(value, torch.Tensor | np.ndarray) and value.shape[:1] == mask.shape
 
 
 def _where(mask: torch.Tensor, chosen: Any, other: Any) -> Any:

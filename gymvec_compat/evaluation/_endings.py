@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.final_obs import read_final_obs
-from gymvec_compat.arrays.info import FINAL_KEYS, Info, is_mask_key
+from gymvec_compat.arrays.info import FINAL_KEYS, Info, is_per_row, split_rows
 from gymvec_compat.arrays.transfer import as_tensors, like
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.options import suggestion
@@ -120,12 +119,12 @@ class EndingReader:
         if head not in info or (rest and not isinstance(info[head], Mapping)):
             return [_ABSENT] * len(rows)
         value, mask = info[head], info.get(f"_{head}")
-        if not (isinstance(value, Mapping) or is_per_row(value, self._batch)):
+        if not (isinstance(value, Mapping) or is_per_row(value, self._batch.num_envs, True)):
             raise _not_per_row(key)
         if rest:
             values = self._read(value, rest, rows)
         elif isinstance(value, Mapping):
-            values = [row_info(self._batch, value, row) for row in rows.tolist()]
+            values = row_infos(self._batch, value, rows.tolist())
         else:
             on_host = self._batch.to_host(value)
             values = [on_host[row] for row in rows.tolist()]
@@ -155,25 +154,11 @@ def final_obs(batch: Batch, info: Info) -> Tree:
     return like(final.batch, batch.obs)
 
 
-def is_per_row(value: Any, batch: Batch) -> bool:
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return value.shape[:1] == (batch.num_envs,)
-    return isinstance(value, list) and len(value) == batch.num_envs
-
-
-def row_info(batch: Batch, info: Mapping[Any, Any], row: int) -> Info:
-    """One row's entries, on the host. Those about the whole batch are kept as they are."""
-    entries: Info = {}
-    for key, value in info.items():
-        is_mask = is_mask_key(key, info)
-        mask = info.get(f"_{key}")
-        if is_mask or key in FINAL_KEYS or not (mask is None or mask[row]):
-            continue
-        if isinstance(value, Mapping) and key != "log":
-            entries[key] = row_info(batch, value, row)
-        else:
-            entries[key] = batch.to_host(value[row] if is_per_row(value, batch) else value)
-    return entries
+def row_infos(batch: Batch, info: Mapping[Any, Any], rows: list[int]) -> list[Info]:
+    """The entries of each of ``rows``, on the host. Those about the whole batch are kept."""
+    entries = {key: value for key, value in info.items() if key not in FINAL_KEYS}
+    parts: list[Info] = batch.to_host(split_rows(entries, batch.num_envs, rows, split_lists=True))
+    return parts
 
 
 def _known(info: Info | None, key: str) -> str:

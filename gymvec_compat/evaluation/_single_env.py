@@ -19,7 +19,7 @@ from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.evaluation._batch import Batch, Mask
-from gymvec_compat.evaluation._endings import final_obs, last_step_info, row_info
+from gymvec_compat.evaluation._endings import final_obs, last_step_info, row_infos
 
 
 class SingleEnv(gym.Env[Any, Any]):
@@ -128,7 +128,7 @@ class SingleEnv(gym.Env[Any, Any]):
         return _fitted(self.observation_space, self._batch.to_host(row_of(obs, self.index)))
 
     def _info(self, info: Info) -> Info:
-        entries = row_info(self._batch, info, self.index)
+        (entries,) = row_infos(self._batch, info, [self.index])
         copied: Info = tree_map(lambda v: v.copy() if isinstance(v, np.ndarray) else v, entries)
         return copied
 

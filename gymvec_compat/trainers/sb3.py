@@ -10,14 +10,14 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from gymvec_compat.arrays.final_obs import is_object_array, split_rows
-from gymvec_compat.arrays.info import FINAL_KEYS, Info
+from gymvec_compat.arrays.final_obs import is_object_array
+from gymvec_compat.arrays.final_obs import split_rows as split_batch
+from gymvec_compat.arrays.info import FINAL_KEYS, Info, is_per_row, split_rows
 from gymvec_compat.arrays.rows import take_rows
 from gymvec_compat.arrays.transfer import CPU, Transfer, to_numpy
 from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers._extras import needs_extra
-from gymvec_compat.trainers._row_infos import add_entries
 from gymvec_compat.trainers._source import Source
 from gymvec_compat.trainers._spaces import BOUND_ACTIONS, Groups, check_actions, named
 
@@ -60,8 +60,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         self._reset_options()
         self._returns[:], self._first_steps[:] = 0, self._steps
         obs, info = self._on_host((self._groups.policy(obs), _row_entries(info)))
-        self.reset_infos: list[Info] = [{} for _ in range(self.num_envs)]
-        add_entries(self.reset_infos, np.arange(self.num_envs), info, self.num_envs)
+        self.reset_infos: list[Info] = split_rows(info, self.num_envs, keep_shared=False)
         return obs
 
     def step_async(self, actions: Any) -> None:
@@ -80,8 +79,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         # One shared dict would be faster, but wrappers and callbacks write into these.
         infos: list[Info] = [{} for _ in itertools.repeat(None, self.num_envs)]
         if entries:
-            running = (~dones).nonzero()[0]
-            add_entries([infos[row] for row in running], running, entries, self.num_envs)
+            self._fill(infos, (~dones).nonzero()[0], entries)
         if ending:
             self._describe_endings(infos, dones.nonzero()[0], terminated, ending)
         return obs, reward.astype(np.float32, copy=False), dones, infos
@@ -109,7 +107,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
             self._source.native.set_attr(attr_name, [value if r in rows else v for r, v in old])
             return
         owner = self._source.owner_of(attr_name)
-        if self._is_per_row(current := getattr(owner, attr_name)):
+        if is_per_row(current := getattr(owner, attr_name), self.num_envs):
             is_tensor = isinstance(current, torch.Tensor)
             current[rows] = torch.as_tensor(value).to(current) if is_tensor else value
         else:
@@ -147,8 +145,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         return ending
 
     def _describe_endings(self, infos: list[Info], ids: Any, terminated: Any, ending: Info) -> None:
-        ended = [infos[row] for row in ids.tolist()]
-        add_entries(ended, ids, ending["final_info"], self.num_envs)
+        ended = self._fill(infos, ids, ending["final_info"])
         returns, lengths = self._returns[ids], self._steps - self._first_steps[ids]
         self._returns[ids], self._first_steps[ids] = 0, self._steps
         if "_episode" in ending and {"r", "l"} <= ending["episode"].keys():
@@ -157,7 +154,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
             returns = np.where(has, episode["r"][ids], returns)
             lengths = np.where(has, episode["l"][ids], lengths)
         now, log = round(time.time() - self._start_time, 6), ending.get("log")
-        each_obs = ending.get("each_final_obs") or split_rows(ending["final_obs"], len(ids))
+        each_obs = ending.get("each_final_obs") or split_batch(ending["final_obs"], len(ids))
         rows = (ended, each_obs, terminated[ids].tolist(), returns.tolist(), lengths.tolist())
         for info, obs, is_terminal, total, length in zip(*rows, strict=True):
             info["terminal_observation"] = obs
@@ -166,6 +163,14 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
             if log:
                 info["log"] = dict(log)
 
+    def _fill(self, infos: list[Info], ids: Any, entries: Info) -> list[Info]:
+        """Give the rows ``ids`` their own parts of ``entries``, and return their dicts."""
+        rows = ids.tolist()
+        parts = split_rows(entries, self.num_envs, rows, keep_shared=False)
+        for row, part in zip(rows, parts, strict=True):
+            infos[row] = part
+        return parts
+
     def _on_host(self, tree: Tree) -> Tree:
         return tree_map(to_numpy, tree if self._download is None else self._download(tree))
 
@@ -173,11 +178,8 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         is_gymnasiums = isinstance(self._source.native, SyncVectorEnv | AsyncVectorEnv)
         return is_gymnasiums and not any(hasattr(each, name) for each in self._source.owners)
 
-    def _is_per_row(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor | np.ndarray) and value.shape[:1] == (self.num_envs,)
-
     def _for_each_row(self, value: Any) -> list[Any]:
-        if not self._is_per_row(value):
+        if not is_per_row(value, self.num_envs):
             return [value] * self.num_envs
         return list(np.array(value.detach().cpu() if isinstance(value, torch.Tensor) else value))
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gymvec_compat import wrap
-from gymvec_compat.arrays.info import copy_info, merge_rows, select_rows
+from gymvec_compat.arrays.info import copy_info, merge_rows, select_rows, split_rows
 from gymvec_compat.state.extras import ExtrasReader, without_logs
 from gymvec_compat.testing.mocks import CounterEnv, CounterTask, SameStepCounterEnv
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
@@ -95,6 +95,30 @@ def test_final_info_has_the_per_row_entries_alone_each_with_a_mask_of_its_own():
         selected, {7: kept, "_7": ROW_0, "nested": {"a": kept, "_a": ROW_0}, "_nested": ROW_0}
     )
     assert selected["_7"].data_ptr() not in (ROW_0.data_ptr(), selected["_nested"].data_ptr())
+
+
+@given(st.lists(row_infos, min_size=3, max_size=3), st.permutations(range(3)), st.integers(0, 3))
+def test_splitting_undoes_gymnasiums_batching_for_any_rows_in_any_order(each_row, order, count):
+    envs = gym.vector.SyncVectorEnv([lambda r=r: Scripted(r, {}, each_row[r]) for r in range(3)])
+    info, rows = envs.reset()[1], order[:count]
+    for batch in (info, copy_info(info, CPU)):
+        assert split_rows(batch, 3) == each_row
+        assert split_rows(batch, 3, rows) == [each_row[row] for row in rows]
+
+
+def test_what_is_not_per_row_is_shared_or_left_out():
+    info = {"log": {"a": [1, 2]}, "nested": {"n": 1, "rows": np.array([3, 4])}, "list": [5, 6]}
+    first, second = split_rows(info, 2)
+    assert second == info | {"nested": {"n": 1, "rows": 4}}
+    assert first["log"] is not second["log"]
+    assert split_rows(info, 2, [1], keep_shared=False) == [{"nested": {"rows": 4}}]
+    assert split_rows(info, 2, [1], split_lists=True) == [second | {"list": 6}]
+
+
+def test_a_final_observation_is_split_as_an_observation_is():
+    final_obs = {"log": (torch.tensor([1, 2, 3]),), "_log": torch.tensor([4, 5, 6])}
+    infos = split_rows({"final_obs": final_obs, "_final_obs": ROW_0}, 3)
+    assert infos == [{"final_obs": {"log": (1,), "_log": 4}}, {}, {}]
 
 
 def test_a_copied_info_shares_no_container_with_the_original():

@@ -1,4 +1,4 @@
-"""The manual's adapter, installed as a plugin."""
+"""The manual's adapter, installed as a plugin, and row isolation for such adapters."""
 
 import importlib
 import re
@@ -9,7 +9,7 @@ import gymnasium as gym
 import pytest
 import torch
 
-from gymvec_compat import UnsupportedError, register, wrap
+from gymvec_compat import Simulator, UnsupportedError, register, wrap
 from gymvec_compat.testing import check_vector_env
 from gymvec_compat.testing.mocks import SameStepCounterEnv
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
@@ -143,3 +143,117 @@ def test_an_adapters_mistakes_are_named(install, right, wrong, words):
 
     with pytest.raises(UnsupportedError, match=f"RocketsAdapter.*{words}"):
         run(install(ADAPTER.replace(right, wrong)).Rockets(2))
+
+
+FRAMES, ARRIVAL = 3, 8
+
+
+class Altimeters:
+    """Rows climb to ``ARRIVAL`` and show their last noisy heights. Any reset observes them all."""
+
+    def __init__(self, count):
+        self.random = torch.Generator()
+        self.height, self.frames = torch.zeros(count), torch.zeros(count, FRAMES)
+        self.is_new = torch.ones(count, dtype=torch.bool)
+
+    def observe(self):
+        frame = self.height + torch.rand(len(self.height), generator=self.random) / 2
+        self.frames[:] = torch.cat([self.frames[:, 1:], frame[:, None]], dim=1)
+        self.frames[self.is_new] = frame[self.is_new, None]
+        self.is_new[:] = False
+        return self.frames
+
+    def launch(self, ids):
+        self.height[ids], self.is_new[ids] = 0, True
+        return self.observe()
+
+    def tick(self, thrust):
+        self.height += thrust
+        return self.observe(), self.height >= ARRIVAL
+
+
+class AltimetersAdapter(Simulator):
+    num_envs, device = 4, "cpu"
+    single_observation_space = gym.spaces.Box(0, 99, (FRAMES,))
+    single_action_space = gym.spaces.Box(0, 9, ())
+
+    def __init__(self, isolates, steps_ended_rows):
+        super().__init__(Altimeters(self.num_envs))
+        self.steps_ended_rows = steps_ended_rows
+        if isolates:
+            self.isolate_rows((self.native, "observe"))
+
+    def reset(self, seed, options):
+        return self.reset_rows(torch.arange(self.num_envs), options)
+
+    def reset_rows(self, ids, options):
+        return self.native.launch(ids), {}
+
+    def step(self, actions):
+        obs, arrived = self.native.tick(actions)
+        return obs, actions, arrived, torch.zeros_like(arrived), {}
+
+    def generators(self):
+        return [self.native.random]
+
+
+class Flight:
+    """The oracle for one row. Heights are whole, so a frame's fraction is its noise."""
+
+    def __init__(self, frames):
+        self.height, self.frames = 0, frames.tolist()
+        assert 0 < self.frames[0] < 0.5
+        assert self.frames == [self.frames[0]] * FRAMES
+
+    def climb(self, thrust, frames):
+        self.height += thrust
+        *older, newest = frames.tolist()
+        assert older == self.frames[1:], "the history did not move on by one frame"
+        assert 0 < newest - self.height < 0.5
+        self.frames = [*older, newest]
+
+    @property
+    def has_arrived(self):
+        return self.height >= ARRIVAL
+
+
+def fly(envs, mode, resets_running_rows):
+    thrusts = [1, 2, 3, 4]
+    flights = [Flight(frames) for frames in envs.reset(seed=0)[0]]
+
+    def reset(mask):
+        obs = envs.reset(options={"reset_mask": mask})[0]
+        for row, is_reset in enumerate(mask):
+            flights[row] = Flight(obs[row]) if is_reset else flights[row]
+            assert obs[row].tolist() == flights[row].frames
+
+    for step in range(20):
+        obs, _, terminated, _, info = envs.step(thrusts)
+        for row, flight in enumerate(flights):
+            is_filler = flight.has_arrived
+            if not is_filler:
+                flight.climb(thrusts[row], info.get("final_obs", obs)[row])
+            if is_filler or (flight.has_arrived and mode is SAME_STEP):
+                flights[row] = Flight(obs[row])
+            assert terminated[row] == (flight.has_arrived and not is_filler)
+        if mode is DISABLED:
+            reset(terminated.tolist())
+        if resets_running_rows and step % 3 == 0:
+            reset([False, True, False, False])
+            reset([False, False, True, False])
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("steps_ended_rows", [False, True])
+@pytest.mark.parametrize("resets_running_rows", [False, True])
+def test_isolate_rows_keeps_running_rows_exact(mode, steps_ended_rows, resets_running_rows):
+    envs = wrap(AltimetersAdapter(True, steps_ended_rows), autoreset_mode=mode)
+    fly(envs, mode, resets_running_rows)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("steps_ended_rows", [False, True])
+def test_without_isolate_rows_running_rows_get_extra_frames(mode, steps_ended_rows):
+    envs = wrap(AltimetersAdapter(False, steps_ended_rows), autoreset_mode=mode)
+    with pytest.raises(AssertionError, match="did not move on by one frame"):
+        fly(envs, mode, resets_running_rows=False)

@@ -5,9 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gymvec_compat.arrays.trees import tree_map
@@ -64,22 +65,39 @@ def settle_allocator() -> None:
     torch.ones(16 * 2**20, dtype=torch.uint8)
 
 
-class Operations(TorchDispatchMode):
-    """Within this, ``names`` collects the tensor operations that run, views aside."""
+class Work(NamedTuple):
+    #: Tensor operations, views aside. On a GPU most launch a kernel.
+    operations: int
+    #: Those whose result the host needs at once, so that it would wait for a GPU.
+    waits: int
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.names: list[str] = []
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if not func.is_view:
-            self.names.append(func.overloadpacket.__name__)
+_WAITING = {"nonzero", "_local_scalar_dense", "equal", "allclose", "masked_select", "is_nonzero"}
+
+
+class _Operations(TorchDispatchMode):
+    operations = waits = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__
+        is_indexing = name.startswith("index") and isinstance(args[1], list | tuple)
+        by_mask = is_indexing and any(getattr(i, "dtype", None) is torch.bool for i in args[1])
+        self.operations += not func.is_view
+        self.waits += name in _WAITING or by_mask
         return func(*args, **(kwargs or {}))
 
 
-def count_operations(call: Callable[[], object]) -> int:
-    with Operations() as operations:
+class _HostReads(TorchFunctionMode):
+    """On the CPU these reach no kernel, so the dispatcher never sees them."""
+
+    waits = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.waits += getattr(func, "__name__", "") in ("tolist", "numpy", "cpu", "__array__")
+        return func(*args, **(kwargs or {}))
+
+
+def count_work(call: Callable[[], object]) -> Work:
+    with _Operations() as dispatched, _HostReads() as reads:
         call()
-    return len(operations.names)
+    return Work(dispatched.operations, dispatched.waits + reads.waits)

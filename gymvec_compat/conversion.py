@@ -31,6 +31,7 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
         native_reset: ``"mask"`` declares that an unknown ``VectorEnv`` honours ``reset_mask``.
         approximate: The approximations allowed, from ``"commands"``, ``"interval_events"`` (both
             by default) and ``"full_reset"``.
+        masked_resets: ``False`` promises that no ``reset_mask`` will come, which saves time.
 
     Raises:
         UnsupportedError: The conversion cannot be exact. The message names the remedy.

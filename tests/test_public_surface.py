@@ -53,5 +53,5 @@ def test_the_options():
     assert (
         *("autoreset_mode", "array_type", "output_device", "obs_group", "final_obs_format"),
         *("max_episode_steps", "action_bounds", "wrappers", "native_mode", "native_reset"),
-        "approximate",
+        *("approximate", "masked_resets"),
     ) == OPTION_NAMES

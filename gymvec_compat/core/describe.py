@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers import vector
 
 from gymvec_compat.core.env import ConvertedEnv, OwnLayer
-from gymvec_compat.core.options import parse_mode
+from gymvec_compat.core.options import NO_MASKED_RESETS, parse_mode
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
 
@@ -111,6 +111,8 @@ class Description:
                 f"Gymnasium's {type(blind).__name__} does not keep the other rows' state when some "
                 f"rows are reset. Convert the env beneath it, and pass it in wrappers=; {exact}."
             )
+        if self.converted is not None and not self.converted.masked_resets:
+            return NO_MASKED_RESETS
         if self.simulator is not None:
             return self.simulator.why_no_masked_reset() if self.simulator.num_envs > 1 else None
         if is_vouched_for or self.knows_reset_mask or mode is AutoresetMode.DISABLED:

@@ -14,7 +14,7 @@ from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.autoreset import ResetPlan, Step, WaitingRows, plan_step
-from gymvec_compat.core.options import Approximations, Options
+from gymvec_compat.core.options import NO_MASKED_RESETS, Approximations, Options
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.core.reset_arguments import Seed, parse_reset_options, parse_seed
 from gymvec_compat.core.simulator import Simulator, check_complete
@@ -56,6 +56,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         autoreset_mode: As in ``metadata``.
         array_type: ``"torch"`` or ``"numpy"``.
         final_obs_format: ``"dense"`` or ``"object"``.
+        masked_resets: Whether :meth:`reset` takes a ``"reset_mask"``.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -72,6 +73,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self.array_type = options.array_type
         self.final_obs_format = options.final_obs_format
         self.autoreset_mode = options.autoreset_mode
+        self.masked_resets = options.masked_resets
         self.metadata = copy.deepcopy(dict(getattr(self.native, "metadata", {})))
         self.metadata["autoreset_mode"] = self.autoreset_mode
         self.render_mode = getattr(self.native, "render_mode", None)
@@ -98,6 +100,8 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self._needs_full_reset: str | None = _NEVER_RESET
 
         simulator.prepare_mode(self.autoreset_mode, self._approximations)
+        if not self.masked_resets:
+            simulator.expect_no_masked_resets()
         if reason := self._why_mode_is_inexact():
             self._use_full_reset(reason)
 
@@ -127,6 +131,8 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self._check_open("reset")
         seed = parse_seed(seed, self.num_envs, self._simulator.seeds_each_row)
         mask, options = parse_reset_options(options, self.num_envs)
+        if mask is not None and not self.masked_resets:
+            raise UnsupportedError(NO_MASKED_RESETS)
         if mask is None or (self._needs_full_reset and mask.all()):
             return self._full_reset(seed, options)
         self._check_running("a masked reset")

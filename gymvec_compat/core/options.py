@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
@@ -16,6 +17,10 @@ from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 
 APPROXIMATIONS = ("commands", "interval_events", "full_reset")
 DEFAULT_APPROXIMATIONS = ("commands", "interval_events")
+NO_MASKED_RESETS = (
+    "This env was made with masked_resets=False, so it keeps nothing for a reset of some rows. "
+    "Make it with masked_resets=True."
+)
 
 
 class Approximations:
@@ -57,6 +62,7 @@ class Options:
     native_mode: AutoresetMode | None
     native_reset: str | None
     approximate: tuple[str, ...]
+    masked_resets: bool
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
@@ -81,8 +87,15 @@ def parse_options(given: Mapping[str, Any]) -> Options:
             f"output_device={given['output_device']!r} cannot hold NumPy arrays. "
             "Leave it out, or pass array_type='torch'."
         )
+    mode = parsed("autoreset_mode", parse_mode, AutoresetMode.SAME_STEP)
+    masked_resets = parsed("masked_resets", _switch, True)
+    if mode is AutoresetMode.DISABLED and not masked_resets:
+        raise ValueError(
+            "masked_resets=False leaves autoreset_mode='Disabled' no way to reset the rows that "
+            "end. Leave it out, or use 'SameStep' or 'NextStep'."
+        )
     return Options(
-        autoreset_mode=parsed("autoreset_mode", parse_mode, AutoresetMode.SAME_STEP),
+        autoreset_mode=mode,
         array_type=array_type,
         output_device=CPU if array_type == "numpy" else output_device,
         obs_group=parsed("obs_group", _group_name),
@@ -97,6 +110,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         native_mode=parsed("native_mode", parse_mode),
         native_reset=parsed("native_reset", _one_of("mask")),
         approximate=parsed("approximate", _approximation_names, DEFAULT_APPROXIMATIONS),
+        masked_resets=masked_resets,
     )
 
 
@@ -139,6 +153,12 @@ def _one_of(*choices: str) -> Callable[[str, Any], str]:
         raise ValueError(f"{name}={value!r} is not known. Use {' or '.join(map(repr, choices))}.")
 
     return parse
+
+
+def _switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name}={value!r} is not a boolean. Pass True or False.")
+    return bool(value)
 
 
 def _group_name(name: str, value: Any) -> str:

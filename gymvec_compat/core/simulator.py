@@ -140,6 +140,9 @@ class Simulator:
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         """Refuse ``mode``, or declare the approximations it needs, before the first reset."""
 
+    def expect_no_masked_resets(self) -> None:
+        """The user has passed ``masked_resets=False``: stop saving what only those would need."""
+
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         """Raise if this reset's seed or options cannot be honoured. Changes nothing."""
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gymvec_compat.arrays.info import FINAL_KEYS, Info, copy_value
-from gymvec_compat.state.tensors import clone_all, version_of
+from gymvec_compat.state.tensors import version_of
 
 
 # Python shares small numbers and constants, so writing the same one twice leaves no trace. An
@@ -59,7 +59,7 @@ class ExtrasReader:
 
     def _new_entries(self, log: dict[str, Any], path: tuple[str, ...]) -> Info:
         entries: Info = {}
-        tensors: dict[str, torch.Tensor] = {}
+        scalars: dict[torch.dtype, dict[str, torch.Tensor]] = {}
         reported = self._reported.setdefault(path, {})
         for key, value in log.items():
             if isinstance(value, dict):
@@ -73,12 +73,13 @@ class ExtrasReader:
                 continue
             log[key] = stand_in = value.detach() if is_tensor else _stand_in(value)
             reported[key] = stand_in, version
-            if is_tensor and value.device == self._device:
-                entries[key] = tensors[key] = value
+            if is_tensor and not value.ndim and value.device == self._device:
+                entries[key] = scalars.setdefault(value.dtype, {})[key] = stand_in
             else:
                 entries[key] = copy_value(value, self._device)
-        # A robot task logs dozens of scalars, which a GPU had better copy together.
-        entries.update(zip(tensors, clone_all([*tensors.values()]), strict=True))
+        # A robot task logs dozens of scalars, and one operation copies all those of a dtype.
+        for group in scalars.values():
+            entries.update(zip(group, torch.stack([*group.values()]).unbind(), strict=True))
         return entries
 
 

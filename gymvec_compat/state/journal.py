@@ -184,6 +184,7 @@ class DeclaredJournal(Journal):
         self._dicts.note_changes()
         versions = zip(self._versions, versions_of(self.state.tensors), strict=True)
         self._written = [old != new or old < 0 for old, new in versions]
+        self.writes = set(map(address_of, compress(self.state.tensors, self._written)))
 
     def undo(self) -> None:
         self._dicts.undo()

@@ -81,6 +81,8 @@ class Observer:
         self._ruled_out: str | None = None
         self._draws_to_repeat: list[GeneratorStates | None] = []
         self._draws_after_redo: GeneratorStates | None = None
+        #: Whether a masked reset may follow a pass, which then has to be taken back.
+        self.keeps_passes = True
         #: The passes since :meth:`forget`.
         self.passes: list[Pass] = []
         #: Whether a pass or a look is running. A pass inside it is part of it.
@@ -114,12 +116,13 @@ class Observer:
         """Run one of the env's own passes, ready to be taken back."""
         if self.is_observing:
             return call()
-        journal = self._journal(notes_reads=notes_reads)
+        is_watched = self.keeps_passes or notes_reads
+        journal = self._journal(notes_reads=notes_reads) if is_watched else DeclaredJournal(State())
         draws = None
         if self._draws_to_repeat and (draws := self._draws_to_repeat.pop(0)):
             self._draws_after_redo = self._draws_after_redo or GeneratorStates(draws.generators)
             draws.restore()
-        elif not self._resets_after_pass:
+        elif self.keeps_passes and not self._resets_after_pass:
             draws = GeneratorStates(journal.generators(self._device))
         result = self._run(journal, call)
         self.passes.append(Pass(call, journal, draws))
@@ -138,6 +141,18 @@ class Observer:
             draws: The states of the generators to begin with, if not the present ones.
         """
         return self._look(self._journal(scope), call, draws)
+
+    def look_after(
+        self, prepare: Callable[[], Any], writes: Scope | State, call: Callable[[], T]
+    ) -> T:
+        """A look that follows ``prepare``, which changes ``writes`` and is taken back as well."""
+        journal = DeclaredJournal(writes) if isinstance(writes, State) else self._journal(writes)
+        draws = GeneratorStates(journal.generators(self._device))
+        try:
+            self._run(journal, prepare)
+            return self.look(call)
+        finally:
+            self._take_back(journal, draws)
 
     def probe(self, observe: Callable[[], Tree], scope: Scope | None = None) -> Tree:
         """A look that sees every operator, and so learns whether later ones have to."""
@@ -197,6 +212,7 @@ class Observer:
             restores_others: Put the other rows' state back afterwards. That is needed where code
                 after a pass changes what it read, or the simulator's reset does the observing.
         """
+        assert self.keeps_passes
         if rows.is_partial:
             self.require()
         passes, self.passes = [] if self.why_unrepeatable else self.passes, []
@@ -237,9 +253,12 @@ class Observer:
                 draws.restore()
             return self._run(journal, call)
         finally:
-            journal.undo()
-            present.restore()
-            self._ruled_out = self._ruled_out or journal.irreversible
+            self._take_back(journal, present)
+
+    def _take_back(self, journal: Journal, draws: GeneratorStates) -> None:
+        journal.undo()
+        draws.restore()
+        self._ruled_out = self._ruled_out or journal.irreversible
 
     def _run(self, journal: Journal, call: Callable[[], T]) -> T:
         was_observing, self.is_observing = self.is_observing, True

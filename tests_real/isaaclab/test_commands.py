@@ -28,7 +28,9 @@ def test_the_checker_runs_on_a_stand_in_and_says_so():
     brief = ("--mode", "NextStep", "--rule", "oracle", "--steps", "7")
     document = json.loads(output_of("check", *GO2, *brief, "--json"))
     assert (document["format_version"], document["stand_in_robot"]) == (1, True)
-    assert [result["status"] for result in document["reports"][0]["results"]] == ["passed"]
+    statuses = {result["rule"]: result["status"] for result in document["reports"][0]["results"]}
+    assert "oracle" in statuses
+    assert set(statuses.values()) == {"passed"}
 
 
 def test_the_checkers_table_says_so_where_the_user_chose_the_stand_ins(capfd):

@@ -79,6 +79,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         self._final_info = FinalInfo(self._buffers)
         self._state = _StepState(ResetPlan(), None, self._no_rows)
         self._is_stepping = self._has_filler_steps = False
+        self._expects_masked_resets = True
 
         # What steps have shown:
         self._step_calls: list[PassCall] = []
@@ -92,6 +93,9 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         self._has_filler_steps = mode is AutoresetMode.NEXT_STEP
         if not self._has_filler_steps:
             super().prepare_mode(mode, approximations)
+
+    def expect_no_masked_resets(self) -> None:
+        self._expects_masked_resets = False
 
     def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._is_stepping, self._deferred_calls = False, []
@@ -112,6 +116,9 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         cut = Rows.where(plan.cut) if plan.reset_ended and plan.cut is not None else None
         state = self._state = _StepState(plan, plan.restart or cut, self._no_rows)
+        # If the env makes no call at which a row can be reset, that takes a masked reset of ours.
+        may_reset_after = state.due is not None or not self._knows_arguments
+        self._observer.keeps_passes = self._expects_masked_resets or may_reset_after
         self._buffers.start_step()
         self._final_info.start_step()
         self._is_stepping = True

@@ -51,6 +51,7 @@ class ResetPoint:
             self._native_before_flag = getattr(*method)
             self.hooks.append((*method, self._before_own_final_obs))
         self._waits_for_own_final_obs = method is not None
+        self._no_rows = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
         workflow.has_reached_pass = lambda: self._to_reset is not None and not self.is_resetting
         self.start(ResetPlan())
 
@@ -59,6 +60,8 @@ class ResetPoint:
         # Checking what a task's own step logic does costs a synchronisation, so only then.
         self.has_custom_step = self._workflow.has_custom_step()
         self._to_reset: torch.Tensor | None = None
+        #: The rows to defer, while the step has yet to find their ids.
+        self._to_defer: torch.Tensor | None = None
         self._has_reset = self.is_resetting = False
         self.ended: Rows | None = None
 
@@ -96,20 +99,33 @@ class ResetPoint:
         if is_pressed or plan.cut is not None or plan.end_together:
             self._workflow.raise_flags(self.terminated, self.truncated)
 
-        ended = self.terminated | self.truncated
+        ended, restart = self.terminated | self.truncated, plan.restart
+        self._to_reset = ended if plan.reset_ended else restart.mask if restart else self._no_rows
         if plan.reset_ended:
-            self._to_reset = ended
-        else:
-            self.ended = Rows.where(ended)
-            self._to_reset = plan.restart.mask if plan.restart else torch.zeros_like(ended)
             env.reset_buf = ended.clone()
-            self._calls.defer(self.ended)
-            if self.has_custom_step:
-                self._lengths = env.episode_length_buf.clone()
-        env.reset_buf = self._to_reset.clone()
+        elif self.has_custom_step or self._workflow.acts_on_reset_ids():
+            self._defer(ended, Rows.where(ended))
+            self._lengths = env.episode_length_buf.clone()
+        else:
+            # The step waits for the ids of reset_buf anyway, so let it find ours as well.
+            env.reset_buf, self._to_defer = ended | self._to_reset, ended
         if not self._waits_for_own_final_obs:
             self._capture_early()
         return reward
+
+    def _defer(self, mask: torch.Tensor, ended: Rows | None) -> None:
+        assert self._to_reset is not None
+        self.ended, self._env.reset_buf = ended, mask.clone()
+        self._calls.defer(ended)
+        self._env.reset_buf = self._to_reset.clone()
+
+    def _defer_and_restart(self, mask: torch.Tensor, env_ids: torch.Tensor) -> None:
+        """``env_ids`` holds the rows of ``mask``, and those for which this step is filler."""
+        self._to_defer, restart = None, self._plan.restart
+        count = len(env_ids) - (len(restart.ids) if restart else 0)
+        self._defer(mask, Rows(mask, mask.nonzero_static(size=count)[:, 0]) if count else None)
+        if restart is not None:
+            self._reset_idx(restart.ids.to(env_ids.dtype, copy=True))
 
     def _before_own_final_obs(self, *args: Any, **kwargs: Any) -> None:
         self._native_before_flag(*args, **kwargs)
@@ -128,6 +144,8 @@ class ResetPoint:
         others = dict(kwargs)
         env_ids = args[0] if args else others.pop(next(iter(kwargs)))
         self._workflow.reset_arguments = (args[1:], others)
+        if self._to_defer is not None:
+            return self._defer_and_restart(self._to_defer, env_ids)
         if self.has_custom_step and isinstance(env_ids, torch.Tensor) and not env_ids.numel():
             return None
         if self._to_reset is None or self._has_reset or not self._is_due(env_ids):

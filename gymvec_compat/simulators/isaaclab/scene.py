@@ -1,6 +1,5 @@
 """Where an Isaac Lab task's own state ends and the engine's begins, and sparing its sensors."""
 
-import functools
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,6 +7,7 @@ from typing import Any
 
 import torch
 
+from gymvec_compat.state.containers import same_items
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.tensors import memory_of
 
@@ -54,27 +54,38 @@ def task_scope(env: Any, managers: Sequence[str]) -> Scope:
     for name in managers:
         members = getattr(getattr(env, name, None), "__dict__", {})
         excluded += [v for k, v in members.items() if k.endswith(_FIXED_TABLES + _RESET_RECORDS)]
-    engine_memory = functools.partial(_engine_memory, env)
-    return Scope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS, engine_memory=engine_memory)
+    return Scope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS, engine_memory=_SceneMemory(env))
 
 
 def scene_entities(env: Any) -> list[Any]:
     return [each for name in _ENTITY_FAMILIES for each in getattr(env.scene, name, {}).values()]
 
 
-def _engine_memory(env: Any) -> Iterator[range]:
+class _SceneMemory:
     """The buffers of assets and sensors, which refresh lazily and remember that they did.
 
     Isaac Lab 2 keeps PhysX's own tensors in timestamped buffers, from their first read on.
     """
-    for entity in scene_entities(env):
-        for value in getattr(vars(entity).get("_data"), "__dict__", {}).values():
-            for each in value.values() if isinstance(value, dict) else [value]:
-                if not isinstance(each, torch.Tensor):
-                    parts = getattr(each, "__dict__", {})
-                    each = parts.get("_torch_cache", parts.get("data"))
-                if isinstance(each, torch.Tensor):
-                    yield memory_of(each)
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._tensors: list[torch.Tensor] = []
+        self._ranges: list[range] = []
+
+    def __call__(self) -> list[range]:
+        tensors = []
+        for entity in scene_entities(self._env):
+            values = [*getattr(vars(entity).get("_data"), "__dict__", {}).values()]
+            for each in values:
+                if isinstance(each, dict):
+                    values += each.values()
+                elif parts := getattr(each, "__dict__", None):
+                    each = parts.get("_torch_cache", parts.get("data", each))
+                if issubclass(type(each), torch.Tensor):
+                    tensors.append(each)
+        if not same_items(tensors, self._tensors):
+            self._tensors, self._ranges = tensors, list(map(memory_of, tensors))
+        return self._ranges
 
 
 def only_these_rows_sensed(env: Any, mask: torch.Tensor) -> AbstractContextManager[None]:

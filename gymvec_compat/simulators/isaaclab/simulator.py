@@ -96,6 +96,9 @@ class IsaacLabSimulator(Simulator):
                 "the commands in a final observation can be one update behind",
             )
 
+    def expect_no_masked_resets(self) -> None:
+        self._observer.keeps_passes = False
+
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         if rows is not None or is_isaac_code(self.native.reset):
             refuse_options("Isaac Lab", options)

@@ -82,6 +82,10 @@ class Workflow(ABC):
         """All that the next observation pass writes to, if that is known."""
         return None
 
+    def acts_on_reset_ids(self) -> bool:
+        """Whether the stock ``step`` does more for the rows of ``reset_buf`` than reset them."""
+        return self._renders_after_reset() > 0
+
     def last_method_before_own_final_obs(self) -> tuple[Any, str] | None:
         """What ``step`` calls between its rewards and the pass of ``cfg.compute_final_obs``."""
         return None
@@ -140,11 +144,17 @@ class Workflow(ABC):
         env._reset_idx(ids, *args, **kwargs)
         env.sim.forward()
         self.outdate_images()
-        has_rtx = getattr(env.sim, "has_rtx_sensors", lambda: getattr(env, "has_rtx_sensors", 0))
+        for _ in range(self._renders_after_reset()):
+            env.sim.render()
+
+    def _renders_after_reset(self) -> int:
+        env = self.env
         # Up to 2.3.0 there was only the switch.
         once = int(getattr(env.cfg, "rerender_on_reset", False))
-        for _ in range(getattr(env.cfg, "num_rerenders_on_reset", once) if has_rtx() else 0):
-            env.sim.render()
+        if not (count := getattr(env.cfg, "num_rerenders_on_reset", once)):
+            return 0
+        has_rtx = getattr(env.sim, "has_rtx_sensors", lambda: getattr(env, "has_rtx_sensors", 0))
+        return count if has_rtx() else 0
 
     def outdate_images(self) -> None:
         """RTX draws once for each physics step and generation, and a pass has used that up."""

@@ -92,6 +92,9 @@ class MjlabSimulator(Simulator):
             (env.observation_manager, "_check_and_handle_nans", self._handle_nans)
         )
 
+    def expect_no_masked_resets(self) -> None:
+        self._observer.keeps_passes = False
+
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         self.layout.check_reset(seed, options)
 

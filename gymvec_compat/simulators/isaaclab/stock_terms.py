@@ -1,0 +1,107 @@
+"""What Isaac Lab's own terms are known to write, so that nothing has to watch them run.
+
+Each question is asked anew every time, since a curriculum can exchange a term.
+"""
+
+import functools
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.state.discovery import State
+from gymvec_compat.state.rng import process_generators, torch_generators
+
+#: The plain functions of these modules read the task, and write nothing to it.
+_STATELESS_MODULES = (
+    "isaaclab.envs.mdp.observations",
+    "isaaclab.envs.utils.io_descriptors",
+    "isaaclab.utils.noise.noise_model",
+)
+_SENSOR_MODULES = tuple(f"isaaclab{backend}.sensors." for backend in ("", "_newton", "_physx"))
+_COMMAND_MODULES = ("isaaclab.envs.mdp.commands.", "isaaclab.managers.command_manager")
+_COMMAND_METHODS = (
+    *("compute", "reset", "_resample"),
+    *("_resample_command", "_update_command", "_update_metrics"),
+)
+_FUNCTION_TYPES = (types.FunctionType, str)
+_BUFFER_TABLES = ("_group_obs_term_history_buffer", "_group_obs_term_delay_buffer")
+_BUFFER_CONSTANTS = ("_ALL_INDICES", "_max_len")
+
+
+class StockTerms:
+    def __init__(self, env: Any) -> None:
+        manager = env.observation_manager
+        self._env, self._manager, self._device = env, manager, resolve_device(env.device)
+        self._is_stock_manager = _are_stock(
+            [manager], ("isaaclab.managers.observation_manager",), ("compute", "compute_group")
+        )
+        tables = (getattr(manager, name, {}) for name in _BUFFER_TABLES)
+        self._buffers = [
+            vars(each) for table in tables for group in table.values() for each in group.values()
+        ]
+        # Isaac Lab 2's delay buffer keeps its frames in a history buffer.
+        inner = (each.get("_circular_buffer") for each in self._buffers)
+        self._buffers += [vars(each) for each in inner if each is not None]
+
+    def written_by_pass(self) -> State | None:
+        """With stock terms only, that is their history and delay buffers."""
+        if not self._is_stock_manager:
+            return None
+        for group in self._manager._group_obs_term_cfgs.values():
+            for term in group:
+                has_stock_noise = term.noise is None or _is_stateless(term.noise.func)
+                if term.modifiers or not has_stock_noise or not _is_stateless(term.func):
+                    return None
+        # Reading a sensor of the task's own runs its code, which can draw from anything.
+        has_stock_sensors = _are_stock(self._env.scene.sensors.values(), _SENSOR_MODULES)
+        generators = (torch_generators if has_stock_sensors else process_generators)(self._device)
+        dicts = [vars(self._env), vars(self._manager), *self._buffers]
+        return State(dicts, tensors=_tensors_in(self._buffers), generators=list(generators))
+
+    def written_by_commands(self) -> State | None:
+        """With stock terms only, an update writes to their own tensors and never to the scene."""
+        manager = self._env.command_manager
+        terms = manager._terms.values()
+        if not _are_stock([manager, *terms], _COMMAND_MODULES, _COMMAND_METHODS):
+            return None
+        dicts = [each for term in terms for each in (vars(term), term.metrics)]
+        generators = list(torch_generators(self._device))
+        return State(dicts, tensors=_tensors_in(dicts), generators=generators)
+
+
+def _are_stock(
+    objects: Iterable[Any], modules: tuple[str, ...], methods: Iterable[str] = ()
+) -> bool:
+    """Whether all are of classes from ``modules``, with none of ``methods`` replaced."""
+    return all(
+        type(each).__module__.startswith(modules) and vars(each).keys().isdisjoint(methods)
+        for each in objects
+    )
+
+
+def _tensors_in(dicts: list[dict[str, Any]]) -> list[torch.Tensor]:
+    return [
+        value
+        for each in dicts
+        for name, value in each.items()
+        if type(value) is torch.Tensor and name not in _BUFFER_CONSTANTS
+    ]
+
+
+def _is_stateless(function: Any) -> bool:
+    return isinstance(function, _FUNCTION_TYPES) and _is_stock_function(function)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_stock_function(function: Any) -> bool:
+    """Judged by where its code lives, since a task's decorator can borrow a stock name."""
+    if isinstance(function, str):  # Isaac Lab 3 names a function by its import path
+        function = function._resolve()  # type: ignore[attr-defined]
+    while isinstance(function, types.FunctionType):
+        if function.__globals__.get("__name__") not in _STATELESS_MODULES:
+            return False
+        function = getattr(function, "__wrapped__", None)
+    return function is None

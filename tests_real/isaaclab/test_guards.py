@@ -68,9 +68,11 @@ class TestDirectTasks(OneCartpole):
             wrap(as_task(Task))
 
     @pytest.mark.parametrize("mode", MODES)
-    def test_a_reset_that_dodges_the_hook_is_refused_when_a_row_first_ends(self, as_task, mode):
+    def test_a_reset_that_begins_to_dodge_the_hook_is_refused_when_a_row_ends(self, as_task, mode):
         class Task(CartpoleEnv):
             def _reset_envs_from_buffer(self):
+                if not self.common_step_counter:
+                    return super()._reset_envs_from_buffer()
                 ids = (self.reset_terminated | self.reset_time_outs).nonzero().squeeze(1).int()
                 if len(ids):
                     CartpoleEnv._reset_idx(self, ids)

@@ -125,7 +125,7 @@ def test_a_config_decides_and_is_left_alone_and_the_spec_makes_the_env_again():
         info = envs.step(envs.action_space.sample())[4]
         assert [each is not None for each in info["final_obs"]] == [False, True, False]
         assert not {"log", "final_obs"} & envs.step(np.zeros(3))[4].keys()
-        assert "final_obs" not in envs.native.extras
+        assert "final_obs" in envs.native.extras  # as in the bare env, for a task that reads it
         assert not {"_reset_idx"} & vars(envs.native).keys()
         with pytest.raises(UnsupportedError, match=r"close\(\)"):
             gym.make_vec(DIRECT)

@@ -17,7 +17,7 @@ from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole
 @each_mode
 def test_a_renderer_that_draws_once_for_each_step_and_generation_shows_the_new_episode(mode):
     def run(draws_once):
-        context, sim, drawn = env.sim.render_context, env.sim, set()
+        context, sim, drawn = type(env.sim.render_context), env.sim, set()
         render = context.render_into_camera
 
         def render_as_rtx_does(*args):

@@ -5,23 +5,19 @@ time. Episodes are staggered, so that some rows end in every step.
 """
 
 import functools
-import os
 import statistics
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import torch
 
 import gymvec_compat
-from benchmarks.isaaclab import _time_physics
+from benchmarks.isaac_tasks import make, time_physics, zero_actions
 from benchmarks.measure import Result, clock
-from gymvec_compat.tasks.stand_ins import stand_in_asset_root
 from gymvec_compat.wrappers import RecordEpisodes
 
 _TASK, _NUM_ENVS = "Isaac-Cartpole-Direct", 1024
@@ -57,30 +53,18 @@ class _Laps:
 
 
 def run(device: str) -> Iterator[Result]:
-    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(stand_in_asset_root()))
     work = f"{_TASK}, {_NUM_ENVS} envs"
-    with closing(_make(1, device)) as env:
+    with closing(make(_TASK, 1, device)) as env:
         bare_alone, evaluated_alone = _rates(env)
-    with closing(_make(_NUM_ENVS, device)) as env:
+    with closing(make(_TASK, _NUM_ENVS, device)) as env:
         bare, evaluated = _rates(env)
-        yield Result(f"{work}: evaluate, over 1 env", evaluated / evaluated_alone, "x", 400.0)
+        yield Result(f"{work}: evaluate, over 1 env", evaluated / evaluated_alone, "x")
         yield Result(f"{work}: the bare env, over 1 env", bare / bare_alone, "x")
-        physics = _time_physics(env)
+        physics = time_physics(env)
         converted, evaluating = _evaluating(env, physics)
-        yield Result(f"{work}: evaluate", evaluating, "% of bare", at_least=95.0)
+        yield Result(f"{work}: evaluate", evaluating, "% of bare")
         yield Result(f"{work}: the converted env that evaluate drives", converted, "% of bare")
-        yield Result(f"{work}: RecordEpisodes", _recording(env, physics), "% of bare", 80.0)
-
-
-def _make(num_envs: int, device: str) -> Any:
-    from isaaclab_tasks.utils import parse_env_cfg
-
-    with redirect_stdout(sys.stderr):
-        return gym.make(_TASK, cfg=parse_env_cfg(_TASK, device=device, num_envs=num_envs)).unwrapped
-
-
-def _zeros(env: Any) -> torch.Tensor:
-    return torch.zeros(env.action_space.shape, device=env.device)
+        yield Result(f"{work}: RecordEpisodes", _recording(env, physics), "% of bare")
 
 
 def _stagger(env: Any) -> None:
@@ -89,7 +73,7 @@ def _stagger(env: Any) -> None:
 
 def _rates(env: Any) -> tuple[float, float]:
     """Steps a second: the bare env's, and those that a whole call of ``evaluate`` counts."""
-    envs, actions = gymvec_compat.wrap(env), _zeros(env)
+    envs, actions = gymvec_compat.wrap(env), zero_actions(env)
     bare, evaluated = [], []
     for _ in range(3):
         start = clock()
@@ -106,7 +90,7 @@ def _rates(env: Any) -> tuple[float, float]:
 
 
 def _evaluating(env: Any, physics: list[float]) -> tuple[float, float]:
-    envs, actions = gymvec_compat.wrap(env), _zeros(env)
+    envs, actions = gymvec_compat.wrap(env), zero_actions(env)
     bare, converted, ours = _Laps(physics), _Laps(physics), _Laps(physics)
 
     def policy(obs: Any) -> torch.Tensor:
@@ -137,7 +121,7 @@ def _evaluating(env: Any, physics: list[float]) -> tuple[float, float]:
 
 
 def _recording(env: Any, physics: list[float]) -> float:
-    actions, bare, ours = _zeros(env), _Laps(physics), _Laps(physics)
+    actions, bare, ours = zero_actions(env), _Laps(physics), _Laps(physics)
     with tempfile.TemporaryDirectory() as folder:
         envs = RecordEpisodes(gymvec_compat.wrap(env), Path(folder))
         envs.reset(seed=0)

@@ -50,20 +50,3 @@ class FreeEnv(gym.Env[Any, Any]):
 
     def _get_observations(self) -> dict[str, torch.Tensor]:
         return {"policy": self.obs}
-
-
-class RobotLikeEnv(FreeEnv):
-    """With as much state as a robot task: 60 tensors, a third of them rebound, and 25 logs."""
-
-    def __init__(self, num_envs: int = 4096, device: str = "cpu") -> None:
-        super().__init__(num_envs, device)
-        self.buffers = {f"buffer {i}": torch.zeros(num_envs, 3, device=device) for i in range(60)}
-        self.settings = {f"setting {i}": [0.5, {"weight": 1.0}] for i in range(60)}
-        self._rebound = list(self.buffers)[:20]
-
-    def _reset_idx(self, env_ids: torch.Tensor) -> None:
-        self.extras["log"] = dict(zip(self.settings, self.reward[:25].unbind(), strict=False))
-
-    def step(self, action: torch.Tensor) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self.buffers |= {key: self.buffers[key].detach() for key in self._rebound}
-        return super().step(action)

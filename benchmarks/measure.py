@@ -11,8 +11,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gymvec_compat.arrays.trees import tree_map
-
 
 @dataclass(frozen=True)
 class Result:
@@ -20,14 +18,7 @@ class Result:
     value: float
     #: What ``value`` is: ``"% of bare"``, ``"x"``, ``"µs"`` and so on.
     unit: str
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def meets_target(self) -> bool | None:
-        if self.at_least is not None:
-            return self.value >= self.at_least
-        return None if self.at_most is None else self.value <= self.at_most
+    detail: str = ""
 
 
 def clock() -> float:
@@ -52,11 +43,6 @@ def seconds_per_call(
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
-def copy_all(tree: Any) -> Any:
-    """A plain copy of each tensor: the least that giving the caller arrays of its own can cost."""
-    return tree_map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, tree)
-
-
 def settle_allocator() -> None:
     """Free one large block, as any training process has.
 
@@ -70,6 +56,9 @@ class Work(NamedTuple):
     operations: int
     #: Those whose result the host needs at once, so that it would wait for a GPU.
     waits: int
+
+    def __str__(self) -> str:
+        return f"{self.operations} operations, {self.waits} waits"
 
 
 _WAITING = {"nonzero", "_local_scalar_dense", "equal", "allclose", "masked_select", "is_nonzero"}

@@ -3,15 +3,17 @@
 import functools
 import gc
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 import gymvec_compat
-from benchmarks.measure import Work, clock, count_work
+from benchmarks.measure import Result, Work, clock, count_work
+from benchmarks.parts import profile_parts
 
+MODES = ("SameStep", "NextStep", "Disabled")
 #: The layer checks itself often at first. This many steps leave that behind.
 _STEPS_TO_SETTLE = 36
 #: After a reset it takes so many steps until each step resets a row, in every mode.
@@ -25,15 +27,26 @@ class Driver:
 
 
 def bare(env: Any, actions: Any, **cfg: Any) -> Driver:
-    """``cfg`` holds settings for its turns, such as ``compute_final_obs``."""
+    return with_settings(env, Driver(env.reset, functools.partial(env.step, actions)), **cfg)
+
+
+def with_settings(env: Any, driver: Driver, **cfg: Any) -> Driver:
+    """``cfg`` holds settings for this driver's steps alone, such as ``compute_final_obs``."""
 
     def step() -> None:
         before = {name: getattr(env.cfg, name) for name in cfg}
         vars(env.cfg).update(cfg)
-        env.step(actions)
+        driver.step()
         vars(env.cfg).update(before)
 
-    return Driver(env.reset, step)
+    return Driver(driver.reset, step)
+
+
+def conversions(env: Any, actions: Any) -> dict[str, Driver]:
+    drivers = {mode: converted(env, actions, mode) for mode in MODES}
+    for mode in MODES[:2]:
+        drivers[f"{mode}, masked_resets=False"] = converted(env, actions, mode, masked_resets=False)
+    return drivers
 
 
 def converted(env: Any, actions: Any, mode: str, **options: Any) -> Driver:
@@ -55,9 +68,8 @@ class Turns:
         for driver in drivers.values():
             self._begin(driver, _STEPS_TO_SETTLE)
 
-    def seconds(self, rounds: int = 30, steps: int = 12) -> dict[str, float]:
-        """The median time of a step."""
-        samples: dict[str, list[float]] = {name: [] for name in self._drivers}
+    def laps(self, rounds: int, steps: int) -> Iterator[tuple[str, float]]:
+        """After each step, its driver and its seconds."""
         gc.collect()
         for _ in range(rounds):
             for name, driver in self._drivers.items():
@@ -65,8 +77,18 @@ class Turns:
                 for _ in range(steps):
                     start = clock()
                     driver.step()
-                    samples[name].append(clock() - start)
+                    yield name, clock() - start
+
+    def seconds(self, rounds: int = 30) -> dict[str, float]:
+        """The median time of a step."""
+        samples: dict[str, list[float]] = {name: [] for name in self._drivers}
+        for name, seconds in self.laps(rounds, steps=12):
+            samples[name].append(seconds)
         return {name: statistics.median(times) for name, times in samples.items()}
+
+    def parts(self, name: str) -> str:
+        self._begin(driver := self._drivers[name])
+        return profile_parts(driver.step, steps=40)
 
     def work(self, name: str, steps: int = 7) -> Work:
         """That of a usual step: one without a push, a new command or a check of the layer's."""
@@ -81,3 +103,19 @@ class Turns:
             env.episode_length_buf[:] = (int(env.max_episode_length) - left).clamp(min=0)
         for _ in range(steps):
             driver.step()
+
+
+def compare(work: str, env: Any, drivers: Mapping[str, Driver]) -> Iterator[Result]:
+    """A mode that observes twice is held against the flag, which does so too."""
+    for case, endings in (("a row ends", 1), ("no row ends", 0)):
+        turns = Turns(env, drivers, endings)
+        seconds = turns.seconds()
+        yield Result(f"{work}, {case}, bare", 1e6 * seconds["bare"], "µs")
+        for name in drivers:
+            observes_twice = endings and name.startswith(("SameStep", "Disabled"))
+            base = "flag" if observes_twice and "flag" in drivers else "bare"
+            detail = (
+                f"{turns.work(name)}; {turns.parts(name)}" if name in MODES else turns.work(name)
+            )
+            ratio = seconds[name] / seconds[base]
+            yield Result(f"{work}, {case}, {name}", ratio, f"x {base}", str(detail))

@@ -1,122 +1,42 @@
-"""Each trainer's adapter beside today's wrappers, around the env that costs nothing.
+"""The whole stack that people train with, on Go2 without physics, against Isaac Lab's wrappers.
 
-Needs Isaac Lab and the trainers. Ours give true final observations; Isaac Lab's give none here.
+Theirs run with ``compute_final_obs`` on, and keep no episode statistics and no normaliser.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from types import SimpleNamespace
+import functools
+from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
-import torch
+import gymnasium as gym
 
-from benchmarks.free_env import FreeEnv
-from benchmarks.measure import Result, seconds_per_call
+from benchmarks.isaac_tasks import GO2, without_physics, zero_actions
+from benchmarks.measure import Result
+from benchmarks.staggered import Driver, Turns, with_settings
 from gymvec_compat import trainers, wrap
 
-_ROWS = 4096
+_WRAPPERS = [gym.wrappers.vector.RecordEpisodeStatistics, gym.wrappers.vector.NormalizeObservation]
 
 
 def run(device: str) -> Iterator[Result]:
-    actions = torch.zeros(_ROWS, 12, device=device)
-    yield from _sb3(device, actions)
-    yield from _torchrl(device, actions)
-    yield from _thin_adapters(device, actions)
+    from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
+    from isaaclab_rl.skrl import SkrlVecEnvWrapper
 
-
-def _sb3(device: str, actions: torch.Tensor) -> Iterator[Result]:
-    from isaaclab_rl.sb3 import Sb3VecEnvWrapper
-
-    ours = trainers.to_sb3(FreeEnv(_ROWS, device))
-    fast, full = (_isaac_labs(Sb3VecEnvWrapper, device, fast_variant=v) for v in (True, False))
-    ours, fast, full = (_stepper(env, actions.cpu().numpy()) for env in (ours, fast, full))
-    yield Result("SB3: speed against Isaac Lab's fast variant", _ratio(ours, fast), "x", at_least=1)
-    yield Result("SB3: speed against its full variant", _ratio(ours, full), "x", at_least=30)
-    # Isaac Lab's wrapper steps the bare env, so what ours pays for exactness counts against it.
-    own = _stepper(wrap(FreeEnv(_ROWS, device)), actions)
-    infos = _stepper(SimpleNamespace(reset=list, step=lambda _: [{} for _ in range(_ROWS)]), None)
-    calls = {
-        "a step of ours": ours,
-        "a step of Isaac Lab's fast variant": fast,
-        "our own step, without the adapter": own,
-        "an empty info dict for each row": infos,
+    adapters: dict[str, tuple[Any, Any]] = {
+        "RSL-RL": (RslRlVecEnvWrapper, trainers.to_rsl_rl),
+        "skrl": (SkrlVecEnvWrapper, trainers.to_skrl),
     }
-    for work, seconds in seconds_per_call(calls).items():
-        yield Result(f"SB3: {work}", 1e6 * seconds, "µs")
+    with without_physics(GO2, device) as env:
 
+        def driver(adapted: Any, envs: Any) -> Driver:
+            # skrl's wrappers reset only once.
+            return Driver(envs.reset, functools.partial(adapted.step, zero_actions(env)))
 
-def _torchrl(device: str, actions: torch.Tensor) -> Iterator[Result]:
-    from isaaclab_rl.torchrl import IsaacLabTorchRLWrapper
-    from torchrl.envs import GymWrapper
-
-    def stepper(env: Any) -> Callable[[], None]:
-        current = env.reset()
-
-        def step() -> None:
-            nonlocal current
-            current = env.step_and_maybe_reset(current.set("action", actions))[1]
-
-        return step
-
-    ours = stepper(trainers.to_torchrl(FreeEnv(_ROWS, device)))
-    isaac_labs = stepper(_isaac_labs(IsaacLabTorchRLWrapper, device))
-    same_step = wrap(FreeEnv(_ROWS, device), array_type="numpy", obs_group="policy")
-    stock = stepper(GymWrapper(same_step, device=device))
-    yield Result(
-        "TorchRL: speed against Isaac Lab's wrapper", _ratio(ours, isaac_labs), "x", at_least=1
-    )
-    yield Result(
-        "TorchRL: speed against GymWrapper in Same-Step", _ratio(ours, stock), "x", at_least=20
-    )
-
-
-def _thin_adapters(device: str, actions: torch.Tensor) -> Iterator[Result]:
-    adapters = {
-        "skrl": (trainers.to_skrl, _as_columns, 30),
-        "RSL-RL": (trainers.to_rsl_rl, _with_time_outs, 30),
-        "rl_games": (trainers.to_rl_games, _with_time_outs, None),
-    }
-    for name, (adapter, operations, at_most) in adapters.items():
-        # Both step one env, so that they work on the same memory.
-        envs = wrap(FreeEnv(_ROWS, device))
-        inline = SimpleNamespace(reset=envs.reset, step=partial(operations, envs))
-        sides = {"own": envs, "adapter": adapter(envs), "inline": inline}
-        calls = {side: _stepper(env, actions) for side, env in sides.items()}
-        seconds = seconds_per_call(calls, rounds=2000, batch=2)
-        added, least = (1e6 * (seconds[side] - seconds["own"]) for side in ("adapter", "inline"))
-        yield Result(f"{name}: added to our own step", added, "µs", at_most=at_most)
-        yield Result(f"{name}: added by its tensor operations alone", least, "µs")
-
-
-def _as_columns(envs: Any, actions: torch.Tensor) -> Any:
-    obs, reward, terminated, truncated, info = envs.step(actions)
-    return obs, *(each.unsqueeze(1) for each in (reward, terminated, truncated > terminated)), info
-
-
-def _with_time_outs(envs: Any, actions: torch.Tensor) -> Any:
-    obs, reward, terminated, truncated, info = envs.step(actions)
-    return obs, reward, info["_final_obs"].long(), truncated > terminated, info
-
-
-def _isaac_labs(wrapper: Any, device: str, **settings: Any) -> Any:
-    """Isaac Lab's wrappers check the env's class, and read two of its attributes."""
-    env: Any = FreeEnv(_ROWS, device)
-    env.cfg, env.obs_buf = SimpleNamespace(is_finite_horizon=False), {"policy": env.obs}
-    with mock.patch(f"{wrapper.__module__}.check_env_type"):
-        return wrapper(env, **settings)
-
-
-def _stepper(env: Any, actions: Any) -> Callable[[], object]:
-    """Keeps a step's result until the next has run, as a trainer does."""
-    kept = [env.reset()]
-
-    def step() -> None:
-        kept[0] = env.step(actions)
-
-    return step
-
-
-def _ratio(ours: Callable[[], object], other: Callable[[], object]) -> float:
-    seconds = seconds_per_call({"ours": ours, "other": other}, rounds=15, batch=20)
-    return seconds["other"] / seconds["ours"]
+        for name, (theirs, ours) in adapters.items():
+            stacks = {"adapter alone": wrap(env), "whole stack": wrap(env, wrappers=_WRAPPERS)}
+            drivers = {stack: driver(ours(envs), envs) for stack, envs in stacks.items()}
+            drivers["theirs"] = with_settings(env, driver(theirs(env), env), compute_final_obs=True)
+            turns = Turns(env, drivers)
+            seconds = turns.seconds()
+            for stack in drivers:
+                ratio = seconds[stack] / seconds["theirs"]
+                yield Result(f"{name}, {stack}", ratio, "x theirs", str(turns.work(stack)))

@@ -1,4 +1,4 @@
-"""mjlab, UniLab, ManiSkill and EmbodiChain: converted throughput against their own autoreset.
+"""UniLab, ManiSkill and EmbodiChain: converted throughput against their own autoreset.
 
 A reset is where a conversion costs, so each simulator is timed twice: on steps without one, and
 with episodes so staggered that rows end on every step, as they do in a large training run.
@@ -15,54 +15,43 @@ from typing import Any
 import gymnasium as gym
 import torch
 
-from benchmarks.measure import Result, copy_all, seconds_per_call
+from benchmarks.measure import Result, seconds_per_call
 from gymvec_compat import wrap
 
 _ROWS = 1024
 #: One row in this many ends on each step.
 _PERIOD = 100
 _ROUNDS_AND_STEPS = {
-    "mjlab": (40, 2),
     "unilab": (100, 2),
     "maniskill": (40, _PERIOD),
     "embodichain": (30, 2),
 }
-_TARGETS = {"SameStep": 97.0, "NextStep": 90.0}
+_MODES = ("SameStep", "NextStep")
 
 
 def _task(name: str) -> Any:
     return importlib.import_module(f"tests_real.simulators.tasks.on_{name}")
 
 
-def _mjlab(device: str) -> Any:
-    from mjlab.envs import ManagerBasedRlEnv
-    from mjlab.tasks.registry import load_env_cfg
-
-    cfg = load_env_cfg("Mjlab-Cartpole-Balance")
-    cfg.scene.num_envs, cfg.episode_length_s = _ROWS, _PERIOD * 0.05
-    return ManagerBasedRlEnv(cfg, device)
-
-
-def _unilab(device: str) -> Any:
+def _unilab() -> Any:
     task = _task("unilab")
     cfg = task.config(noisy=True)
     cfg.max_episode_seconds, cfg.terminations["off_rail"] = _PERIOD * cfg.ctrl_dt, None
     return task.make_manager_based_rl_env(cfg, _ROWS)
 
 
-def _maniskill(device: str) -> Any:
+def _maniskill() -> Any:
     return gym.make(_task("maniskill").TASK_ID, max_episode_steps=_PERIOD)
 
 
-def _embodichain(device: str) -> Any:
+def _embodichain() -> Any:
     task = _task("embodichain")
     cfg = task.config(_ROWS)
     cfg.max_episode_steps = _PERIOD
     return task.CartTask(cfg)
 
 
-_SIMULATORS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "mjlab": (f"mjlab Cartpole, {_ROWS} envs", _mjlab),
+_SIMULATORS: dict[str, tuple[str, Callable[[], Any]]] = {
     "unilab": (f"UniLab cart and pole, {_ROWS} envs", _unilab),
     "maniskill": ("ManiSkill cart, 1 env", _maniskill),
     "embodichain": (
@@ -73,26 +62,22 @@ _SIMULATORS: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 def run(device: str) -> Iterator[Result]:
-    """Only mjlab's task can use a GPU."""
+    """These tasks run on a CPU only."""
     for name, (work, make) in _SIMULATORS.items():
-        if device == "cpu" or name == "mjlab":
-            yield from _compare(name, work, make, device)
+        yield from _compare(name, work, make)
 
 
-def _compare(name: str, work: str, make: Callable[[str], Any], device: str) -> Iterator[Result]:
+def _compare(name: str, work: str, make: Callable[[], Any]) -> Iterator[Result]:
     # One env for each side, since a mode carries its waiting rows from step to step.
     with contextlib.redirect_stdout(io.StringIO()):
-        converted = {mode: wrap(make(device), autoreset_mode=mode) for mode in _TARGETS}
-        source = make(device)
+        converted = {mode: wrap(make(), autoreset_mode=mode) for mode in _MODES}
+        source = make()
         converted["bare"] = wrap(source)
     rows = converted["bare"].num_envs
-    actions = torch.zeros(rows, 1, device=device)
+    actions = torch.zeros(rows, 1)
     bare_step = _bare_step(name, source)
     calls = {mode: lambda envs=envs: envs.step(actions) for mode, envs in converted.items()}
     calls["bare"] = lambda: bare_step(actions)
-    calls["copying"] = lambda: copy_all(bare_step(actions.clone()))
-    if name == "mjlab":
-        calls["forward"] = source.sim.forward
 
     # A full collection walks every simulator that is imported. That takes as long as several
     # steps, and can fall on the same side's turn in each round.
@@ -105,14 +90,9 @@ def _compare(name: str, work: str, make: Callable[[str], Any], device: str) -> I
                 envs.reset(seed=0)
             envs.episode_length_buf = counts.where(counts < 0, counts % _PERIOD)
         seconds = seconds_per_call(calls, *_ROUNDS_AND_STEPS[name])
-        for mode, target in _TARGETS.items():
+        for mode in _MODES:
             share = 100 * seconds["bare"] / seconds[mode]
-            yield Result(f"{work}, {mode}, {case}", share, "% of bare", at_least=target)
-        # Copies, and on mjlab the forward pass that a final observation needs.
-        least = seconds["copying"] + (seconds.get("forward", 0) if case != "no resets" else 0)
-        yield Result(
-            f"{work}, SameStep, {case}: ceiling", 100 * seconds["bare"] / least, "% of bare"
-        )
+            yield Result(f"{work}, {mode}, {case}", share, "% of bare")
     for envs in converted.values():
         envs.close()
     gc.unfreeze()

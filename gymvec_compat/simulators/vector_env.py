@@ -18,6 +18,7 @@ from gymvec_compat.arrays.info import (
 from gymvec_compat.arrays.rows import Rows, copy_rows, put_rows, take_rows
 from gymvec_compat.arrays.transfer import CPU, from_numpy, resolve_device, to_numpy
 from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves, tree_map
+from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.reset_arguments import Seed, parse_seed
@@ -50,8 +51,9 @@ class VectorEnvSimulator(Simulator):
 
         #: Where the source keeps its tensors; ``None`` if it speaks NumPy.
         self._source_device: torch.device | None = None
-        self._no_rows = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
-        self._held = self._resets_next = self._no_rows
+        self._held = WaitingRows()
+        #: The rows that a Next-Step source will reset in its next step.
+        self._resets_next = WaitingRows()
         self._held_obs: Tree = None
         self._shown: Tree = None
         self._held_info: Info = {}
@@ -64,7 +66,7 @@ class VectorEnvSimulator(Simulator):
             inner.check_reset(rows, parse_seed(seed, self.num_envs, inner.seeds_each_row), options)
 
     def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
-        if rows is not None and self._held[rows.ids].all():
+        if rows is not None and self._held_among(rows)[rows.ids].all():
             return None
         return self._source.why_no_masked_reset(self._mode, self._is_vouched_for)
 
@@ -73,21 +75,23 @@ class VectorEnvSimulator(Simulator):
         return has_time_limit or not (mode is self._mode or is_held)
 
     def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
-        self._held = self._resets_next = self._no_rows
+        self._held.remove(None)
+        self._resets_next.remove(None)
         return self._reset_source(seed, options)
 
     def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         # A seed or options must reach the source, so a held start will not do then.
-        held = self._held & rows.mask if seed is None and not options else self._no_rows
-        self._held = self._held & ~rows.mask
-        self._resets_next = self._resets_next & ~rows.mask
+        is_plain = seed is None and not options
+        held = self._held_among(rows) if is_plain else torch.zeros_like(rows.mask)
+        self._held.remove(rows.mask)
+        self._resets_next.remove(rows.mask)
         others = Rows.where(rows.mask & ~held)
         if others is None:
             return self._held_obs, select_rows(self._held_info, held)
         if self.why_no_masked_reset() is not None:
             return self.full_reset(seed, options)
 
-        held_obs = copy_tree(self._held_obs) if self._held.any() or held.any() else None
+        held_obs = copy_tree(self._held_obs) if self._held.rows or held.any() else None
         self._held_obs = held_obs
         verify = self._mask_check.before_reset(others, self._shown)
         obs, info = self._reset_source(seed, options | {"reset_mask": self._send(others.mask)})
@@ -104,10 +108,11 @@ class VectorEnvSimulator(Simulator):
         ended = (terminated.bool() | truncated.bool()).reshape(self.num_envs)
         self._shown, self._held_obs, self._held_info = obs, obs, info
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._held, self._resets_next = self._resets_next, ended
+            self._held.set(self._resets_next.mask)
+            self._resets_next.set(ended)
         elif self._mode is AutoresetMode.SAME_STEP:
-            self._held = ended
-            if rows := Rows.where(ended):
+            self._held.set(ended)
+            if rows := self._held.rows:
                 obs = put_rows(copy_tree(obs), rows.ids, self._final_obs(raw_info, rows))
                 final_info = copy_info(raw_info.get("final_info", {}), self.device)
                 info = merge_rows(info, final_info, ended) | episode_entries(info)
@@ -127,6 +132,10 @@ class VectorEnvSimulator(Simulator):
 
     def close(self) -> None:
         self._env.close()
+
+    def _held_among(self, rows: Rows) -> torch.Tensor:
+        held = self._held.mask
+        return torch.zeros_like(rows.mask) if held is None else held & rows.mask
 
     def _reset_source(self, seed: Any, options: dict[str, Any]) -> tuple[Tree, Info]:
         obs, info = self._env.reset(seed=seed, options=dict(options) or None)

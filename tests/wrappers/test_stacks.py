@@ -10,8 +10,8 @@ from gymvec_compat import wrap, wrappers
 from gymvec_compat.arrays.trees import tree_leaves, tree_map
 from gymvec_compat.testing import mocks
 from gymvec_compat.testing.strategies import counter_tasks
+from tests.core.test_autoreset import ARRAY_FORMS, scribble
 from tests.helpers import DISABLED, SAME_STEP, as_numpy, assert_same, rows_of
-from tests.test_state_machine import ARRAY_FORMS, scribble
 from tests.wrappers import oracle
 from tests.wrappers.helpers import gpu_code_paths, sync
 

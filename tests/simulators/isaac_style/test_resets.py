@@ -13,7 +13,7 @@ from gymvec_compat.testing.mocks import (
     SameStepCounterEnv,
 )
 from tests.helpers import DISABLED, MODES, NEXT_STEP, assert_same, step_through
-from tests.test_isaac_style import ACTIONS, ROW_0, ByIds, Minimal, started
+from tests.simulators.isaac_style.test_observing import ACTIONS, ROW_0, ByIds, Minimal, started
 
 _KEY = "reset_mask"
 

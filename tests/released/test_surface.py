@@ -1,0 +1,34 @@
+"""A program written against a release keeps working: its names, arguments, defaults and flags."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.released.surface import surface
+
+RELEASES = sorted(Path(__file__).parent.glob("*.json"))
+
+
+def takes_the_calls_of(old, new):
+    positional = [each for each in old if not each.startswith(("keyword ", "*"))]
+    keywords = {each.removeprefix("keyword ") for each in new}
+    added = keywords - {each.removeprefix("keyword ") for each in old}
+    return (
+        new[: len(positional)] == positional
+        and all(each.removeprefix("keyword ") in keywords for each in old)
+        and all("=" in each or each.startswith("*") for each in added)
+    )
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_all_that_a_release_offered_is_still_offered(release):
+    released, now = json.loads(release.read_text()), surface()
+    assert "gymvec_compat.wrap" in released
+    assert released.keys() - now.keys() == set()
+    changed = {
+        name: (old, now[name])
+        for name, old in released.items()
+        if old is not None and not takes_the_calls_of(old, now[name] or [])
+    }
+    assert changed == {}

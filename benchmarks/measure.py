@@ -67,6 +67,11 @@ _WAITING = {"nonzero", "_local_scalar_dense", "equal", "allclose", "masked_selec
 class _Operations(TorchDispatchMode):
     operations = waits = 0
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch spends seconds importing its compiler."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
         is_indexing = name.startswith("index") and isinstance(args[1], list | tuple)

@@ -59,11 +59,13 @@ def assert_default_run_is_bare(habits, rows, steps):
 class Comparison:
     """The batch holds ``rows``, ``repeats`` times over."""
 
-    def __init__(self, habits, rows, mode, max_episode_steps=None, repeats=1, env_class=HabitEnv):
+    def __init__(
+        self, habits, rows, mode, max_episode_steps=None, repeats=1, env_class=HabitEnv, **options
+    ):
         self.mode, self.repeats, self.step_count = mode, repeats, 0
         self.oracles = [RowOracle(habits, row, max_episode_steps) for row in rows]
         env = env_class(habits, rows * repeats)
-        self.envs = wrap(env, autoreset_mode=mode, max_episode_steps=max_episode_steps)
+        self.envs = wrap(env, autoreset_mode=mode, max_episode_steps=max_episode_steps, **options)
         self._check("first observation", self.envs.reset()[0], self._observations())
 
     def run(self, *calls):

@@ -5,51 +5,30 @@ from contextlib import closing
 import gymnasium as gym
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.measure import count_work
 from gymvec_compat import wrap
 from gymvec_compat.arrays import transfer
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP
 from tests_real.isaaclab import terms
 from tests_real.isaaclab.features import DIRECT, MANAGER, Case
 
-_WAITING = {"nonzero", "_local_scalar_dense", "equal", "allclose", "masked_select", "is_nonzero"}
-
-
-class Waits(TorchDispatchMode):
-    count = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        name = func.overloadpacket.__name__
-        by_mask = name.startswith("index") and isinstance(args[1], list | tuple)
-        self.count += name in _WAITING or (
-            by_mask and any(getattr(index, "dtype", None) == torch.bool for index in args[1])
-        )
-        return func(*args, **(kwargs or {}))
-
-
-class HostReads(TorchFunctionMode):
-    """On the CPU these reach no kernel, so the dispatcher never sees them."""
-
-    count = 0
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        self.count += getattr(func, "__name__", "") in ("tolist", "numpy", "cpu", "__array__")
-        return func(*args, **(kwargs or {}))
-
 
 def waits_in_a_step(env, native):
     """In a step that resets a row, in any mode but Disabled, once the first checks are over."""
     env.reset(seed=0)
     native.episode_length_buf[:] = torch.tensor([2, 1, 3, 4])
+    truncated = torch.zeros(4, dtype=torch.bool)
+
+    def step():
+        truncated[:] = env.step(torch.zeros(4, 1))[3]
+
     for _ in range(4):
-        with Waits() as waits, HostReads() as reads:
-            truncated = env.step(torch.zeros(4, 1))[3]
+        waits = count_work(step).waits
         if env.metadata["autoreset_mode"] is DISABLED:
             env.reset(options={"reset_mask": truncated})
     assert truncated.any()
-    return waits.count + reads.count
+    return waits
 
 
 @pytest.mark.parametrize(

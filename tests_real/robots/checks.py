@@ -79,6 +79,12 @@ class RobotTests:
                 compared.update(ended)
         assert len(compared) == episodes * robot.rows
 
+    @in_modes(SAME_STEP, NEXT_STEP)
+    def test_giving_up_masked_resets_changes_no_value(self, runs, mode):
+        steps = run(runs.env, mode, masked_resets=False).steps
+        for index, pair in enumerate(zip(steps, runs.stock(mode).steps, strict=True)):
+            assert_same(*((step.outcome, step.info) for step in pair), f"step {index}")
+
     @in_modes()
     def test_a_masked_reset_leaves_the_other_rows_alone(self, robot, runs, mode):
         # Row 2 is running both times. The second time, other rows have just ended.

@@ -50,14 +50,15 @@ class Run:
     logs: dict = field(default_factory=dict)
 
 
-def run(env, mode=None, *, pinned=False, **keywords):
+def run(env, mode=None, *, pinned=False, masked_resets=True, **keywords):
     """In a fork, so that every run starts from one state. Without a mode, the env stays bare."""
+
+    def convert():
+        return gymvec_compat.wrap(env, autoreset_mode=mode, masked_resets=masked_resets)
 
     def in_fork():
         with pinned_draws() if pinned else nullcontext():
-            return play(
-                lambda: gymvec_compat.wrap(env, autoreset_mode=mode) if mode else env, **keywords
-            )
+            return play(convert if mode else lambda: env, **keywords)
 
     return forked(in_fork)
 

@@ -19,8 +19,9 @@ from gymvec_compat.core.options import suggestion, takes_keyword
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, evaluate
-from gymvec_compat.evaluation._files import check_writable
-from gymvec_compat.evaluation._scenario import DEFAULT_SCENARIO
+from gymvec_compat.evaluation.display import image_format
+from gymvec_compat.evaluation.report import check_writable
+from gymvec_compat.evaluation.scenarios import DEFAULT_SCENARIO
 
 _MOST_ENVS = 1024
 _INTERRUPTED = 130
@@ -119,10 +120,9 @@ def _check_before_starting(arguments: argparse.Namespace, policies: list[str]) -
         check_writable(arguments.out)
     if arguments.plot is not None:
         try:
-            from gymvec_compat.evaluation._plot import image_format
+            image_format(check_writable(arguments.plot))
         except ImportError as error:
             raise ValueError(str(error)) from error
-        image_format(check_writable(arguments.plot))
 
 
 def _load_policy(name: str) -> Any:

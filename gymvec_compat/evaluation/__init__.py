@@ -1,13 +1,12 @@
 """Evaluating policies on the whole batch, without favouring short episodes."""
 
-from gymvec_compat.evaluation._endings import EpisodeEnd
-from gymvec_compat.evaluation._episode import Episode
-from gymvec_compat.evaluation._evaluate import evaluate
-from gymvec_compat.evaluation._policies import from_sb3, per_row
-from gymvec_compat.evaluation._report import Report
-from gymvec_compat.evaluation._scenario import Scenario
-from gymvec_compat.evaluation._single_env import SingleEnv
-from gymvec_compat.evaluation._statistics import Estimate, Summary
+from gymvec_compat.evaluation.episodes import EpisodeEnd
+from gymvec_compat.evaluation.policies import from_sb3, per_row
+from gymvec_compat.evaluation.report import Report
+from gymvec_compat.evaluation.run import evaluate
+from gymvec_compat.evaluation.scenarios import Scenario
+from gymvec_compat.evaluation.single_env import SingleEnv
+from gymvec_compat.evaluation.summaries import Episode, Estimate, Summary
 
 __all__ = [
     "Episode",

@@ -1,23 +1,32 @@
-"""``evaluate``."""
+"""``evaluate``, and how the processes that ``torchrun`` starts share its work."""
 
+import atexit
 import os
+import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
+import torch.distributed as dist
 
+from gymvec_compat.arrays.transfer import Gatherer
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.evaluation._batch import Batch
-from gymvec_compat.evaluation._endings import EndingReader, EpisodeEnd
-from gymvec_compat.evaluation._files import check_writable
-from gymvec_compat.evaluation._policies import Actor, named_policies
-from gymvec_compat.evaluation._ranks import Ranks, join_ranks
-from gymvec_compat.evaluation._report import Report
-from gymvec_compat.evaluation._run import Run
-from gymvec_compat.evaluation._scenario import Plan, Scenario, make_plan
+from gymvec_compat.evaluation.batch import Batch
+from gymvec_compat.evaluation.episodes import EndingReader, EpisodeEnd, Rollout
+from gymvec_compat.evaluation.policies import Actor, named_policies
+from gymvec_compat.evaluation.report import Report, check_writable
+from gymvec_compat.evaluation.scenarios import Scenario, Workload, parse_workload
+
+T = TypeVar("T")
+
+# One rank's episodes can outlast another's by far more than torch's default of 30 minutes.
+_PATIENCE = timedelta(days=1)
 
 
 def evaluate(
@@ -56,8 +65,15 @@ def evaluate(
         progress: Whether to show a progress bar. By default, only on a terminal.
         share: Under ``torchrun``, whether the ranks share the episodes. Then all must make this
             call, and all get the whole report.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4, obs_group="policy")
+        >>> report = evaluate(envs, lambda obs: obs[:, 2:3].sign(), episodes=8, max_steps=3)
+        >>> report, report.summary().length.mean
+        (<Report of 8 of 8 episodes>, 3.0)
     """
-    plan = make_plan(episodes, scenarios, replicas, max_steps)
+    workload = parse_workload(episodes, scenarios, replicas, max_steps)
     seed = parse_single_seed(seed)
     batch = Batch(envs)
     read_endings = EndingReader(batch, success, info_keys)
@@ -65,19 +81,19 @@ def evaluate(
         seed = ranks.own_seed(seed, batch.num_envs)
         policies = named_policies(policy, batch, seed)
         path = _writable_on_first_rank(ranks, out)
-        _check_agreement(ranks, plan, list(policies))
+        _check_agreement(ranks, workload, list(policies))
 
-        jobs = np.arange(ranks.rank, len(plan), ranks.count)
-        runs = {name: Run(batch, plan, jobs, read_endings) for name in policies}
+        jobs = np.arange(ranks.rank, len(workload), ranks.count)
+        rollouts = {name: Rollout(batch, workload, jobs, read_endings) for name in policies}
         failure: BaseException | None = None
         try:
             shown = progress if ranks.rank == 0 else False
-            with _progress_bar(len(jobs) * len(runs), shown) as advance:
-                for name, run in runs.items():
-                    run.play(Actor(name, policies[name], batch), seed, advance)
+            with _progress_bar(len(jobs) * len(rollouts), shown) as advance:
+                for name, rollout in rollouts.items():
+                    rollout.play(Actor(name, policies[name], batch), seed, advance)
         except (Exception, KeyboardInterrupt) as error:
             failure = error
-        report, failed_rank = _merge(ranks, plan, runs, failure)
+        report, failed_rank = _merge(ranks, workload, rollouts, failure)
 
     if failed_rank is not None and failure is None:
         failure = RuntimeError(f"Rank {failed_rank} failed, so the report is incomplete.")
@@ -97,6 +113,60 @@ def evaluate(
     return report
 
 
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    count: int = 1
+    group: Any = None
+    #: Comes after ``group``, so that it is freed later. ``all_gather_object`` keeps no buffers.
+    _gatherer: Gatherer = field(default_factory=Gatherer)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's ``value``, on every rank."""
+        if self.count == 1:
+            return [value]
+        data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+        sizes = self._gatherer(torch.tensor([len(data)], device="cpu"), self.group)
+        padded = torch.nn.functional.pad(data, (0, int(max(sizes)) - len(data)))
+        return [pickle.loads(each.numpy().tobytes()) for each in self._gatherer(padded, self.group)]
+
+    def own_seed(self, seed: int | None, num_envs: int) -> int | None:
+        """A seed for this rank's first reset. Ranks that are seeded alike would repeat episodes."""
+        if self.count == 1:
+            return seed
+        drawn = int(torch.randint(2**31, ())) if seed is None else seed
+        seeds, sizes = zip(*self.gather((drawn, num_envs)), strict=True)
+        # Gymnasium's envs use one seed for each row, counting up.
+        return int(seeds[0] + sum(sizes[: self.rank]))
+
+
+@contextmanager
+def join_ranks(share: bool) -> Iterator[Ranks]:
+    if not (share and dist.is_available()):
+        yield Ranks()
+        return
+    is_launched = "MASTER_ADDR" in os.environ and "RANK" in os.environ
+    if is_launched and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+        dist.init_process_group("gloo")
+        atexit.register(_leave)
+    if not dist.is_initialized() or dist.get_world_size() == 1:
+        yield Ranks()
+        return
+    # Reports live on the host, whatever backend the training uses.
+    ranks = Ranks(
+        dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE)
+    )
+    try:
+        yield ranks
+    finally:
+        dist.destroy_process_group(ranks.group)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 def _writable_on_first_rank(ranks: Ranks, out: Any) -> Path | None:
     """Every rank hears of a refusal, so that none is left waiting for the first."""
     path, refusal = None, None
@@ -109,9 +179,9 @@ def _writable_on_first_rank(ranks: Ranks, out: Any) -> Path | None:
     return path
 
 
-def _check_agreement(ranks: Ranks, plan: Plan, policies: list[str]) -> None:
-    scenarios = [(each.name, each.seed) for each in plan.scenarios]
-    requests = ranks.gather((policies, scenarios, plan.replicas, plan.max_steps))
+def _check_agreement(ranks: Ranks, workload: Workload, policies: list[str]) -> None:
+    scenarios = [(each.name, each.seed) for each in workload.scenarios]
+    requests = ranks.gather((policies, scenarios, workload.replicas, workload.max_steps))
     if any(request != requests[0] for request in requests):
         raise ValueError(
             "The ranks were given different policy names, scenarios, counts or max_steps. Give "
@@ -120,20 +190,20 @@ def _check_agreement(ranks: Ranks, plan: Plan, policies: list[str]) -> None:
 
 
 def _merge(
-    ranks: Ranks, plan: Plan, runs: dict[str, Run], failure: BaseException | None
+    ranks: Ranks, workload: Workload, rollouts: dict[str, Rollout], failure: BaseException | None
 ) -> tuple[Report, int | None]:
     """All ranks' episodes in order, and the first rank that met an exception, if one did."""
-    own = [episode for name, run in runs.items() for episode in run.episodes(name)]
+    own = [episode for name, rollout in rollouts.items() for episode in rollout.episodes(name)]
     cause = None if failure is None else f"{type(failure).__name__}: {failure}".removesuffix(": ")
     parts, causes, failed = zip(
         *ranks.gather((own, cause, isinstance(failure, Exception))), strict=True
     )
     report = Report(
         episodes=[episode for part in parts for episode in part],
-        policies=tuple(runs),
-        scenarios=tuple(each.name for each in plan.scenarios),
-        replicas=plan.replicas,
-        max_steps=plan.max_steps,
+        policies=tuple(rollouts),
+        scenarios=tuple(each.name for each in workload.scenarios),
+        replicas=workload.replicas,
+        max_steps=workload.max_steps,
         stopped_by=next(filter(None, causes), None),
     )
     return report, failed.index(True) if any(failed) else None

@@ -18,8 +18,7 @@ from gymvec_compat.arrays.trees import Tree, row_of, tree_map
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.evaluation._batch import Batch, Mask
-from gymvec_compat.evaluation._endings import final_obs, last_step_info, row_infos
+from gymvec_compat.evaluation.batch import Batch
 
 
 class SingleEnv(gym.Env[Any, Any]):
@@ -31,6 +30,14 @@ class SingleEnv(gym.Env[Any, Any]):
     Args:
         envs: A ``VectorEnv`` in any mode, or an env that ``wrap`` accepts.
         index: The row to show.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> env = SingleEnv(gym.make_vec("GymvecCompat/Cartpole-v0", obs_group="policy"))
+        >>> obs, info = env.reset(seed=0)
+        >>> obs, reward, terminated, truncated, info = env.step(0.5)
+        >>> obs in env.observation_space, terminated
+        (True, False)
     """
 
     def __init__(self, envs: Any, index: int = 0) -> None:
@@ -55,8 +62,6 @@ class SingleEnv(gym.Env[Any, Any]):
         self._is_running: bool = False
         #: In Same-Step, the info of the episode that the env has started by itself.
         self._started: Info | None = None
-        #: In Disabled, the other rows that must be reset before the next step.
-        self._ended: Mask | None = None
         if count > 1:
             warnings.warn(
                 f"SingleEnv shows 1 of {count} rows, and the work of the others is wasted. Make "
@@ -71,12 +76,12 @@ class SingleEnv(gym.Env[Any, Any]):
         info = self._started
         if info is None or seed is not None or options:
             seeds: Any = seed
-            if seed is not None and batch.seeds_each_row:
+            if seed is not None and batch.described.is_made_of_single_envs:
                 seeds = [seed] * batch.num_envs
             # Not a masked reset: the seed of that would not govern the episodes that follow.
             info = batch.reset_all(seeds, options)
         super().reset(seed=seed)
-        self._is_running, self._started, self._ended = True, None, None
+        self._is_running, self._started = True, None
         return self._observation(batch.obs), self._info(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -84,19 +89,13 @@ class SingleEnv(gym.Env[Any, Any]):
         if not self._is_running:
             raise ResetNeeded("No episode is running. Call reset() before step().")
         actions = self._actions(action)
-        if self._ended is not None:
-            batch.reset_rows(self._ended)
-            self._ended = None
+        if batch.mode is AutoresetMode.DISABLED and batch.waiting.any():
+            batch.reset_rows(batch.waiting)
         reward, terminated, truncated, info = batch.step(actions)
-        ended, obs = terminated | truncated, batch.obs
-        self._is_running = not ended[row]
-        if batch.mode is AutoresetMode.DISABLED and ended.any():
-            self._ended = ended
-        elif batch.mode is AutoresetMode.SAME_STEP and ended[row]:
+        obs, self._is_running = batch.obs, not (terminated[row] or truncated[row])
+        if batch.mode is AutoresetMode.SAME_STEP and not self._is_running:
             self._started = {key: info[key] for key in info if key in batch.reset_keys}
-            obs, info = final_obs(batch, info), last_step_info(batch, info, was_reset=True)
-            if ended.all():
-                batch.unstagger()
+            obs, info = batch.final_obs(info), batch.before_autoreset(info)
         outcome = float(reward[row]), bool(terminated[row]), bool(truncated[row])
         return self._observation(obs), *outcome, self._info(info)
 
@@ -128,7 +127,7 @@ class SingleEnv(gym.Env[Any, Any]):
         return _fitted(self.observation_space, self._batch.to_host(row_of(obs, self.index)))
 
     def _info(self, info: Info) -> Info:
-        (entries,) = row_infos(self._batch, info, [self.index])
+        (entries,) = self._batch.row_infos(info, [self.index])
         copied: Info = tree_map(lambda v: v.copy() if isinstance(v, np.ndarray) else v, entries)
         return copied
 

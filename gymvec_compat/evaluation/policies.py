@@ -15,7 +15,7 @@ from gymvec_compat.arrays.transfer import CPU, Transfer, as_tensor, to_numpy
 from gymvec_compat.arrays.trees import Tree, row_of, tree_leaves, tree_map
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.evaluation._batch import Batch, Mask
+from gymvec_compat.evaluation.batch import Batch, Mask
 
 Policy: TypeAlias = Callable[[Any], Any]
 
@@ -26,6 +26,12 @@ def per_row(policy: Policy) -> Policy:
     """Adapt a policy that takes one observation. It is called once for each row, which is slow.
 
     If it has a ``reset()`` method, each row gets a copy, which is reset as its episodes start.
+
+    Example:
+        >>> import numpy as np
+        >>> push = per_row(lambda obs: int(obs[0] > 0))
+        >>> push(np.array([[0.5], [-0.5]]))
+        array([1, 0])
     """
     if not callable(policy):
         raise TypeError(f"{policy!r} is not callable. Pass a function of one observation.")
@@ -39,6 +45,13 @@ def from_sb3(model: Any, *, deterministic: bool = True, normalize: Any = None) -
         model: It sees the ``policy`` group if there is one, as it did under ``to_sb3``.
         deterministic: Whether to take the most likely action rather than a sample.
         normalize: The ``VecNormalize`` that it was trained with, if any. It is not updated.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat
+        >>> from stable_baselines3 import PPO
+        >>> policy = from_sb3(PPO("MlpPolicy", "CartPole-v1"), deterministic=False)
+        >>> gymvec_compat.evaluate(gym.make_vec("CartPole-v1", 2, "sync"), policy, episodes=4)
+        <Report of 4 of 4 episodes>
     """
     if not _is_sb3_model(model):
         raise TypeError(f"{model!r} has no predict(). Pass a model, such as PPO.load(path).")
@@ -148,21 +161,19 @@ class Actor:
     def restart(self, rows: Mask) -> None:
         if hasattr(self._policy, "reset"):
             with torch.no_grad():
-                self._policy.reset(self._batch.to_env(rows.copy()))
+                self._policy.reset(self._batch.to_env(rows))
 
-    def act(self, filler: Mask) -> Any:
+    def act(self) -> Any:
         with torch.no_grad():
             actions = self._policy(self._batch.obs)
-        if not self._checks:
-            return actions
-        # This package's envs check for themselves, so once is enough to name the culprit.
-        self._checks = not self._batch.is_all_ours
-        return self._checked(actions, filler)
+        return self._checked(actions) if self._checks else actions
 
-    def _checked(self, actions: Any, filler: Mask) -> Any:
+    def _checked(self, actions: Any) -> Any:
         batch, device = self._batch, self._batch.device or CPU
         if self._read is None:
             self._read = ActionReader(batch.envs.single_action_space, batch.num_envs, device, None)
+        # In Next-Step, the actions of the rows that wait are ignored.
+        filler = batch.waiting
         ignored = Rows.where(torch.from_numpy(filler).to(device)) if filler.any() else None
         try:
             tensors = self._read(actions, ignored)
@@ -171,7 +182,9 @@ class Actor:
                 f"{self._subject} returned bad actions: {error} For a policy of one observation, "
                 "use gymvec_compat.evaluation.per_row(policy)."
             ) from None
-        if batch.is_all_ours:
+        if batch.described.is_all_ours:
+            # Such an env checks for itself, so once is enough to name the culprit.
+            self._checks = False
             return actions
         if batch.device is not None:
             return tensors

@@ -1,4 +1,4 @@
-"""Means with confidence intervals."""
+"""Finished episodes, and their means with confidence intervals."""
 
 import functools
 import math
@@ -6,17 +6,50 @@ import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from gymvec_compat.evaluation._episode import Episode
 
 _MANY_DEGREES = 2000
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Episode:
+    """One finished episode. Every value is plain Python.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", max_episode_steps=2)
+        >>> (episode,) = gymvec_compat.evaluate(envs, "random", episodes=1).episodes
+        >>> episode.scenario, episode.length, episode.truncated
+        ('default', 2, True)
+    """
+
+    policy: str
+    scenario: str
+    replica: int
+    #: The seed of its reset, if its scenario has one.
+    seed: int | None
+    total_reward: float
+    length: int
+    terminated: bool
+    truncated: bool
+    #: ``None`` unless ``evaluate`` was given ``success``.
+    success: bool | None
+    #: The last step's value for each of ``info_keys``; ``None`` where it had none.
+    info: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Estimate:
-    """A mean and its confidence interval. Bounds that the data cannot give are NaN."""
+    """A mean and its confidence interval. Bounds that the data cannot give are NaN.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", max_episode_steps=2)
+        >>> gymvec_compat.evaluate(envs, "random", episodes=1).summary().length
+        Estimate(mean=2.0, low=nan, high=nan, count=1)
+    """
 
     mean: float
     low: float
@@ -26,7 +59,15 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Summary:
-    """The means over some episodes."""
+    """The means over some episodes.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=2, max_episode_steps=2)
+        >>> summary = gymvec_compat.evaluate(envs, "random", episodes=4).summary()
+        >>> summary.episodes, summary.length.mean, summary.success
+        (4, 2.0, None)
+    """
 
     episodes: int
     total_reward: Estimate
@@ -37,12 +78,21 @@ class Summary:
     info: dict[str, Estimate]
 
 
+class Group(NamedTuple):
+    """One policy's episodes in one scenario or, under ``None``, in all."""
+
+    scenario: str | None
+    policy: str
+    episodes: list[Episode]
+    summary: Summary
+
+
 def summarize(episodes: Sequence[Episode], confidence: float) -> Summary:
     info = {}
     for key in dict.fromkeys(key for each in episodes for key in each.info):
         values = [each.info[key] for each in episodes if each.info.get(key) is not None]
         if values and all(isinstance(value, bool) for value in values):
-            info[key] = share_of(values, confidence)
+            info[key] = _share_of(values, confidence)
         elif values and all(isinstance(value, numbers.Real) for value in values):
             info[key] = mean_of(values, confidence)
     successes = [each.success for each in episodes if each.success is not None]
@@ -50,14 +100,14 @@ def summarize(episodes: Sequence[Episode], confidence: float) -> Summary:
         episodes=len(episodes),
         total_reward=mean_of([each.total_reward for each in episodes], confidence),
         length=mean_of([each.length for each in episodes], confidence),
-        success=share_of(successes, confidence) if successes else None,
+        success=_share_of(successes, confidence) if successes else None,
         info=info,
     )
 
 
 def mean_of(values: Sequence[float], confidence: float) -> Estimate:
     """Student's t interval."""
-    check_confidence(confidence)
+    _check_confidence(confidence)
     count = len(values)
     if count < 2:
         return Estimate(float(values[0]) if count else math.nan, math.nan, math.nan, count)
@@ -67,9 +117,9 @@ def mean_of(values: Sequence[float], confidence: float) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin, count)
 
 
-def share_of(values: Sequence[bool], confidence: float) -> Estimate:
+def _share_of(values: Sequence[bool], confidence: float) -> Estimate:
     """Wilson's interval, which keeps a width when every episode succeeds or none does."""
-    check_confidence(confidence)
+    _check_confidence(confidence)
     count, z = len(values), NormalDist().inv_cdf((1 + confidence) / 2)
     share, weight = sum(values) / count, z * z / count
     centre = (share + weight / 2) / (1 + weight)
@@ -78,7 +128,7 @@ def share_of(values: Sequence[bool], confidence: float) -> Estimate:
     return Estimate(share, low, high, count)
 
 
-def check_confidence(confidence: float) -> None:
+def _check_confidence(confidence: float) -> None:
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ValueError(f"confidence={confidence!r} is not between 0 and 1. For 95%, pass 0.95.")
 

@@ -1,0 +1,161 @@
+"""The user's env as evaluation drives it: in its own mode and array type, wrappers and all."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from gymnasium.vector import AutoresetMode
+
+from gymvec_compat.arrays.final_obs import read_final_obs
+from gymvec_compat.arrays.info import FINAL_KEYS, Info, split_rows
+from gymvec_compat.arrays.transfer import CPU, Transfer, as_array, as_tensors, like
+from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
+from gymvec_compat.conversion import wrap
+from gymvec_compat.core.autoreset import WaitingRows
+from gymvec_compat.core.describe import Envs, describe
+from gymvec_compat.errors import UnsupportedError
+
+Mask: TypeAlias = npt.NDArray[np.bool_]
+Ids: TypeAlias = npt.NDArray[np.intp]
+
+
+class ResetTooMuch(UnsupportedError):
+    """Unlike other refusals, this one comes after the env has changed."""
+
+
+class Batch:
+    """Flags, rewards and masks are NumPy arrays here. Observations stay as the env gives them."""
+
+    def __init__(self, given: Any) -> None:
+        self.envs = _as_vector_env(given)
+        self.num_envs: int = self.envs.num_envs
+        self.described = described = describe(self.envs)
+        try:
+            self.mode = described.native_mode()
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{error} That is an option of gymvec_compat.wrap().") from None
+        described.refuse_stale_autoresets()
+
+        self.obs: Tree = None
+        #: The rows whose ``obs`` is the first of an episode.
+        self.fresh: Mask = np.zeros(self.num_envs, dtype=bool)
+        #: The keys that a reset puts in info.
+        self.reset_keys: set[Any] = set()
+        #: Where the env keeps its tensors; ``None`` if it speaks NumPy.
+        self.device: torch.device | None = None
+        self._waiting = WaitingRows()
+        self._download = Transfer(CPU)
+        self._is_warm = not (described.is_simulator and hasattr(described.base, "cfg"))
+
+    @property
+    def waiting(self) -> Mask:
+        """The rows that have ended and have not been reset yet."""
+        mask = self._waiting.mask
+        return np.zeros(self.num_envs, dtype=bool) if mask is None else mask.numpy()
+
+    def reset_all(self, seed: Any = None, options: Mapping[str, Any] | None = None) -> Info:
+        if not self._is_warm:
+            # A simulator's very first reset can differ from all later ones, as Isaac Lab's does.
+            self.envs.reset()
+            self._is_warm = True
+        info = self._reset(seed, dict(options or {}))
+        self._waiting.remove(None)
+        self.fresh = np.ones(self.num_envs, dtype=bool)
+        self._unstagger()
+        return info
+
+    def reset_rows(
+        self, mask: Mask, seed: Any = None, options: Mapping[str, Any] | None = None
+    ) -> None:
+        info = self._reset(seed, {**(options or {}), "reset_mask": self.to_env(mask)})
+        if "_final_obs" in info and (self.to_host(info["_final_obs"]) & ~mask).any():
+            raise ResetTooMuch(
+                f"{self.envs} reset every row when asked for some, which cuts running episodes "
+                "short. Make it without approximate='full_reset', in the mode that is its own."
+            )
+        self._waiting.remove(torch.from_numpy(mask))
+        self.fresh = self.fresh | mask
+        if mask.all():
+            self._unstagger()
+
+    def step(self, actions: Any) -> tuple[Any, Mask, Mask, Info]:
+        self.obs, *outcome, info = self.envs.step(actions)
+        if self.device != CPU:
+            outcome = self._download(outcome)
+        reward, *flags = [np.asarray(as_array(each)).ravel() for each in outcome]
+        terminated, truncated = [flag.astype(bool, copy=False) for flag in flags]
+        if self.mode is AutoresetMode.SAME_STEP:
+            self.fresh = terminated | truncated
+        else:
+            self.fresh = self.waiting
+            self._waiting.set(torch.from_numpy(terminated | truncated))
+        if self.fresh[0] and self.fresh.all():
+            self._unstagger()
+        return reward, terminated, truncated, _as_dict(info)
+
+    def before_autoreset(self, info: Info) -> Info:
+        """A Same-Step env's info as it speaks of the rows that the step has reset."""
+        if not isinstance(info.get("final_info"), Mapping):
+            return without_finals(info)
+        # What wrappers add stays at the top. What a reset writes there belongs to the next episode.
+        kept = {key: value for key, value in info.items() if key not in self.reset_keys}
+        return without_finals(kept) | dict(info["final_info"])
+
+    def final_obs(self, info: Info) -> Tree:
+        """The batch of observations from before a Same-Step env's resets."""
+        final = read_final_obs(info, as_tensors(self.obs)) if "_final_obs" in info else None
+        if final is None:
+            raise UnsupportedError(
+                f"A row of {self.envs} ended, but its info lacks 'final_obs' or '_final_obs', "
+                "which a Same-Step env must give. If it is in another mode, correct its metadata."
+            )
+        return like(final.batch, self.obs)
+
+    def row_infos(self, info: Mapping[Any, Any], rows: list[int]) -> list[Info]:
+        """The entries of each of ``rows``, on the host. Those about the whole batch are kept."""
+        parts = split_rows(without_finals(info), self.num_envs, rows, split_lists=True)
+        return list(self.to_host(parts))
+
+    def to_host(self, tree: Tree) -> Tree:
+        """``tree`` with NumPy arrays for its tensors, which may share their memory."""
+        return tree_map(as_array, self._download(tree))
+
+    def to_env(self, array: npt.NDArray[Any]) -> Any:
+        """A copy in the env's array type."""
+        copied = array.copy()
+        return copied if self.device is None else torch.from_numpy(copied).to(self.device)
+
+    def _reset(self, seed: Any, options: dict[str, Any]) -> Info:
+        self.obs, raw_info = self.envs.reset(seed=seed, options=options or None)
+        leaf = next(tree_leaves(self.obs), None)
+        self.device = leaf.device if isinstance(leaf, torch.Tensor) else None
+        info = _as_dict(raw_info)
+        self.reset_keys.update(info)
+        return info
+
+    def _unstagger(self) -> None:
+        """Some tasks randomise their clocks when all rows restart, which shortens episodes."""
+        converted = self.described.converted
+        if converted is not None and hasattr(converted, "episode_length_buf"):
+            converted.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
+
+
+def without_finals(info: Mapping[Any, Any]) -> Info:
+    return {key: value for key, value in info.items() if key not in FINAL_KEYS}
+
+
+def _as_dict(info: Any) -> Info:
+    return info if isinstance(info, dict) else {}
+
+
+def _as_vector_env(given: Any) -> Envs:
+    if (described := describe(given)).is_vector_env:
+        envs: Envs = described.with_dict_info
+        return envs
+    try:
+        return wrap(given)
+    except UnsupportedError:
+        # Next-Step asks the least of a task: it never observes twice.
+        return wrap(given, autoreset_mode=AutoresetMode.NEXT_STEP)

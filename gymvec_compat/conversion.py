@@ -8,7 +8,7 @@ from gymvec_compat.core.env import ConvertedEnv
 from gymvec_compat.core.options import Options, parse_options
 from gymvec_compat.simulators.registry import adapt
 from gymvec_compat.state.hooks import outside_inference_mode
-from gymvec_compat.wrappers._apply import apply_wrappers
+from gymvec_compat.wrappers.apply import apply_wrappers
 
 
 def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:

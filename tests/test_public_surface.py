@@ -13,7 +13,7 @@ PUBLIC = {
     "gymvec_compat.wrappers": """CheckFinite ClipAction ClipReward DictInfoToList FilterObservation
         FlattenObservation FrameStackObservation NormalizeObservation NormalizeReward
         RecordEpisodeStatistics RecordEpisodes RecordVideo RescaleAction TimeLimit TransformAction
-        TransformObservation TransformReward""",
+        TransformObservation TransformReward ObservationWrapper StepResult Wrapper""",
     "gymvec_compat.trainers": "to_rl_games to_rsl_rl to_sb3 to_skrl to_torchrl",
     "gymvec_compat.evaluation": """Episode EpisodeEnd Estimate Report Scenario SingleEnv Summary
         evaluate from_sb3 per_row""",

@@ -12,11 +12,10 @@ from gymvec_compat.arrays.transfer import from_numpy
 from gymvec_compat.arrays.trees import tree_leaves
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._action import ActionWrapper
-from gymvec_compat.wrappers._declared import check_function, declared_space
+from gymvec_compat.wrappers.base import Wrapper, check_function, declared_space
 
 
-class TransformAction(ActionWrapper):
+class TransformAction(Wrapper):
     """Applies ``func`` to each batch of actions.
 
     Args:
@@ -24,7 +23,17 @@ class TransformAction(ActionWrapper):
         func: Takes a copy of the batch, in the env's array type and the declared shape and dtype.
         action_space: The batched space of what it takes, if that differs from the env's.
         single_action_space: The same for one row. Either of the two is enough.
+
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> task = testing.CounterTask(uses_actions=True)  # A positive action earns 1 more.
+        >>> envs = wrappers.TransformAction(wrap(testing.SameStepCounterEnv(task)), lambda a: -a)
+        >>> _ = envs.reset()
+        >>> envs.step([1, -1, 1])[1]
+        tensor([1., 2., 1.])
     """
+
+    _uses_info = False
 
     def __init__(
         self,
@@ -38,53 +47,61 @@ class TransformAction(ActionWrapper):
         self.func = func
         single = declared_space("action", action_space, single_action_space, self.num_envs)
         if single is not None:
-            self._set_action_space(single)
+            self.set_action_space(single)
         check_array_space(self.single_action_space)
 
-    def _before_step(self, actions: Any) -> Any:
+    def _process_actions(self, actions: Any) -> Any:
         return self.func(self._for_env(self._read_actions(actions)))
 
 
-class _BoxActions(ActionWrapper):
+class _BoxActions(Wrapper):
     """Changes each Box of the action space, with constants worked out beforehand."""
+
+    _uses_info = False
 
     def __init__(self, env: Envs) -> None:
         super().__init__(env)
-        planned: list[list[torch.Tensor]] = []
+        prepared: list[list[torch.Tensor]] = []
 
-        def plan(leaf: Any) -> Any:
-            space, constants = self._plan(leaf) if isinstance(leaf, spaces.Box) else (leaf, ())
-            planned.append([from_numpy(np.asarray(each, leaf.dtype)) for each in constants])
+        def prepare(leaf: Any) -> Any:
+            space, constants = self._prepare(leaf) if isinstance(leaf, spaces.Box) else (leaf, ())
+            prepared.append([from_numpy(np.asarray(each, leaf.dtype)) for each in constants])
             return space
 
-        self._set_action_space(map_space(plan, env.single_action_space))
-        self._constants = planned
-        if not any(planned):
+        self.set_action_space(map_space(prepare, env.single_action_space))
+        self._constants = prepared
+        if not any(prepared):
             raise TypeError(
                 f"{type(self).__name__} needs a Box, but actions are {env.single_action_space}. "
                 "Leave it out."
             )
 
-    def _plan(self, box: Any) -> tuple[spaces.Box, tuple[Any, ...]]:
+    def _prepare(self, box: Any) -> tuple[spaces.Box, tuple[Any, ...]]:
         """The new space, and the constants."""
         raise NotImplementedError
 
     def _change(self, actions: torch.Tensor, constants: list[torch.Tensor]) -> None:
         raise NotImplementedError
 
-    def _before_step(self, actions: Any) -> Any:
-        tensors = self._read_actions(actions)
-        for tensor, constants in zip(tree_leaves(tensors), self._constants, strict=True):
+    def before_step(self, actions: Any) -> Any:
+        for tensor, constants in zip(tree_leaves(actions), self._constants, strict=True):
             if constants:
                 constants[:] = [each.to(tensor.device) for each in constants]
                 self._change(tensor, constants)
-        return self._for_env(tensors)
+        return actions
 
 
 class ClipAction(_BoxActions):
-    """Accepts any numbers, and clips them to the bounds of each Box of the env's action space."""
+    """Accepts any numbers, and clips them to the bounds of each Box of the env's action space.
 
-    def _plan(self, box: Any) -> tuple[spaces.Box, tuple[Any, ...]]:
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> envs = wrappers.ClipAction(wrap(testing.SameStepCounterEnv()))
+        >>> envs.env.single_action_space, envs.single_action_space
+        (Box(-1.0, 1.0, (1,), float32), Box(-inf, inf, (1,), float32))
+    """
+
+    def _prepare(self, box: Any) -> tuple[spaces.Box, tuple[Any, ...]]:
         low, high = -np.inf, np.inf
         if box.dtype.kind in "iu":
             low, high = np.iinfo(box.dtype).min, np.iinfo(box.dtype).max
@@ -97,13 +114,22 @@ class ClipAction(_BoxActions):
 
 
 class RescaleAction(_BoxActions):
-    """Maps actions from ``[min_action, max_action]`` onto the bounds of each Box. No clipping."""
+    """Maps actions from ``[min_action, max_action]`` onto the bounds of each Box. No clipping.
+
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> task = testing.CounterTask(uses_actions=True)  # A positive action earns 1 more.
+        >>> envs = wrappers.RescaleAction(wrap(testing.SameStepCounterEnv(task)), 0, 10)
+        >>> _ = envs.reset()
+        >>> envs.step([1, 4, 6])[1]
+        tensor([1., 1., 2.])
+    """
 
     def __init__(self, env: Envs, min_action: Any, max_action: Any) -> None:
         self.min_action, self.max_action = min_action, max_action
         super().__init__(env)
 
-    def _plan(self, box: Any) -> tuple[spaces.Box, tuple[Any, ...]]:
+    def _prepare(self, box: Any) -> tuple[spaces.Box, tuple[Any, ...]]:
         if box.dtype.kind != "f":
             raise TypeError(f"RescaleAction needs floats, not {box}. Use TransformAction.")
         low, high = self._bounds_like(box)

@@ -8,14 +8,13 @@ import torch
 from gymvec_compat.arrays.final_obs import read_final_obs
 from gymvec_compat.arrays.rows import Rows, choose, per_row
 from gymvec_compat.arrays.spaces import check_array_space
-from gymvec_compat.arrays.transfer import as_tensor, as_tensors
+from gymvec_compat.arrays.transfer import as_tensors
 from gymvec_compat.arrays.trees import Tree, named_leaves
 from gymvec_compat.core.describe import Envs
-from gymvec_compat.wrappers._action import ActionWrapper
-from gymvec_compat.wrappers._step import Step
+from gymvec_compat.wrappers.base import StepResult, Wrapper
 
 
-class CheckFinite(ActionWrapper):
+class CheckFinite(Wrapper):
     """Raises ``ValueError``, naming the row and key, at a NaN or an infinity.
 
     It looks at actions before the step, and at observations, ``final_obs`` and rewards after it.
@@ -24,9 +23,15 @@ class CheckFinite(ActionWrapper):
     Args:
         env: The vector env.
         allow_inf: Look for NaN only, as when a depth image has infinities.
-    """
 
-    _uses_info = True
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> envs = wrappers.CheckFinite(wrap(testing.SameStepCounterEnv()))
+        >>> _ = envs.reset()
+        >>> envs.step([0, float("nan"), 0])  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        ValueError: actions has NaN in row 1, element [0] (rows affected: [1]). ...
+    """
 
     def __init__(self, env: Envs, allow_inf: bool = False) -> None:
         super().__init__(env)
@@ -34,17 +39,17 @@ class CheckFinite(ActionWrapper):
         check_array_space(env.single_action_space)
         self.allow_inf = allow_inf
 
-    def _before_step(self, actions: Any) -> Any:
+    def _process_actions(self, actions: Any) -> Any:
         remedy = "The env was not stepped. Check the policy's weights and inputs."
-        self._check({"actions": self._read_actions(actions)}, remedy, ignored=self._waiting)
+        self._check({"actions": self._read_actions(actions)}, remedy, ignored=self._waiting.mask)
         return actions
 
-    def _after_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
+    def _process_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
         self._check({"obs": as_tensors(obs)}, "It came from reset(). Check the start states.")
         return obs, info
 
-    def _after_step(self, step: Step) -> None:
-        values = {"obs": as_tensors(step.obs), "reward": as_tensor(step.reward)}
+    def after_step(self, step: StepResult) -> None:
+        values = {"obs": as_tensors(step.obs), "reward": step.reward}
         if final := read_final_obs(step.info, values["obs"]):
             values["final_obs"] = choose(final.mask, final.batch, values["obs"])
         self._check(values, "It came from step(). Check the task, and call reset() to go on.")

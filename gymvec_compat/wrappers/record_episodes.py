@@ -4,25 +4,27 @@ import numbers
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.final_obs import read_final_obs
-from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.rows import take_rows
 from gymvec_compat.arrays.spaces import check_array_space
-from gymvec_compat.arrays.transfer import CPU, Transfer, as_array, as_tensors, to_numpy
+from gymvec_compat.arrays.transfer import CPU, Transfer, as_array, as_tensors
 from gymvec_compat.arrays.trees import Tree, copy_tree, tree_map
-from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._episode_pages import Array, EpisodePages
-from gymvec_compat.wrappers._layers import find
-from gymvec_compat.wrappers._step import Step
+from gymvec_compat.wrappers.base import StepResult, Wrapper
+
+Array: TypeAlias = npt.NDArray[Any]
+
+_BLOCK_STEPS = 32
+_NO_BLOCK = -1
 
 
 class RecordEpisodes(Wrapper):
@@ -33,12 +35,24 @@ class RecordEpisodes(Wrapper):
 
     Args:
         env: The vector env.
-        dataset_id: A Minari id such as ``"cartpole/ppo-v0"``, or the path of a folder.
+        dataset_id: A Minari id such as ``"cartpole/ppo-v0"``, stored under ``MINARI_DATASETS_PATH``
+            (by default ``~/.minari/datasets``). Or a folder: a ``Path``, or text that starts with
+            ``/``, ``.`` or ``~``.
         keep_unfinished: Write episodes that a reset or ``close`` abandons, marked as truncated.
         metadata: More entries for the dataset's metadata, such as ``description``.
+
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> import tempfile
+        >>> import minari
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     with wrappers.RecordEpisodes(wrap(testing.SameStepCounterEnv()), folder) as envs:
+        ...         _ = envs.reset(), envs.step([0, 0, 0]), envs.step([0, 0, 0])
+        ...     minari.MinariDataset(envs.path / "data")[0].observations.tolist()
+        [[0.0], [1.0], [2.0]]
     """
 
-    _uses_info = _counts_steps = True
+    _counts_steps = True
 
     def __init__(
         self,
@@ -48,26 +62,26 @@ class RecordEpisodes(Wrapper):
         keep_unfinished: bool = False,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        from gymvec_compat.wrappers._minari_files import DatasetWriter
+        from gymvec_compat.wrappers.minari_writer import DatasetWriter
 
         super().__init__(env)
         both = spaces.Tuple([self.single_observation_space, self.single_action_space])
         layouts = [(leaf.shape, leaf.dtype) for leaf in _leaves(check_array_space(both), both)]
-        self._pages = EpisodePages(self.num_envs, [*layouts, ((), np.float64)])
+        self._buffer = EpisodeBuffer(self.num_envs, [*layouts, ((), np.float64)])
         self._obs_columns = len(list(_leaves(both[0], both[0])))
         self._writer = DatasetWriter(dataset_id, both[0], both[1], metadata)
         #: The dataset's folder. ``minari.MinariDataset(path / "data")`` opens it.
         self.path = self._writer.folder
         self._keep_unfinished, self._has_warned = keep_unfinished, False
         self._download = Transfer(CPU)
-        self._read_actions: ActionReader | None = None
+        self._has_been_reset = False
         self._actions: Tree = None
         self._reset_seed: Any = None
         self._seeds: dict[int, int] = {}
         #: While ``evaluate`` runs, the rows whose episodes it counts. Others are not written.
         self._counted: Array | None = None
         #: Rows whose present episode is left over from ``evaluate``.
-        self._void = np.zeros(self.num_envs, dtype=bool)
+        self._left_over = np.zeros(self.num_envs, dtype=bool)
 
     @property
     def episode_count(self) -> int:
@@ -85,37 +99,33 @@ class RecordEpisodes(Wrapper):
         finally:
             super().close(**kwargs)
 
-    def _before_step(self, actions: Any) -> Any:
-        if self._read_actions is None:
-            return actions  # The env raises, as it has not been reset.
-        filler = None if self._waiting is None else Rows.where(self._waiting)
+    def _process_actions(self, actions: Any) -> Any:
+        if not self._has_been_reset:
+            return actions  # The env raises.
         # The env gets the very values that are recorded, so that a replay is exact.
-        self._actions = self._read_actions(actions, filler)
-        sent = copy_tree(self._actions)
-        return tree_map(to_numpy, sent) if self._is_numpy else sent
+        self._actions = self._action_reader(self)(actions, self._waiting.rows)
+        return self._for_env(copy_tree(self._actions))
 
-    def _after_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
-        if rows is None or self._read_actions is None:
-            space = self.single_action_space
-            self._read_actions = ActionReader(space, self.num_envs, self._device, None)
+    def _process_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
+        self._has_been_reset = True
         ids = np.arange(self.num_envs) if rows is None else np.flatnonzero(rows.cpu().numpy())
         self._abandon(ids, warn=rows is not None)
         self._put_obs(ids, self._on_host(take_rows(as_tensors(obs), self._to_device(ids))))
         self._note_seeds(ids)
         return obs, info
 
-    def _after_step(self, step: Step) -> None:
-        if self._read_actions is None:
+    def after_step(self, step: StepResult) -> None:
+        if not self._has_been_reset:
             raise UnsupportedError("RecordEpisodes missed the first reset. Call reset() on it.")
-        pages = self._pages
+        buffer = self._buffer
         outcome = step.obs, self._actions, step.reward, step.terminated, step.truncated, step.filler
         obs, actions, reward, terminated, truncated, filler = self._on_host(outcome)
         restarted = np.flatnonzero(() if filler is None else filler)
         self._abandon(restarted, warn=True)
         values = (*_leaves(self.single_action_space, actions), reward.reshape(self.num_envs))
-        for column, value in zip(pages.columns[self._obs_columns :], values, strict=True):
-            column[pages.cursors] = value
-        pages.advance()
+        for column, value in zip(buffer.columns[self._obs_columns :], values, strict=True):
+            column[buffer.cursors] = value
+        buffer.advance()
         self._put_obs(slice(None), obs)
 
         ended = np.flatnonzero(terminated | truncated)
@@ -125,7 +135,7 @@ class RecordEpisodes(Wrapper):
                 restarted = ended
             self._write(ended, terminated.reshape(-1), truncated.reshape(-1))
         if len(restarted):
-            pages.clear(restarted)
+            buffer.clear(restarted)
             self._put_obs(restarted, tree_map(lambda leaf: leaf[restarted], obs))
 
     def _write_only(self, counted: Array) -> None:
@@ -135,7 +145,7 @@ class RecordEpisodes(Wrapper):
     def _write_all(self) -> None:
         """Write every episode again, from the next ones to start."""
         self._counted = None
-        self._void[:] = True
+        self._left_over[:] = True
 
     def _truncate(self, ids: Array) -> None:
         """Write the running episodes of the rows ``ids`` as they stand."""
@@ -157,7 +167,7 @@ class RecordEpisodes(Wrapper):
     def _write(self, ids: Array, terminated: Array, truncated: Array) -> None:
         wanted = self._wanted(ids).tolist()
         for row in wanted:
-            columns = self._pages.read(row)
+            columns = self._buffer.read(row)
             for column in columns[self._obs_columns :]:
                 column[-1] = 0
             about = {"row": row} | ({"seed": self._seeds[row]} if row in self._seeds else {})
@@ -168,28 +178,28 @@ class RecordEpisodes(Wrapper):
 
     def _wanted(self, ids: Array) -> Array:
         counted = ids if self._counted is None else ids[self._counted[ids]]
-        wanted: Array = counted[(self._pages.lengths[counted] > 0) & ~self._void[counted]]
+        wanted: Array = counted[(self._buffer.lengths[counted] > 0) & ~self._left_over[counted]]
         return wanted
 
     def _forget(self, ids: Array) -> None:
         if len(ids):
-            self._pages.clear(ids)
-            self._void[ids] = False
+            self._buffer.clear(ids)
+            self._left_over[ids] = False
             for row in ids.tolist() if self._seeds else ():
                 self._seeds.pop(row, None)
 
     def _note_seeds(self, ids: Array) -> None:
         """Keep a seed only where it alone decides how the row's episode starts."""
-        seed, source = self._reset_seed, find(self.env, "native", self.unwrapped)
+        seed = self._reset_seed
         if isinstance(seed, numbers.Integral):
-            if isinstance(getattr(source, "unwrapped", None), SyncVectorEnv | AsyncVectorEnv):
+            if self._beneath.is_made_of_single_envs:
                 seed = range(int(seed), int(seed) + self.num_envs)
             else:
                 seed = {int(ids[0]): seed} if len(ids) == 1 else None
         if seed is not None:
             self._seeds |= {row: int(seed[row]) for row in ids.tolist() if seed[row] is not None}
 
-    def _final_obs(self, step: Step, ids: Array) -> Tree:
+    def _final_obs(self, step: StepResult, ids: Array) -> Tree:
         final = read_final_obs(step.info, as_tensors(step.obs))
         if final is None:
             raise UnsupportedError(
@@ -200,8 +210,8 @@ class RecordEpisodes(Wrapper):
 
     def _put_obs(self, rows: Array | slice, obs: Tree) -> None:
         leaves = _leaves(self.single_observation_space, obs)
-        for column, leaf in zip(self._pages.columns, leaves, strict=False):
-            column[self._pages.cursors[rows]] = leaf
+        for column, leaf in zip(self._buffer.columns, leaves, strict=False):
+            column[self._buffer.cursors[rows]] = leaf
 
     def _to_device(self, ids: Array) -> torch.Tensor:
         return torch.from_numpy(ids).to(self._device)
@@ -217,3 +227,63 @@ def _leaves(space: Any, tree: Any) -> Iterator[Any]:
             yield from _leaves(part, tree[key])
     else:
         yield tree
+
+
+class EpisodeBuffer:
+    """Host memory for running episodes: columns, in which each row owns a chain of blocks.
+
+    A buffer of rows by steps would have to be as long as the longest episode for every row. Blocks
+    hold what is in flight and no more, and a step is still one indexed write for each column.
+    """
+
+    def __init__(self, num_envs: int, layouts: list[tuple[tuple[int, ...], Any]]) -> None:
+        self.columns = [np.empty((0, *shape), dtype) for shape, dtype in layouts]
+        #: How many times each row has advanced since it was cleared.
+        self.lengths = np.zeros(num_envs, dtype=np.int64)
+        self._previous = np.empty(0, dtype=np.int64)
+        self._free = np.empty(0, dtype=np.int64)
+        #: Each row's place in the columns.
+        self.cursors = self._take_blocks(np.full(num_envs, _NO_BLOCK)) * _BLOCK_STEPS
+
+    def advance(self) -> None:
+        self.lengths += 1
+        self.cursors += 1
+        full = np.flatnonzero(self.lengths % _BLOCK_STEPS == 0)
+        if len(full):
+            last_blocks = self.cursors[full] // _BLOCK_STEPS - 1
+            self.cursors[full] = self._take_blocks(last_blocks) * _BLOCK_STEPS
+
+    def read(self, row: int) -> list[Array]:
+        """Copies of a row's values, up to and including those at its cursor."""
+        blocks = [self.cursors[row] // _BLOCK_STEPS]
+        while (previous := self._previous[blocks[-1]]) != _NO_BLOCK:
+            blocks.append(previous)
+        places = np.array(blocks[::-1])[:, None] * _BLOCK_STEPS + np.arange(_BLOCK_STEPS)
+        return [column[places.ravel()[: self.lengths[row] + 1]] for column in self.columns]
+
+    def clear(self, rows: Array) -> None:
+        """Each of ``rows`` keeps its last block, and gives back the others."""
+        kept = self.cursors[rows] // _BLOCK_STEPS
+        freed, blocks = [self._free], self._previous[kept]
+        while len(blocks := blocks[blocks != _NO_BLOCK]):
+            freed.append(blocks)
+            blocks = self._previous[blocks]
+        self._free = np.concatenate(freed)
+        self._previous[kept] = _NO_BLOCK
+        self.cursors[rows], self.lengths[rows] = kept * _BLOCK_STEPS, 0
+
+    def _take_blocks(self, previous: Array) -> Array:
+        if len(previous) > len(self._free):
+            self._grow(max(len(previous) - len(self._free), len(self._previous) // 2))
+        blocks, self._free = self._free[: len(previous)], self._free[len(previous) :]
+        self._previous[blocks] = previous
+        return blocks
+
+    def _grow(self, blocks: int) -> None:
+        old = len(self._previous)
+        for index, column in enumerate(self.columns):
+            grown = np.empty(((old + blocks) * _BLOCK_STEPS, *column.shape[1:]), column.dtype)
+            grown[: len(column)] = column
+            self.columns[index] = grown
+        self._previous = np.concatenate([self._previous, np.full(blocks, _NO_BLOCK)])
+        self._free = np.concatenate([self._free, np.arange(old, old + blocks)])

@@ -7,34 +7,46 @@ import numpy as np
 import torch
 from gymnasium.error import InvalidBound
 
-from gymvec_compat.arrays.transfer import as_tensor, like
-from gymvec_compat.arrays.trees import copy_tensor
+from gymvec_compat.arrays.transfer import as_tensor
 from gymvec_compat.core.describe import Envs
-from gymvec_compat.wrappers._base import Wrapper
-from gymvec_compat.wrappers._declared import check_function
-from gymvec_compat.wrappers._step import Step
+from gymvec_compat.wrappers.base import StepResult, Wrapper, check_function
 
 
 class TransformReward(Wrapper):
-    """Applies ``func`` to each batch of rewards, which it gets in the env's array type."""
+    """Applies ``func`` to each batch of rewards, which it gets in the env's array type.
+
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> envs = wrappers.TransformReward(wrap(testing.SameStepCounterEnv()), lambda r: r * 10)
+        >>> _ = envs.reset()
+        >>> envs.step([0, 0, 0])[1]
+        tensor([10., 10., 10.])
+    """
+
+    _uses_info = False
 
     def __init__(self, env: Envs, func: Callable[[Any], Any]) -> None:
         super().__init__(env)
         check_function(func)
         self.func = func
 
-    def _after_step(self, step: Step) -> None:
-        reward = copy_tensor(as_tensor(self.func(step.reward)))
-        if reward.shape != (self.num_envs,):
-            raise ValueError(
-                f"TransformReward's func returned shape {tuple(reward.shape)}. It gets a batch, "
-                f"and must return one reward for each row: shape ({self.num_envs},)."
-            )
-        _set_reward(step, reward.to(as_tensor(step.terminated).device))
+    def after_step(self, step: StepResult) -> torch.Tensor:
+        reward = as_tensor(self.func(step.as_output(step.reward)))
+        return reward.detach().to(step.terminated.device)
 
 
 class ClipReward(Wrapper):
-    """Clips rewards to ``[min_reward, max_reward]``. One of the two may be left out."""
+    """Clips rewards to ``[min_reward, max_reward]``. One of the two may be left out.
+
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> envs = wrappers.ClipReward(wrap(testing.SameStepCounterEnv()), max_reward=0.5)
+        >>> _ = envs.reset()
+        >>> envs.step([0, 0, 0])[1]
+        tensor([0.5000, 0.5000, 0.5000])
+    """
+
+    _uses_info = False
 
     def __init__(self, env: Envs, min_reward: Any = None, max_reward: Any = None) -> None:
         super().__init__(env)
@@ -47,11 +59,5 @@ class ClipReward(Wrapper):
         if (min_reward is None and max_reward is None) or not self._low <= self._high:
             raise InvalidBound(f"{given} are not a range. Pass one or both, such as -1 and 1.")
 
-    def _after_step(self, step: Step) -> None:
-        _set_reward(step, as_tensor(step.reward).clamp(self._low, self._high))
-
-
-def _set_reward(step: Step, reward: torch.Tensor) -> None:
-    if step.filler is not None:
-        reward.masked_fill_(step.filler, 0)
-    step.reward = like(reward, step.reward)
+    def after_step(self, step: StepResult) -> torch.Tensor:
+        return step.reward.clamp(self._low, self._high)

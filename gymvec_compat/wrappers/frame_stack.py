@@ -13,7 +13,7 @@ from gymvec_compat.arrays.transfer import as_tensor
 from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.options import parse_count
-from gymvec_compat.wrappers._observation import ObservationWrapper
+from gymvec_compat.wrappers.observations import ObservationWrapper
 
 
 class FrameStackObservation(ObservationWrapper):
@@ -24,17 +24,25 @@ class FrameStackObservation(ObservationWrapper):
         stack_size: How many frames to keep.
         padding_type: What stands before an episode's first frame: ``"reset"`` repeats that
             frame, ``"zero"`` is the value nearest to zero in the space, or one row's observation.
+
+    Example:
+        >>> from gymvec_compat import testing, wrap, wrappers
+        >>> envs = wrappers.FrameStackObservation(wrap(testing.SameStepCounterEnv()), 3)
+        >>> _ = envs.reset(), envs.step([0, 0, 0])
+        >>> obs, *_, info = envs.step([0, 0, 0])
+        >>> info["final_obs"][0].flatten(), obs[0].flatten()
+        (tensor([0., 1., 2.]), tensor([0., 0., 0.]))
     """
 
     def __init__(self, env: Envs, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env)
         self.stack_size = parse_count("stack_size", stack_size)
         self._padding = _parse_padding(env.single_observation_space, padding_type)
-        self._set_observation_space(batch_space(env.single_observation_space, self.stack_size))
+        self.set_observation_space(batch_space(env.single_observation_space, self.stack_size))
         self._needs_full_reset = "has seen no reset yet"
 
-    def _transform(self, obs: Tree) -> Tree:
-        """Stacks that start with ``obs``. They may be views: only new tensors are handed out."""
+    def observation(self, obs: Tree) -> Tree:
+        """Stacks that start with ``obs``. They may be views of it."""
 
         def repeat(frame: torch.Tensor) -> torch.Tensor:
             return frame.unsqueeze(1).expand(-1, self.stack_size, *frame.shape[1:])
@@ -48,11 +56,11 @@ class FrameStackObservation(ObservationWrapper):
         self._padding = tree_map(lambda frame, padding: padding.to(frame), obs, self._padding)
         return tree_map(pad, obs, self._padding)
 
-    def _transform_first(self, obs: Tree, rows: torch.Tensor | None) -> Tree:
-        stacks = self._transform(obs)
+    def _observe_reset(self, obs: Tree, rows: torch.Tensor | None) -> Tree:
+        stacks = self.observation(obs)
         return stacks if rows is not None else tree_map(torch.Tensor.contiguous, stacks)
 
-    def _transform_step(
+    def _observe_step(
         self, obs: Tree, final: FinalObs | None, restarted: torch.Tensor | None
     ) -> tuple[Tree, Tree]:
         def push(stack: torch.Tensor, frame: torch.Tensor) -> torch.Tensor:
@@ -62,7 +70,7 @@ class FrameStackObservation(ObservationWrapper):
         stacks = tree_map(push, self._shown, frames)
         if restarted is None:
             return stacks, None
-        return choose(restarted, self._transform(obs), stacks), stacks
+        return choose(restarted, self.observation(obs), stacks), stacks
 
 
 def _parse_padding(space: Any, padding: Any) -> Tree:

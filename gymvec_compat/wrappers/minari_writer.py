@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from gymvec_compat.arrays.spaces import Space, map_space
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._episode_pages import Array
 
 try:
     import minari
@@ -61,7 +61,9 @@ class DatasetWriter:
         if own_namespace and own_namespace not in namespace.list_local_namespaces():
             namespace.create_namespace(own_namespace)
 
-    def add(self, columns: list[Array], terminated: bool, truncated: bool, about: Any) -> None:
+    def add(
+        self, columns: list[NDArray[Any]], terminated: bool, truncated: bool, about: Any
+    ) -> None:
         """Write one episode: the leaves of T + 1 observations and actions, then the rewards.
 
         The last action and reward are padding, as Minari has it.
@@ -97,7 +99,7 @@ class DatasetWriter:
         draft.replace(self._data / "metadata.json")
 
 
-def _encode(space: Any, leaves: Iterator[Array]) -> Any:
+def _encode(space: Any, leaves: Iterator[NDArray[Any]]) -> Any:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space))
         arrays = [_encode(part, leaves) for part in parts.values()]

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from gymvec_compat.wrappers._episode_pages import EpisodePages
+from gymvec_compat.wrappers.record_episodes import EpisodeBuffer
 
 
 def test_rows_read_back_what_they_wrote_in_memory_that_follows_what_is_in_flight():
     rows, steps, rng = 50, 3000, np.random.default_rng(0)
-    pages, lists = EpisodePages(rows, [((), np.int64)]), [[] for _ in range(rows)]
+    buffer, lists = EpisodeBuffer(rows, [((), np.int64)]), [[] for _ in range(rows)]
     for step in range(steps):
         values = step * rows + np.arange(rows)
-        pages.columns[0][pages.cursors] = values
+        buffer.columns[0][buffer.cursors] = values
         for row in range(rows):
             lists[row].append(values[row])
         # Row 0 runs to the very end, so a buffer of rows by steps would hold everything.
         ended = np.flatnonzero(rng.random(rows - 1) < 0.02) + 1 if step < steps - 1 else [0]
         for row in ended:
-            assert pages.read(row)[0].tolist() == lists[row]
+            assert buffer.read(row)[0].tolist() == lists[row]
             lists[row] = []
-        pages.advance()
-        pages.clear(np.array(ended))
-    assert len(pages.columns[0]) < rows * steps / 10
+        buffer.advance()
+        buffer.clear(np.array(ended))
+    assert len(buffer.columns[0]) < rows * steps / 10

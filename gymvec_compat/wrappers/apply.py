@@ -1,15 +1,17 @@
-"""Gymnasium's vector wrappers that have no namesake: used where they work, else refused."""
+"""Applying ``wrappers=``. A class of Gymnasium's gets its namesake, is adapted, or is refused."""
 
 import copy
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers import vector
 
+from gymvec_compat import wrappers as namesakes
 from gymvec_compat.arrays.final_obs import (
     FinalObs,
     format_final_obs,
@@ -19,10 +21,9 @@ from gymvec_compat.arrays.final_obs import (
 from gymvec_compat.arrays.rows import choose
 from gymvec_compat.arrays.transfer import as_tensors
 from gymvec_compat.arrays.trees import tree_map
-from gymvec_compat.core.describe import Envs
+from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.wrappers._action import ActionWrapper
-from gymvec_compat.wrappers._layers import find, mode_of
+from gymvec_compat.wrappers.base import Wrapper
 
 _CONVERSIONS = ("ArrayConversion", "JaxToNumpy", "JaxToTorch", "NumpyToTorch")
 _REMEDIES = {
@@ -33,7 +34,76 @@ _REMEDIES = {
 }
 
 
-def borrow(name: str) -> Callable[..., Envs]:
+def apply_wrappers(envs: Envs, wrappers: Iterable[Callable[..., Any]]) -> Envs:
+    for wrapper in wrappers:
+        envs = _apply(envs, wrapper)
+        if not isinstance(envs, VectorEnv):
+            raise TypeError(
+                f"The wrapper {wrapper!r} returned {envs!r}. It must return a VectorEnv: use one "
+                "from gymvec_compat.wrappers, or subclass gymnasium.vector.VectorWrapper."
+            )
+    return envs
+
+
+def _apply(envs: Envs, wrapper: Callable[..., Any]) -> Any:
+    original, args, keywords = _unpack(wrapper)
+    if _is_gymnasiums(original):
+        replacement = _replacement(original)
+        return replacement(envs, **_bind(original, args, keywords))
+    try:
+        return wrapper(envs)
+    except (AssertionError, TypeError) as error:
+        # Gymnasium's single-env base class rejects a vector env, without saying what to do.
+        if inspect.isclass(original) and issubclass(original, gym.Wrapper):
+            raise UnsupportedError(
+                f"{original.__name__} wraps a single env, but wrappers= gives it a VectorEnv "
+                f"({error}). Subclass gymnasium.vector.VectorWrapper instead, or use one from "
+                "gymvec_compat.wrappers."
+            ) from error
+        raise
+
+
+def _unpack(wrapper: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    if not isinstance(wrapper, functools.partial):
+        return wrapper, (), {}
+    original, args, keywords = _unpack(wrapper.func)
+    return original, args + wrapper.args, keywords | wrapper.keywords
+
+
+def _is_gymnasiums(wrapper: Any) -> bool:
+    return inspect.isclass(wrapper) and wrapper.__module__.startswith("gymnasium.wrappers.")
+
+
+def _bind(original: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    """The arguments after the env, by the names that ``original`` gives them."""
+    self_and_env = (None, None)
+    signature = inspect.signature(original.__init__)
+    try:
+        bound = signature.bind(*self_and_env, *args, **keywords)
+    except TypeError as error:
+        accepted = ", ".join(list(signature.parameters)[len(self_and_env) :]) or "only the env"
+        raise TypeError(
+            f"{original.__name__} in wrappers=: {error}. It takes {accepted}. Give arguments as "
+            f"functools.partial({original.__name__}, name=value)."
+        ) from None
+    named = dict(list(bound.arguments.items())[len(self_and_env) :])
+    more: dict[str, Any] = named.pop("kwargs", {})
+    return named | more
+
+
+def _replacement(original: type) -> Callable[..., Any]:
+    """What stands in for one of Gymnasium's classes."""
+    name = original.__name__
+    if name.startswith("Transform") and not issubclass(original, VectorEnv):
+        raise UnsupportedError(
+            f"gymnasium.wrappers.{name} calls its function for one env, but here it would get a "
+            f"batch. Write the function for a batch, and use gymnasium.wrappers.vector.{name} or "
+            f"gymvec_compat.wrappers.{name}."
+        )
+    return getattr(namesakes, name) if name in namesakes.__all__ else _vector_class(name)
+
+
+def _vector_class(name: str) -> Callable[..., Envs]:
     """A function that applies Gymnasium's vector wrapper ``name``."""
     if name in _CONVERSIONS:
         raise UnsupportedError(
@@ -47,10 +117,10 @@ def borrow(name: str) -> Callable[..., Envs]:
             "with a function for a batch, or write a gymnasium.vector.VectorWrapper",
         )
         raise UnsupportedError(f"Gymnasium's {name} wraps a single env only. {remedy}.")
-    return functools.partial(_apply, name)
+    return functools.partial(_apply_vector_class, name)
 
 
-def _apply(name: str, envs: Envs, /, **arguments: Any) -> Envs:
+def _apply_vector_class(name: str, envs: Envs, /, **arguments: Any) -> Envs:
     original = getattr(vector, name)
     if issubclass(original, vector.VectorizeTransformObservation):
         _require(envs, name, "Observation", unless=AutoresetMode.SAME_STEP)
@@ -65,7 +135,7 @@ def _apply(name: str, envs: Envs, /, **arguments: Any) -> Envs:
             f"Gymnasium's {name} is not known to keep final_obs and masked resets right. To use "
             f"it as it is, pass lambda envs: {name}(envs, ...)."
         )
-    elif not isinstance(find(envs, "native", envs).unwrapped, SyncVectorEnv | AsyncVectorEnv):
+    elif not describe(envs).is_made_of_single_envs:
         raise UnsupportedError(
             "Gymnasium's HumanRendering needs render() to give a frame for each row. Use the "
             "simulator's own viewer, or gymvec_compat.wrappers.RecordVideo."
@@ -74,8 +144,9 @@ def _apply(name: str, envs: Envs, /, **arguments: Any) -> Envs:
 
 
 def _require(envs: Envs, name: str, kind: str, unless: AutoresetMode | None = None) -> None:
-    needs = [] if find(envs, "array_type") == "numpy" else ["array_type='numpy'"]
-    if mode_of(envs) is unless:
+    described = describe(envs)
+    needs = [] if described.find("array_type") == "numpy" else ["array_type='numpy'"]
+    if (described.mode or AutoresetMode.NEXT_STEP) is unless:
         others = " or ".join(repr(mode.value) for mode in AutoresetMode if mode is not unless)
         needs.append(f"autoreset_mode={others}")
     if needs:
@@ -126,8 +197,10 @@ def _with_final_obs(original: Any) -> type:
     return type(original.__name__, (original,), {"reset": reset, "__doc__": original.__doc__})
 
 
-class _ActionCopies(ActionWrapper):
+class _ActionCopies(Wrapper):
     """Gymnasium's action wrappers take NumPy arrays only, and write into them."""
 
-    def _before_step(self, actions: Any) -> Any:
-        return self._for_env(self._read_actions(actions))
+    _uses_info = False
+
+    def before_step(self, actions: Any) -> Any:
+        return actions

@@ -1,10 +1,12 @@
 """A running mean and variance that stay on the device, and their pooling over ranks."""
 
+import operator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
 
-from gymvec_compat.arrays.rows import per_row, take_rows
+from gymvec_compat.arrays.rows import per_row, take_tensor_rows
 from gymvec_compat.arrays.transfer import Gatherer, as_tensor, on_host
 
 # Gymnasium starts from mean 0 and variance 1, with this weight.
@@ -63,17 +65,20 @@ class RunningMeanStd:
 
     def update(self, batch: Any, rows: torch.Tensor | None = None) -> None:
         """Count the rows of ``batch``: those of the mask ``rows``, or all."""
-        batch = as_tensor(batch).detach()
-        if rows is not None and on_host(batch.device):
-            batch, rows = take_rows(batch, rows.cpu().nonzero().squeeze(1)), None
-        if not len(batch):
+        self.update_with([(as_tensor(batch), rows)])
+
+    def update_with(self, samples: list[tuple[torch.Tensor, torch.Tensor | None]]) -> None:
+        """Count several batches, each with its mask, in one update."""
+        mean, var, weight = self.on(samples[0][0].device)
+        sums = [_sums_about(mean, batch, rows) for batch, rows in samples]
+        count, gaps, squares = (reduce(operator.add, each) for each in zip(*sums, strict=True))
+        if isinstance(count, int) and not count:
             return
-        new_mean, new_var, added = _batch_moments(batch.to(working_dtype(batch)), rows)
-        mean, var, weight = self.on(batch.device)
-        total = weight + added
-        share, gap = added / total, new_mean - mean
-        var = (1 - share) * (var + share * gap.square()) + share * new_var
-        self.moments = Moments(mean + share * gap, var, total)
+        total = weight + count
+        shift = gaps.div_(total)
+        # The mean square about the old mean, less the square of how far the mean moves.
+        var = squares.addcmul_(var, weight).div_(total).addcmul_(shift, shift, value=-1)
+        self.moments = Moments(mean + shift, var.clamp_(min=0), total)
 
     def _copy_out(self, tensor: torch.Tensor) -> Any:
         return tensor.cpu().numpy().copy()[()] if self.is_numpy else tensor.clone()
@@ -85,22 +90,19 @@ class RunningMeanStd:
         self.moments = self.shared = self.moments._replace(**{name: new.to(old, copy=True)})
 
 
-def working_dtype(batch: torch.Tensor) -> torch.dtype:
-    """Float32 where that holds every value, else float64."""
-    is_narrow = batch.dtype == torch.float32 or batch.element_size() <= 2
-    return torch.float32 if is_narrow else torch.float64
-
-
-def _batch_moments(batch: torch.Tensor, rows: torch.Tensor | None) -> tuple[Any, Any, Any]:
-    if rows is None:
-        mean = batch.mean(0)
-        return mean.double(), (batch - mean).square_().mean(0).double(), len(batch)
-    # Picking the rows out would make the host wait to learn how many there are.
-    others, count = ~per_row(rows, batch), rows.sum().to(batch.device)
-    divisor = count.clamp(min=1)
-    mean = batch.masked_fill(others, 0).sum(0) / divisor
-    var = (batch - mean).masked_fill_(others, 0).square_().sum(0) / divisor
-    return mean.double(), var.double(), count
+def _sums_about(
+    mean: torch.Tensor, batch: torch.Tensor, rows: torch.Tensor | None
+) -> tuple[Any, torch.Tensor, torch.Tensor]:
+    """How many rows count, and the float64 sums of their gaps to ``mean`` and of the squares."""
+    if rows is not None and on_host(batch.device):
+        batch, rows = take_tensor_rows(batch, rows.cpu().nonzero().squeeze(1)), None
+    gaps = batch.detach().to(torch.float64, copy=True).sub_(mean)
+    count: Any = len(batch)
+    if rows is not None:
+        # Picking the rows out would make the host wait to learn how many there are.
+        gaps.masked_fill_(~per_row(rows, gaps), 0)
+        count = rows.sum().to(batch.device)
+    return count, gaps.sum(0), gaps.square_().sum(0)
 
 
 def pool(statistics: list[RunningMeanStd], group: Any, gatherer: Gatherer) -> None:

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import torch
 from gymnasium import spaces
@@ -10,13 +10,14 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
+from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.spaces import Space, check_array_space, unbatch_space
 from gymvec_compat.arrays.transfer import CPU, as_tensor, like, resolve_device, to_numpy
 from gymvec_compat.arrays.trees import Tree, holds_tensors, tree_leaves, tree_map
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
-from gymvec_compat.core.env import OwnLayer
+from gymvec_compat.core.env import ConvertedEnv, OwnLayer
 from gymvec_compat.core.reset_arguments import parse_reset_options
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import outside_inference_mode
@@ -159,10 +160,11 @@ class Wrapper(OwnLayer, _VectorWrapper):
             )
         self.autoreset_mode = self._beneath.mode or AutoresetMode.NEXT_STEP
         self.metadata = {**env.metadata, "autoreset_mode": self.autoreset_mode}
+        self._is_all_ours = self._beneath.is_all_ours
         #: Whether info has ``"_final_obs"`` on just the steps where a row ends.
         self._info_marks_resets = (
             self.autoreset_mode is AutoresetMode.SAME_STEP
-            and self._beneath.is_all_ours
+            and self._is_all_ours
             and not self._beneath.lists_info
         )
         # What the env speaks. A reset settles it for envs that do not say.
@@ -183,7 +185,7 @@ class Wrapper(OwnLayer, _VectorWrapper):
         return None
 
     def start_episodes(self, rows: torch.Tensor) -> None:
-        """Clear the state of the rows in this mask, which may be all false.
+        """Clear the state of the rows in this mask. It may be all false. Do not write to it.
 
         It is called after a reset, and after the :meth:`after_step` of a step that resets rows.
         """
@@ -241,8 +243,8 @@ class Wrapper(OwnLayer, _VectorWrapper):
             self._waiting.mask if is_next_step else None,
             not isinstance(reward, torch.Tensor),
         )
-        if is_next_step:
-            self._waiting.set(step.ended)
+        if self.autoreset_mode is not AutoresetMode.SAME_STEP:
+            self._waiting.set(self._ended_rows(step))
         new = self._process_step(step)
         if new.reward is not step.reward:
             reward = like(new.reward, reward)
@@ -284,6 +286,19 @@ class Wrapper(OwnLayer, _VectorWrapper):
         reward = reward.clone() if step.filler is None else reward.masked_fill(step.filler, 0)
         return replace(step, reward=reward)
 
+    def _ended_rows(self, step: StepResult) -> Rows | torch.Tensor | None:
+        """Outside Same-Step. Our own layer beneath has found them, which spares a GPU the wait."""
+        if not self._is_all_ours:
+            return step.ended
+        rows = cast("Wrapper | ConvertedEnv", self.env)._waiting.rows
+        return rows if rows is None or rows.mask.device == self._device else step.ended
+
+    def _any_ended(self, step: StepResult) -> bool:
+        """It waits for a GPU only over another library's env or wrapper."""
+        if self.autoreset_mode is not AutoresetMode.SAME_STEP:
+            return self._waiting.rows is not None
+        return "_final_obs" in step.info if self._info_marks_resets else bool(step.ended.any())
+
     def _restarted_rows(self, step: StepResult) -> torch.Tensor | None:
         """The rows that show a first observation; ``None`` if it is known for free that none do."""
         if self.autoreset_mode is not AutoresetMode.SAME_STEP:
@@ -294,8 +309,10 @@ class Wrapper(OwnLayer, _VectorWrapper):
 
     def _step_env(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         cut = self._cut.rows
-        if cut is None:
+        if cut is None or self.closed:
             return self.env.step(actions)
+        if self.autoreset_mode is AutoresetMode.DISABLED:
+            self._waiting.refuse_step()
         if self._beneath.converted is not None:
             # Bad actions must raise before any reset. Filler rows get a neutral action.
             actions = self._for_env(self._action_reader(self.env)(actions, self._waiting.rows))
@@ -304,9 +321,10 @@ class Wrapper(OwnLayer, _VectorWrapper):
         return result
 
     def _cut_episodes(self, rows: torch.Tensor) -> None:
-        """In Next-Step, make the next step filler for ``rows``, though the env has not ended them.
+        """Make ``rows`` wait for their reset, though the env has not ended them.
 
-        The lowest wrapper takes that step, so those above it see an ordinary one.
+        The lowest wrapper takes their filler step, so those above it see an ordinary one. In
+        Disabled it refuses the step.
         """
         self._waiting.add(rows)
         if isinstance(self.env, Wrapper):

@@ -1,6 +1,6 @@
 """Observations and rewards scaled by running statistics."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -115,7 +115,7 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
 
     def observation(self, obs: Any) -> Any:
         """A batch of tensors, normalised without being counted."""
-        return tree_map(lambda batch, rms: self._normalize(rms, batch)[0], obs, self.obs_rms)
+        return self._normalize(obs)[0]
 
     def _observe_reset(self, obs: Tree, rows: torch.Tensor | None) -> Tree:
         if self.update_running_mean:
@@ -128,25 +128,27 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
         if final is None:
             # A filler row counts too: no other call shows that first observation.
             return self._observe_reset(obs, None), None
-        finals = []
 
-        def observe(batch: torch.Tensor, last: torch.Tensor, rms: RunningMeanStd) -> torch.Tensor:
-            if self.update_running_mean:
-                rms.update_with([(batch, None), (last, final.mask)])
-            batch, last = self._normalize(rms, batch, last)
-            finals.append(last)
-            return batch
+        def count(batch: torch.Tensor, last: torch.Tensor, rms: RunningMeanStd) -> None:
+            rms.update_with([(batch, None), (last, final.mask)])
 
-        new = tree_map(observe, obs, final.batch, self.obs_rms)
-        return new, tree_map(lambda _: finals.pop(0), obs)
+        if self.update_running_mean:
+            tree_map(count, obs, final.batch, self.obs_rms)
+        new, new_final = self._normalize(obs, final.batch)
+        return new, new_final
 
-    def _normalize(self, rms: RunningMeanStd, *batches: torch.Tensor) -> list[torch.Tensor]:
-        first = batches[0]
-        fits_float32 = first.dtype == torch.float32 or first.element_size() <= 2
+    def _normalize(self, *batches: Tree) -> list[Tree]:
+        scalers = tree_map(self._scaler, batches[0], self.obs_rms)
+        return [tree_map(lambda leaf, scale: scale(leaf), each, scalers) for each in batches]
+
+    def _scaler(
+        self, model: torch.Tensor, rms: RunningMeanStd
+    ) -> Callable[[torch.Tensor], torch.Tensor]:
+        fits_float32 = model.dtype == torch.float32 or model.element_size() <= 2
         dtype = torch.float32 if fits_float32 else torch.float64
-        mean, var, _ = rms.on(first.device)
+        mean, var, _ = rms.on(model.device)
         mean, deviation = mean.to(dtype), (var + self.epsilon).sqrt_().to(dtype)
-        return [(batch.detach().to(dtype) - mean).div_(deviation).float() for batch in batches]
+        return lambda batch: (batch.detach().to(dtype) - mean).div_(deviation).float()
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
         return dict(sorted(named_leaves(self.obs_rms, "obs")))

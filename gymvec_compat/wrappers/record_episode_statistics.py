@@ -48,8 +48,8 @@ class RecordEpisodeStatistics(Wrapper):
             )
         self._key: str = stats_key
         self._mask_key: str = f"_{stats_key}"
-        self._history = _History(int(buffer_length))
-        self._counters = self._new_counters()
+        self._history: _History = _History(int(buffer_length))
+        self._counters: _HostCounters | _DeviceCounters = self._new_counters()
 
     @property
     def episode_count(self) -> int:
@@ -91,12 +91,9 @@ class RecordEpisodeStatistics(Wrapper):
     def after_step(self, step: StepResult) -> None:
         info = step.info
         self._counters.add(step.reward)
-        if self._info_marks_resets and "_final_obs" not in info:
+        if not self._any_ended(step):
             return
         ended = step.ended
-        # The entry's key says whether a row ended. Where info does not tell, that costs a wait.
-        if not self._info_marks_resets and not ended.any():
-            return
         entry = self._counters.finish(ended)
         if self._key in info or self._mask_key in info:
             raise ValueError(
@@ -194,7 +191,7 @@ class _DeviceCounters:
         self._dropped: torch.Tensor | int = 0
 
     @property
-    def lengths(self) -> torch.Tensor:
+    def lengths(self) -> Any:
         return self._lengths.long()
 
     def add(self, reward: torch.Tensor) -> None:

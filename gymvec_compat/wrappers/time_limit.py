@@ -57,11 +57,6 @@ class TimeLimit(Wrapper):
             self._steps_until_due = self._limit
         return super()._process_reset(obs, info, rows)
 
-    def _process_actions(self, actions: Any) -> Any:
-        if self.autoreset_mode is AutoresetMode.DISABLED and not self.closed:
-            self._waiting.refuse_step()
-        return actions
-
     def _process_step(self, step: StepResult) -> StepResult:
         self._elapsed = self._elapsed.to(step.truncated.device) + 1
         if step.filler is not None:
@@ -80,10 +75,8 @@ class TimeLimit(Wrapper):
         obs, info, running = step.obs, step.info, due & ~step.ended
         # The task's own time-outs may end its return, but trainers must bootstrap from ours.
         cut_short = (due & ~step.truncated) | as_tensor(info.pop("cut_short", due & False))
-        truncated, ended = step.truncated | due, step.ended | due
-        if self.autoreset_mode is AutoresetMode.DISABLED:
-            self._waiting.set(ended)
-        elif self.autoreset_mode is AutoresetMode.NEXT_STEP:
+        truncated = step.truncated | due
+        if self.autoreset_mode is not AutoresetMode.SAME_STEP:
             self._cut_episodes(running)
         elif running.any():
             default = "object" if self._is_numpy else "dense"

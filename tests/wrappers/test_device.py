@@ -5,12 +5,12 @@ import warnings
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.measure import count_work
 from gymvec_compat import wrap, wrappers
 from gymvec_compat.arrays.trees import tree_leaves
 from gymvec_compat.tasks.cartpole import CartpoleEnv
-from tests.helpers import SAME_STEP, assert_same, step_through
+from tests.helpers import DISABLED, SAME_STEP, assert_same, step_through
 from tests.wrappers.helpers import gpu_code_paths
 
 STACK = [
@@ -27,7 +27,6 @@ STACK = [
     functools.partial(wrappers.ClipReward, min_reward=-5),
     functools.partial(wrappers.TimeLimit, max_episode_steps=1000),
 ]
-WAITING = ("_local_scalar_dense", "nonzero", "equal", "masked_select", "is_nonzero")
 STEPS = 12
 
 
@@ -45,23 +44,19 @@ def make(device, mode, stack, **options):
     envs.reset()
     actions = torch.linspace(-3, 3, 8, device=device)
     step_through(envs, actions, STEPS)
+    if mode is DISABLED:
+        envs.reset()
     return envs, actions
 
 
-class CountWaits(TorchDispatchMode):
-    count = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.count += function.overloadpacket.__name__ in WAITING
-        return function(*args, **(kwargs or {}))
+def work_on_cpu(mode, stack):
+    with gpu_code_paths():
+        envs, actions = make("cpu", mode, stack)
+        return count_work(lambda: step_through(envs, actions, STEPS))
 
 
 def waits_on_cpu(mode, stack):
-    with gpu_code_paths():
-        envs, actions = make("cpu", mode, stack)
-        with CountWaits() as waits:
-            step_through(envs, actions, STEPS)
-    return waits.count
+    return work_on_cpu(mode, stack).waits
 
 
 def waits_on_cuda(mode, stack):
@@ -83,8 +78,21 @@ def waits_on_cuda(mode, stack):
 def test_synchronisations_that_the_wrappers_add(mode, waits):
     bare = waits(mode, [])
     assert waits(mode, STACK) == bare
-    assert waits(mode, [wrappers.RecordEpisodeStatistics]) == bare + STEPS * (mode == "NextStep")
+    assert waits(mode, [wrappers.RecordEpisodeStatistics]) == bare
     assert waits(mode, [wrappers.CheckFinite]) == bare + 2 * STEPS
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "most_operations"),
+    [
+        (wrappers.RecordEpisodeStatistics, {"SameStep": 6, "NextStep": 6, "Disabled": 12}),
+        (wrappers.NormalizeObservation, {"SameStep": 26, "NextStep": 19, "Disabled": 45}),
+    ],
+)
+def test_the_work_that_the_usual_wrappers_add_to_a_step(mode, wrapper, most_operations):
+    bare, wrapped = work_on_cpu(mode, []), work_on_cpu(mode, [wrapper])
+    assert wrapped.waits == bare.waits
+    assert (wrapped.operations - bare.operations) / STEPS <= most_operations[mode.value]
 
 
 @pytest.mark.cuda

@@ -92,7 +92,8 @@ def isaaclab2(session: nox.Session) -> None:
 def trainers(session: nox.Session) -> None:
     """The five trainers and the examples, on mocks and on real Isaac Lab."""
     session.install("-e", f".[test,isaaclab,plot,{_TRAINERS}]")
-    _pytest(session, "tests_real/trainers")
+    docstrings = ("gymvec_compat/trainers", "gymvec_compat/evaluation/policies.py")
+    _pytest(session, "tests_real/trainers", "--doctest-modules", *docstrings)
 
 
 @nox.session(python="3.12")

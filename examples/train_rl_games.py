@@ -20,7 +20,12 @@ def main(argv=None):
     limits, config = cfg["params"]["env"], cfg["params"]["config"]
     bounds = (-limits["clip_actions"], limits["clip_actions"])
     envs = gym.make_vec(
-        args.task, args.num_envs, device=args.device, seed=args.seed, action_bounds=bounds
+        args.task,
+        args.num_envs,
+        device=args.device,
+        seed=args.seed,
+        action_bounds=bounds,
+        masked_resets=False,
     )
     envs = ShowProgress(envs, "rl_games", args)
 

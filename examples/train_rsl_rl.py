@@ -16,7 +16,9 @@ from gymvec_compat.trainers import to_rsl_rl
 def main(argv=None):
     args = parse_arguments(__doc__, argv, steps=3200)
     gymvec_compat.register()
-    envs = gym.make_vec(args.task, args.num_envs, device=args.device, seed=args.seed)
+    envs = gym.make_vec(
+        args.task, args.num_envs, device=args.device, seed=args.seed, masked_resets=False
+    )
     envs = ShowProgress(envs, "rsl_rl", args)
 
     cfg = load_cfg_from_registry(args.task, "rsl_rl_cfg_entry_point")

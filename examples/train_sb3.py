@@ -13,7 +13,12 @@ def main(argv=None):
     args = parse_arguments(__doc__, argv, steps=3200)
     gymvec_compat.register()
     envs = gym.make_vec(
-        args.task, args.num_envs, device=args.device, seed=args.seed, action_bounds=(-1.0, 1.0)
+        args.task,
+        args.num_envs,
+        device=args.device,
+        seed=args.seed,
+        action_bounds=(-1.0, 1.0),
+        masked_resets=False,
     )
     envs = ShowProgress(envs, "sb3", args)
 

@@ -95,6 +95,7 @@ def main(argv=None):
         seed=args.seed + rank,
         obs_group="policy",
         action_bounds=(-1.0, 1.0),
+        masked_resets=False,
     )
     with ShowProgress(envs, "torch", args, hidden=rank > 0) as envs:
         sizes = envs.single_observation_space.shape[0], envs.single_action_space.shape[0]

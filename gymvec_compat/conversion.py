@@ -35,6 +35,14 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
 
     Raises:
         UnsupportedError: The conversion cannot be exact. The message names the remedy.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat
+        >>> envs = gymvec_compat.wrap(gym.make_vec("CartPole-v1", 2, "sync"), max_episode_steps=1)
+        >>> obs, info = envs.reset(seed=0)
+        >>> obs, reward, terminated, truncated, info = envs.step([0, 1])
+        >>> truncated, info["final_obs"].shape
+        (tensor([True, True]), torch.Size([2, 4]))
     """
     return convert(env, parse_options(options))
 

@@ -3,6 +3,9 @@
 Every ``to_x(envs, **options)`` takes a ``VectorEnv`` in any mode and array type, with any wrappers,
 or a bare simulator env. ``options`` are those of :func:`gymvec_compat.wrap`, such as
 ``action_bounds``. Closing the result closes ``envs``. A trainer is imported when it is first used.
+
+Only TorchRL resets some rows alone. The other adapters convert with ``masked_resets=False``, unless
+they are given ``wrappers``. Pass that option too if you make their env yourself.
 """
 
 import importlib
@@ -25,6 +28,14 @@ def to_sb3(envs: Any, *, all_info: bool = False, **options: Any) -> "Sb3Env":
     """A Stable-Baselines3 ``VecEnv`` that shows the ``policy`` group.
 
     With ``all_info``, running rows get their info entries too, at the cost of a loop over them.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> from stable_baselines3 import PPO
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4, masked_resets=False)
+        >>> model = PPO("MlpPolicy", to_sb3(envs, action_bounds=(-1.0, 1.0)), n_steps=16)
+        >>> model.learn(64).num_timesteps
+        64
     """
     from gymvec_compat.trainers.sb3 import Sb3Env
 
@@ -32,21 +43,50 @@ def to_sb3(envs: Any, *, all_info: bool = False, **options: Any) -> "Sb3Env":
 
 
 def to_skrl(envs: Any, **options: Any) -> "SkrlEnv":
-    """A skrl env wrapper. Pass the agent to ``trainers.skrl.use_final_obs`` as well."""
+    """A skrl env wrapper. Pass the agent to ``trainers.skrl.use_final_obs`` as well.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4, masked_resets=False)
+        >>> env = to_skrl(envs)
+        >>> observations, info = env.reset()
+        >>> observations, rewards, terminated, truncated, info = env.step(observations[:, 2:3])
+        >>> observations.shape, rewards.shape
+        (torch.Size([4, 4]), torch.Size([4, 1]))
+    """
     from gymvec_compat.trainers.skrl import SkrlEnv
 
     return SkrlEnv(envs, **options)
 
 
 def to_torchrl(envs: Any, **options: Any) -> "TorchRlEnv":
-    """A batched TorchRL ``EnvBase``, with one key for each observation group."""
+    """A batched TorchRL ``EnvBase``, with one key for each observation group.
+
+    On an env made with ``masked_resets=False``, a reset of some running rows is refused.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4, max_episode_steps=2)
+        >>> rollout = to_torchrl(envs).rollout(3, break_when_any_done=False)
+        >>> rollout["next", "truncated"][0].flatten().tolist()
+        [False, True, False]
+    """
     from gymvec_compat.trainers.torchrl import TorchRlEnv
 
     return TorchRlEnv(envs, **options)
 
 
 def to_rsl_rl(envs: Any, **options: Any) -> "RslRlEnv":
-    """An RSL-RL ``VecEnv``, already reset. Train it with ``trainers.rsl_rl.FinalObsPPO``."""
+    """An RSL-RL ``VecEnv``, already reset. Train it with ``trainers.rsl_rl.FinalObsPPO``.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4, masked_resets=False)
+        >>> env = to_rsl_rl(envs)
+        >>> obs, rewards, dones, extras = env.step(env.get_observations()["policy"][:, 2:3])
+        >>> obs["policy"].shape, extras["time_outs"].tolist()
+        (torch.Size([4, 4]), [False, False, False, False])
+    """
     from gymvec_compat.trainers.rsl_rl import RslRlEnv
 
     return RslRlEnv(envs, **options)
@@ -58,6 +98,14 @@ def to_rl_games(
     """An rl_games ``IVecEnv``. Pass the runner to ``trainers.rl_games.use_final_obs`` as well.
 
     ``clip_observations`` is the limit of that name in Isaac Lab's configs for rl_games.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4, masked_resets=False)
+        >>> env = to_rl_games(envs, clip_observations=5.0)
+        >>> env.register()  # for configs whose env_name is "rlgpu"
+        >>> env.reset()["obs"].shape
+        torch.Size([4, 4])
     """
     from gymvec_compat.trainers.rl_games import RlGamesEnv
 

@@ -11,15 +11,15 @@ from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.trainers._extras import needs_extra
-from gymvec_compat.trainers._source import Source
-from gymvec_compat.trainers._spaces import (
+from gymvec_compat.trainers.common import (
     BOUND_ACTIONS,
     Groups,
+    Source,
     as_floats,
     check_actions,
     for_networks,
     named,
+    needs_extra,
 )
 
 with needs_extra("rl-games"):
@@ -158,6 +158,12 @@ def use_final_obs(runner: R) -> R:
     This registers subclasses of rl_games' two PPO agents, under their names and with this runner
     only. Their settings and checkpoints are unchanged, so ``value_bootstrap: False`` still turns
     the bootstrap off. Its SAC is refused when it is built.
+
+    Example:
+        >>> from rl_games.torch_runner import Runner
+        >>> runner = Runner()
+        >>> use_final_obs(runner) is runner  # then runner.load(cfg) and runner.run(...), as usual
+        True
     """
     if not isinstance(runner, Runner):
         raise TypeError(

@@ -10,9 +10,7 @@ from gymnasium import spaces
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.trainers._extras import needs_extra
-from gymvec_compat.trainers._source import Source
-from gymvec_compat.trainers._spaces import check_actions, for_networks
+from gymvec_compat.trainers.common import Source, check_actions, for_networks, needs_extra
 
 with needs_extra("rsl-rl"):
     from rsl_rl.algorithms import PPO
@@ -20,6 +18,9 @@ with needs_extra("rsl-rl"):
     from tensordict import TensorDict
 
 __all__ = ["FinalObsPPO", "RslRlEnv"]
+
+#: Tells FinalObsPPO why ``final_obs`` is missing. To look at the flags would wait for a GPU.
+_NO_ROW_ENDED = "no_row_ended"
 
 
 class RslRlEnv(VecEnv):  # type: ignore[misc]
@@ -79,6 +80,7 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
             info["final_obs"] = self._groups(info["final_obs"])
         else:
             dones, info["time_outs"] = terminated, truncated
+            info[_NO_ROW_ENDED] = True
         # RSL-RL would average these over all rows, and drop "log" for them.
         info.pop("episode", None)
         info.pop("_episode", None)
@@ -107,6 +109,23 @@ class FinalObsPPO(PPO):  # type: ignore[misc]
     Choose it with ``algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"``. Its
     settings and checkpoints are those of ``PPO``. RSL-RL 3.0 takes no such name, so there set
     ``runner.alg.__class__ = FinalObsPPO`` before ``learn``.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> from rsl_rl.runners import OnPolicyRunner
+        >>> env = gymvec_compat.trainers.to_rsl_rl(gym.make_vec("GymvecCompat/Cartpole-v0", 4))
+        >>> model, gaussian = {"class_name": "MLPModel"}, {"class_name": "GaussianDistribution"}
+        >>> cfg = {
+        ...     "algorithm": {"class_name": "gymvec_compat.trainers.rsl_rl:FinalObsPPO"},
+        ...     "actor": model | {"distribution_cfg": gaussian},
+        ...     "critic": model,
+        ...     "obs_groups": {"actor": ["policy"], "critic": ["policy"]},
+        ...     "num_steps_per_env": 8,
+        ... }
+        >>> runner = OnPolicyRunner(env, cfg)  # doctest: +ELLIPSIS
+        -...
+        >>> isinstance(runner.alg, FinalObsPPO)
+        True
     """
 
     def process_env_step(
@@ -118,7 +137,7 @@ class FinalObsPPO(PPO):  # type: ignore[misc]
             values = self._value_of(TensorDict(extras["final_obs"], obs.batch_size))
             # Not a product: the last observation of a terminated row may be NaN.
             bonus = self.gamma * values.where(time_outs.to(self.device).bool(), 0.0)
-        elif time_outs is not None and time_outs.any():
+        elif time_outs is not None and _NO_ROW_ENDED not in extras and time_outs.any():
             raise UnsupportedError(
                 "Rows timed out, but the env gave no extras['final_obs']. Wrap it with "
                 "gymvec_compat.trainers.to_rsl_rl instead of its simulator's wrapper."

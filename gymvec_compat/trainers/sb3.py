@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from gymvec_compat.arrays.final_obs import is_object_array
 from gymvec_compat.arrays.final_obs import split_rows as split_batch
@@ -16,10 +15,16 @@ from gymvec_compat.arrays.info import FINAL_KEYS, Info, is_per_row, split_rows
 from gymvec_compat.arrays.rows import take_rows
 from gymvec_compat.arrays.transfer import CPU, Transfer, to_numpy
 from gymvec_compat.arrays.trees import Tree, tree_map
+from gymvec_compat.core.describe import describe
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.trainers._extras import needs_extra
-from gymvec_compat.trainers._source import Source
-from gymvec_compat.trainers._spaces import BOUND_ACTIONS, Groups, check_actions, named
+from gymvec_compat.trainers.common import (
+    BOUND_ACTIONS,
+    Groups,
+    Source,
+    check_actions,
+    named,
+    needs_extra,
+)
 
 with needs_extra("sb3"):
     from stable_baselines3.common.monitor import Monitor
@@ -35,6 +40,8 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
 
     def __init__(self, envs: Any, *, all_info: bool = False, **options: Any) -> None:
         self._source = source = Source(envs, options, numpy=True)
+        described = describe(source.envs)
+        self._single_envs: Any = described.source if described.is_made_of_single_envs else None
         self._groups = Groups(source.envs.single_observation_space)
         _check_spaces(self._groups.policy_space, source.envs.single_action_space)
         super().__init__(
@@ -94,7 +101,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         """Each row's part of a per-row array, and any other value once for each row."""
         if self._is_in_single_envs(attr_name):
-            values = self._source.native.get_attr(attr_name)
+            values = self._single_envs.get_attr(attr_name)
         else:
             value = getattr(self._source.owner_of(attr_name), attr_name)
             values = self._for_each_row(value)
@@ -104,7 +111,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         rows = list(self._get_indices(indices))
         if self._is_in_single_envs(attr_name):
             old = enumerate(self.get_attr(attr_name))
-            self._source.native.set_attr(attr_name, [value if r in rows else v for r, v in old])
+            self._single_envs.set_attr(attr_name, [value if r in rows else v for r, v in old])
             return
         owner = self._source.owner_of(attr_name)
         if is_per_row(current := getattr(owner, attr_name), self.num_envs):
@@ -120,7 +127,7 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         """Calls a batched env's method once, for all rows."""
         self._check_all_rows(f"env_method({method_name!r})", list(self._get_indices(indices)))
         if self._is_in_single_envs(method_name):
-            return list(self._source.native.call(method_name, *args, **kwargs))
+            return list(self._single_envs.call(method_name, *args, **kwargs))
         method = getattr(self._source.owner_of(method_name), method_name)
         return self._for_each_row(method(*args, **kwargs))
 
@@ -175,8 +182,8 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         return tree_map(to_numpy, tree if self._download is None else self._download(tree))
 
     def _is_in_single_envs(self, name: str) -> bool:
-        is_gymnasiums = isinstance(self._source.native, SyncVectorEnv | AsyncVectorEnv)
-        return is_gymnasiums and not any(hasattr(each, name) for each in self._source.owners)
+        owners = self._source.owners
+        return self._single_envs is not None and not any(hasattr(each, name) for each in owners)
 
     def _for_each_row(self, value: Any) -> list[Any]:
         if not is_per_row(value, self.num_envs):

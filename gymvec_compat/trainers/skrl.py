@@ -12,9 +12,7 @@ from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.trainers._extras import needs_extra
-from gymvec_compat.trainers._source import Source
-from gymvec_compat.trainers._spaces import Groups, as_floats
+from gymvec_compat.trainers.common import Groups, Source, as_floats, needs_extra
 
 with needs_extra("skrl"):
     from skrl import config
@@ -91,6 +89,9 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
             truncated = info["_final_obs"] ^ terminated
             if self._source.num_envs == 1:
                 self._restarted = observations.clone(), {}
+        else:
+            # Without these the agent's hook would look at the flags, and wait for a GPU.
+            info[_NEXT_OBSERVATIONS], info[_NEXT_STATES] = observations, self._states
         columns = reward.float().unsqueeze(1), terminated.unsqueeze(1), truncated.unsqueeze(1)
         return observations, *columns, info
 
@@ -127,6 +128,21 @@ def use_final_obs(agent: A) -> A:
     Its env must come from :func:`~gymvec_compat.trainers.to_skrl`. Only this instance changes, and
     none of its settings: an on-policy agent needs ``time_limit_bootstrap=True``, and gets one
     warning without it.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> from skrl.agents.torch.ppo import PPO
+        >>> from skrl.utils.model_instantiators.torch import deterministic_model, gaussian_model
+        >>> env = gymvec_compat.trainers.to_skrl(gym.make_vec("GymvecCompat/Cartpole-v0", 4))
+        >>> sizes = {"observation_space": env.observation_space, "action_space": env.action_space}
+        >>> net = [{"name": "net", "input": "OBSERVATIONS", "layers": [8], "activations": "elu"}]
+        >>> models = {
+        ...     "policy": gaussian_model(network=net, output="ACTIONS", **sizes),
+        ...     "value": deterministic_model(network=net, output="ONE", **sizes),
+        ... }
+        >>> agent = PPO(models=models, cfg={"time_limit_bootstrap": True}, **sizes)
+        >>> use_final_obs(agent) is agent
+        True
     """
     if not isinstance(agent, Agent):
         raise TypeError(

@@ -8,13 +8,12 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from gymvec_compat.arrays.info import Info
-from gymvec_compat.arrays.rows import Rows, per_row
+from gymvec_compat.arrays.rows import per_row
 from gymvec_compat.arrays.transfer import from_numpy
 from gymvec_compat.arrays.trees import Tree, copy_tree
+from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.trainers._extras import needs_extra
-from gymvec_compat.trainers._source import Source
-from gymvec_compat.trainers._spaces import named
+from gymvec_compat.trainers.common import Source, named, needs_extra
 
 with needs_extra("torchrl"):
     from tensordict import TensorDict
@@ -36,7 +35,7 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
     """
 
     def __init__(self, envs: Any, **options: Any) -> None:
-        source = Source(envs, options)
+        source = Source(envs, options, masked_resets=True)
         super().__init__(device=source.device, batch_size=torch.Size([source.num_envs]))
         self._source = source
         space = source.envs.single_observation_space
@@ -56,7 +55,7 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         self.last_info: Info = {}
         self._next_seed: int | None = None
         #: The rows that have ended and not been asked for yet, and a batch with their first obs.
-        self._held: torch.Tensor | None = None
+        self._waiting = WaitingRows()
         self._held_obs: dict[str, Tree] = {}
 
     @property
@@ -69,8 +68,8 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
 
         The held batch has the running rows' observations as well as the ended rows' first ones.
         """
-        done = tensordict.get("done", None)
-        if self._held is None or done is None or not done.squeeze(-1).equal(self._held):
+        done, waiting = tensordict.get("done", None), self._waiting.mask
+        if waiting is None or done is None or not done.squeeze(-1).equal(waiting):
             return super().maybe_reset(tensordict)
         entries = self._held_obs | self._cleared_flags()
         others = {key: value for key, value in tensordict.items() if key not in entries}
@@ -79,8 +78,8 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
             return super().maybe_reset(tensordict.exclude(*obs, inplace=True)).update(obs)
         # TorchRL gives the reset rows zeros for whatever a reset does not return.
         for key, value in others.items():
-            entries[key] = value.masked_fill(per_row(self._held, value), 0)
-        self._held = None
+            entries[key] = value.masked_fill(per_row(waiting, value), 0)
+        self._waiting.remove(None)
         return tensordict.update(self._tensordict(entries))
 
     def close(self, *, raise_if_closed: bool = True) -> None:
@@ -96,16 +95,17 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
                 "A '_step' mask was given, but a batched simulator steps all rows together. Use "
                 "rollout(..., break_when_any_done=False), not break_when_all_done."
             )
-        if self._held is not None:
+        if self._waiting.rows is not None:
             raise ResetNeeded(
-                f"Rows {Rows.where(self._held)} have ended. Use step_and_maybe_reset, or call "
+                f"Rows {self._waiting.rows} have ended. Use step_and_maybe_reset, or call "
                 "reset with them in '_reset' before the next step."
             )
         actions = _actions(self._source.envs.single_action_space, tensordict.get("action"))
         obs, reward, terminated, truncated, self.last_info = self._source.step(actions)
         done = terminated | truncated
         if "final_obs" in self.last_info:
-            self._held, self._held_obs = done.clone(), self._entries(obs)
+            self._waiting.set(done.clone())
+            self._held_obs = self._entries(obs)
             obs = self.last_info["final_obs"]
         values = zip(
             ("reward", *_FLAGS), (reward.float(), done, terminated, truncated), strict=True
@@ -119,19 +119,18 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         mask = None if tensordict is None else tensordict.get("_reset", None)
         if mask is not None:
             mask = mask.to(self.device).reshape(self.batch_size)
-        is_plain = seed is None and not options
-        if mask is not None and self._held is not None and is_plain and mask.equal(self._held):
-            obs, self._held = self._held_obs, None
+        # A waiting row has been reset already, which will do unless a seed or options are given.
+        waiting = self._waiting.mask if seed is None and not options else None
+        due = mask if mask is None or waiting is None else mask & ~waiting
+        if due is not None and waiting is not None and not due.any():
+            obs = self._held_obs
         elif mask is None or mask.all():
-            seed = self._next_seed if seed is None else seed
-            obs = self._reset_source(seed, options)
-            self._held = self._next_seed = None
+            obs = self._reset_source(self._next_seed if seed is None else seed, options)
+            self._next_seed = None
         else:
-            held = torch.zeros_like(mask) if self._held is None else self._held
-            options = {**(options or {}), "reset_mask": mask & ~held if is_plain else mask}
-            obs = self._reset_source(seed, options)
-            held = held & ~mask
-            self._held, self._held_obs = (held, copy_tree(obs)) if held.any() else (None, {})
+            obs = self._reset_source(seed, {**(options or {}), "reset_mask": due})
+        self._waiting.remove(mask)
+        self._held_obs = {} if self._waiting.rows is None else copy_tree(obs)
         return self._tensordict(obs | self._cleared_flags())
 
     def _set_seed(self, seed: int | None) -> None:

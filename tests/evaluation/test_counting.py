@@ -41,10 +41,14 @@ def test_rows_with_long_episodes_get_their_share(make):
     assert report.complete
 
 
-_MAKERS = COUNTER_ENVS | {
-    f"blind-{mode.value}": lambda task, mode=mode: MaskBlind(counter_vector_env(task, mode))
-    for mode in (SAME_STEP, NEXT_STEP)
-}
+_MAKERS = dict(COUNTER_ENVS)
+for _mode in (SAME_STEP, NEXT_STEP):
+    _MAKERS |= {
+        f"blind-{_mode.value}": lambda task, m=_mode: MaskBlind(counter_vector_env(task, m)),
+        f"no-masks-{_mode.value}": lambda task, m=_mode: wrap(
+            SameStepCounterEnv(task), autoreset_mode=m, masked_resets=False
+        ),
+    }
 
 
 @given(

@@ -107,6 +107,28 @@ def test_a_simulator_observes_what_a_hook_sets_and_so_do_its_wrappers(mode):
     assert "_reset_idx" not in vars(envs.native)
 
 
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_without_masked_resets_rows_wait_for_each_other(mode):
+    def tilt(envs, rows):
+        envs.native.state[rows] = torch.tensor([0.0, 0.0, 0.2, 1.0])
+
+    envs = cartpoles(3, mode, masked_resets=False)
+    scenarios = [Scenario("plain"), Scenario("tilted", setup=tilt)]
+    report = evaluate(envs, lean, scenarios=scenarios, replicas=4, max_steps=3)
+    assert [each.length for each in report.episodes] == [3] * 4 + [1] * 4
+
+    envs = wrap(sync_cartpoles(3, mode), autoreset_mode=mode, masked_resets=False)
+    assert outcomes(evaluate(envs, push, scenarios=SCENARIOS, replicas=4)) == gymnasiums_own()
+
+
+def test_without_masked_resets_seeds_on_a_shared_generator_are_refused_at_once():
+    env = SameStepCounterEnv()
+    envs = wrap(env, masked_resets=False)
+    env.step = env.reset = lambda *_, **__: pytest.fail("The simulator ran.")
+    with pytest.raises(UnsupportedError, match="masked_resets=False"):
+        evaluate(envs, idle, scenarios=[Scenario("a", seed=0)])
+
+
 def test_elsewhere_a_hook_returns_the_observation():
     def place(envs, rows):
         for row in rows:

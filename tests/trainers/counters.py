@@ -86,6 +86,7 @@ _PLAIN, _CUT, _FINITE_CUT = counter_truth(), counter_truth(LIMIT), counter_truth
 FORMS = {
     "bare, Same-Step": (bare, _PLAIN),
     "bare, Disabled": (lambda: MaskResetCounterEnv(TASK), _PLAIN),
+    "no masked resets": (lambda: wrap(bare(), masked_resets=False, max_episode_steps=LIMIT), _CUT),
     "doubles": (_doubles, _PLAIN),
     "object final_obs": (lambda: wrap(bare(), final_obs_format="object"), _PLAIN),
     "dense NumPy": (lambda: wrap(bare(), array_type="numpy", final_obs_format="dense"), _PLAIN),

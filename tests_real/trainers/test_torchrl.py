@@ -87,6 +87,19 @@ def test_a_reset_mask_is_honoured_and_an_ended_row_is_not_reset_twice():
     assert resets == [list(range(ROWS)), [0, 1], [3]]
 
 
+def test_without_masked_resets_only_running_rows_cannot_be_reset():
+    env = TransformedEnv(to_torchrl(wrap(bare(), masked_resets=False)), RewardSum())
+    assert_true_rollout(env.rollout(STEPS, break_when_any_done=False), counter_truth())
+
+    env = to_torchrl(bare(lengths=(2, 2, 5, 5, 5, 5)), masked_resets=False)
+    last = env.rollout(2)[:, -1]["next"]
+    with pytest.raises(UnsupportedError, match="masked_resets=False"):
+        env.reset(last.clone().update(mask(0, 3)))
+    for row in (0, 1):
+        last = env.reset(last.update(mask(row)))
+    assert counts(env.rand_step(last)["next"]) == [1, 1, 3, 3, 3, 3]
+
+
 @pytest.mark.parametrize("memory", ["memory", ("policy_state", "memory")])
 def test_the_quick_reset_gives_what_torchrls_own_gives(memory):
     def policy(tensordict):

@@ -1,5 +1,6 @@
 """What all five adapters read from. The adapters themselves are tested in tests_real/trainers."""
 
+import functools
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import torch
 
 from gymvec_compat import UnsupportedError, trainers, wrap, wrappers
 from gymvec_compat.testing.mocks import SameStepCounterEnv
-from gymvec_compat.trainers._source import Source
+from gymvec_compat.trainers.common import Source
 from tests.helpers import MODES, as_numpy, assert_same
 from tests.trainers.counters import FORMS, LIMIT, STEPS, TASK, bare, finite
 
@@ -66,6 +67,19 @@ def test_options_reach_the_conversion(numpy):
     envs.reset()
     envs.step(ACTIONS)
     assert envs.step(ACTIONS)[4]["episode"]["l"][0] == 2
+
+
+def test_a_conversion_keeps_masked_resets_only_where_one_may_come():
+    def has_masked_resets(options, **trainers_needs):
+        return Source(bare(), options, **trainers_needs).envs.unwrapped.masked_resets
+
+    assert not has_masked_resets({})
+    assert not has_masked_resets({"masked_resets": None, "wrappers": []})
+    assert has_masked_resets({}, masked_resets=True)
+    assert has_masked_resets({"masked_resets": True})
+    assert has_masked_resets(
+        {"wrappers": [functools.partial(wrappers.TimeLimit, max_episode_steps=2)]}
+    )
 
 
 def test_the_mode_is_not_an_option():

@@ -9,10 +9,10 @@ import torch
 _TRAINERS = ("rl_games", "rsl_rl", "skrl", "stable_baselines3", "torchrl")
 
 # It answers to any name, pytest's own included, and has no example.
-collect_ignore = ["gymvec_compat/registration/entry_points.py"]
+collect_ignore_glob = ["gymvec_compat/registration/entry_points.py"]
 # The examples that need a trainer run in ``nox -s trainers``.
 if not all(map(find_spec, _TRAINERS)):
-    collect_ignore.append("gymvec_compat/trainers")
+    collect_ignore_glob.append("gymvec_compat/trainers/*")
 
 
 def pytest_runtest_setup(item):

@@ -1,32 +1,21 @@
-"""``evaluate``, and how the processes that ``torchrun`` starts share its work."""
+"""``evaluate``: check the request, play each policy's episodes, and merge them into a report."""
 
-import atexit
 import os
-import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import torch
-import torch.distributed as dist
 
-from gymvec_compat.arrays.transfer import Gatherer
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.evaluation.batch import Batch
 from gymvec_compat.evaluation.episodes import EndingReader, EpisodeEnd, Rollout
 from gymvec_compat.evaluation.policies import Actor, named_policies
+from gymvec_compat.evaluation.ranks import Ranks, join_ranks
 from gymvec_compat.evaluation.report import Report, check_writable
 from gymvec_compat.evaluation.scenarios import Scenario, Workload, parse_workload
-
-T = TypeVar("T")
-
-# One rank's episodes can outlast another's by far more than torch's default of 30 minutes.
-_PATIENCE = timedelta(days=1)
 
 
 def evaluate(
@@ -111,60 +100,6 @@ def evaluate(
         warnings.warn(f"The evaluation was interrupted. {report._shortfall()}", stacklevel=2)
     read_endings.warn_of_unseen_keys()
     return report
-
-
-@dataclass(frozen=True)
-class Ranks:
-    rank: int = 0
-    count: int = 1
-    group: Any = None
-    #: Comes after ``group``, so that it is freed later. ``all_gather_object`` keeps no buffers.
-    _gatherer: Gatherer = field(default_factory=Gatherer)
-
-    def gather(self, value: T) -> list[T]:
-        """Every rank's ``value``, on every rank."""
-        if self.count == 1:
-            return [value]
-        data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
-        sizes = self._gatherer(torch.tensor([len(data)], device="cpu"), self.group)
-        padded = torch.nn.functional.pad(data, (0, int(max(sizes)) - len(data)))
-        return [pickle.loads(each.numpy().tobytes()) for each in self._gatherer(padded, self.group)]
-
-    def own_seed(self, seed: int | None, num_envs: int) -> int | None:
-        """A seed for this rank's first reset. Ranks that are seeded alike would repeat episodes."""
-        if self.count == 1:
-            return seed
-        drawn = int(torch.randint(2**31, ())) if seed is None else seed
-        seeds, sizes = zip(*self.gather((drawn, num_envs)), strict=True)
-        # Gymnasium's envs use one seed for each row, counting up.
-        return int(seeds[0] + sum(sizes[: self.rank]))
-
-
-@contextmanager
-def join_ranks(share: bool) -> Iterator[Ranks]:
-    if not (share and dist.is_available()):
-        yield Ranks()
-        return
-    is_launched = "MASTER_ADDR" in os.environ and "RANK" in os.environ
-    if is_launched and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-        dist.init_process_group("gloo")
-        atexit.register(_leave)
-    if not dist.is_initialized() or dist.get_world_size() == 1:
-        yield Ranks()
-        return
-    # Reports live on the host, whatever backend the training uses.
-    ranks = Ranks(
-        dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE)
-    )
-    try:
-        yield ranks
-    finally:
-        dist.destroy_process_group(ranks.group)
-
-
-def _leave() -> None:
-    if dist.is_initialized():
-        dist.destroy_process_group()
 
 
 def _writable_on_first_rank(ranks: Ranks, out: Any) -> Path | None:

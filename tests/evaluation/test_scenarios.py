@@ -1,5 +1,7 @@
 """Seeds, options and hooks."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -24,6 +26,7 @@ WIDE = {"low": -0.15, "high": 0.15}
 SCENARIOS = [Scenario("narrow", seed=10), Scenario("wide", seed=12, options=WIDE)]
 
 
+@functools.cache
 def gymnasiums_own():
     env = gym.make("CartPole-v1")
     starts = [(10 + r, None) for r in range(4)] + [(12 + r, WIDE) for r in range(4)]
@@ -53,11 +56,16 @@ def test_the_same_under_a_wrapper_that_rejects_masks():
     assert outcomes(evaluate(envs, push, scenarios=SCENARIOS, replicas=4)) == gymnasiums_own()
 
 
+@functools.cache
+def bare_lengths():
+    bare = CartpoleEnv(1, "cpu", max_episode_length=60)
+    return [play_alone(bare, lambda o: lean(o["policy"]), seed=5 + r)[1] for r in range(7)]
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("num_envs", [1, 4, 64])
 def test_rows_that_share_a_generator_get_the_draws_of_a_bare_env_with_one_row(mode, num_envs):
-    bare = CartpoleEnv(1, "cpu", max_episode_length=60)
-    lengths = [play_alone(bare, lambda o: lean(o["policy"]), seed=5 + r)[1] for r in range(7)]
+    lengths = bare_lengths()
     assert len(set(lengths)) > 3
     report = evaluate(cartpoles(num_envs, mode), lean, scenarios=[Scenario("a", 5)], replicas=7)
     assert [each.length for each in report.episodes] == lengths

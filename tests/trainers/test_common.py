@@ -1,7 +1,6 @@
 """What all five adapters read from. The adapters themselves are tested in tests_real/trainers."""
 
 import functools
-import subprocess
 import sys
 
 import gymnasium as gym
@@ -90,13 +89,6 @@ def test_the_mode_is_not_an_option():
 def test_an_env_whose_filler_steps_cannot_be_avoided_is_refused():
     with pytest.raises(UnsupportedError, match="native_reset"):
         Source(gym.make_vec("CartPole-v1", 2, "vector_entry_point"), {})
-
-
-def test_importing_the_package_imports_no_trainer():
-    script = "import sys, gymvec_compat.trainers; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "gymvec_compat.trainers" in modules
-    assert not {*PACKAGES.values(), "tensordict"} & set(modules)
 
 
 @pytest.mark.parametrize("name", PACKAGES)

@@ -31,12 +31,6 @@ def _registered():
     register(CARTPOLE_ID)
 
 
-def python(code):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
 def test_wrappers_are_applied_in_order():
     wrappers = [Tagged, functools.partial(Tagged, tag="outer")]
     envs = gym.make_vec(CARTPOLE_ID, num_envs=5, wrappers=wrappers, autoreset_mode="next_step")
@@ -148,19 +142,22 @@ def test_a_misspelt_id_is_named():
         register([CARTPOLE_ID])
 
 
-def test_importing_changes_nothing_and_auto_needs_no_call():
+def test_in_a_new_process_importing_changes_nothing_and_no_call_is_needed():
+    """One test for all three, since a process takes seconds to import torch."""
+    blob = pickle.dumps(gym.make_vec(CARTPOLE_ID, num_envs=3).spec)
     code = f"""
-import sys, gymnasium as gym
+import pickle, sys, gymnasium as gym
 before = dict(gym.registry), gym.make_vec
 import gymvec_compat
 assert (dict(gym.registry), gym.make_vec) == before
-assert not [name for name in sys.modules if name.startswith(("isaaclab", "rich", "hypothesis"))]
-print(gym.make_vec("gymvec_compat.auto:{CARTPOLE_ID}", num_envs=3).num_envs)
+assert "gymvec_compat.trainers" in sys.modules
+trainers = ("stable_baselines3", "skrl", "torchrl", "rsl_rl", "rl_games", "tensordict")
+optional = ("isaaclab", "rich", "hypothesis", *trainers)
+assert not [name for name in sys.modules if name.startswith(optional)]
+
+print(gym.make_vec(pickle.loads({blob!r})).num_envs)
+del gym.registry["{CARTPOLE_ID}"]
+print(gym.make_vec("gymvec_compat.auto:{CARTPOLE_ID}", num_envs=4).num_envs)
 """
-    assert python(code) == "3"
-
-
-def test_a_pickled_spec_works_in_a_process_that_never_registered():
-    blob = pickle.dumps(gym.make_vec(CARTPOLE_ID, num_envs=3).spec)
-    code = f"import gymnasium, pickle; print(gymnasium.make_vec(pickle.loads({blob!r})).num_envs)"
-    assert python(code) == "3"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.split() == ["3", "4"], done.stderr

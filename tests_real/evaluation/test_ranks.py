@@ -1,6 +1,6 @@
 """What ranks exchange, and that they can leave their group right afterwards."""
 
-from gymvec_compat.evaluation.run import join_ranks
+from gymvec_compat.evaluation.ranks import join_ranks
 from tests.two_ranks import on_two_ranks
 
 

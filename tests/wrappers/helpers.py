@@ -4,12 +4,16 @@ import functools
 from unittest import mock
 
 import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
 
 from gymvec_compat import wrap
 from gymvec_compat.arrays import transfer
 from gymvec_compat.testing import mocks
 
 ZEROS = [0.0, 0.0, 0.0]
+BOX = spaces.Box(-np.inf, np.inf, (2,))
+NESTED = mocks.CounterTask(observation_space=spaces.Dict(policy=BOX, critic=spaces.Tuple([BOX])))
 
 
 def counters(mode="SameStep", array_type="torch", wrappers=(), task=None, **options):

@@ -93,6 +93,16 @@ def test_refused_where_rows_cannot_be_reset_alone():
         TimeLimit(wrap(source(), autoreset_mode=NEXT_STEP, approximate="full_reset"), 3)
 
 
+@pytest.mark.parametrize("mode", [SAME_STEP, NEXT_STEP])
+@pytest.mark.parametrize("beneath", [[], [ClipAction], [gym.vector.VectorWrapper]])
+def test_refused_where_masked_resets_are_off_and_the_named_remedy_works(mode, beneath):
+    with pytest.raises(UnsupportedError, match=r"masked_resets.*max_episode_steps="):
+        TimeLimit(counters(mode, wrappers=beneath, masked_resets=False), 1)
+    envs = counters(mode, wrappers=beneath, masked_resets=False, max_episode_steps=1)
+    envs.reset()
+    assert envs.step(ZEROS)[3].all()
+
+
 def test_refused_where_it_would_spoil_statistics_beneath():
     with pytest.raises(UnsupportedError, match="Put TimeLimit first"):
         TimeLimit(gym.wrappers.vector.NormalizeReward(cartpoles(SAME_STEP)), 3)

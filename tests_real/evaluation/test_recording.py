@@ -4,6 +4,7 @@ import functools
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import minari
@@ -16,6 +17,7 @@ from gymvec_compat.testing.mocks import CounterEnv, CounterTask, SameStepCounter
 from gymvec_compat.wrappers import RecordEpisodes
 from tests.evaluation.helpers import COUNTER_ENVS, idle, push, sync_cartpoles
 from tests.helpers import DISABLED, MODES, as_numpy, assert_same, rows_of, step_through
+from tests.released import wrapper_files
 
 NESTED = spaces.Dict(
     [
@@ -171,6 +173,19 @@ def test_minaris_own_tools_work_on_it():
     datasets = [minari.load_dataset(f"set/{name}-v0") for name in ("one", "two")]
     assert len(datasets[0].sample_episodes(2)) == 2
     assert minari.combine_datasets(datasets, "both-v0").total_steps == 20
+
+
+def test_a_released_dataset_replays_and_is_what_is_written_now(tmp_path):
+    wrapper_files.write_dataset(tmp_path / "dataset")
+    released, now = (
+        minari.MinariDataset(folder / "dataset" / "data")
+        for folder in (Path(wrapper_files.__file__).parent / "0.1.0", tmp_path)
+    )
+    assert len(released) == 2
+    for row, (old, new) in enumerate(zip(released, now, strict=True)):
+        assert_replays(old, CounterEnv(wrapper_files.TASK, row))
+        assert_same(vars(new), vars(old))
+    assert now.storage.metadata.keys() == released.storage.metadata.keys()
 
 
 def test_a_dataset_is_never_overwritten(tmp_path):

@@ -8,7 +8,12 @@ from gymnasium import spaces
 
 from gymvec_compat import wrap
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv
-from gymvec_compat.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
+from gymvec_compat.wrappers import (
+    NormalizeObservation,
+    NormalizeReward,
+    TimeLimit,
+    TransformObservation,
+)
 from tests.helpers import NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests.two_ranks import on_two_ranks
 from tests.wrappers.helpers import ZEROS, cartpoles, counters
@@ -41,6 +46,14 @@ def test_rewards_are_gymnasiums(mode):
     steps = 50 if hasattr(theirs, "_prev_dones") else 7
     assert_same(rollout(ours, PUSH, steps), rollout(theirs, PUSH, steps), atol=1e-4)
     assert_same(ours.accumulated_reward, theirs.accumulated_reward, atol=1e-4)
+
+
+def test_a_small_spread_about_a_large_mean_is_not_rounded_away():
+    envs = TransformObservation(counters(task=CounterTask((9, 9, 9))), lambda obs: obs + 1e6)
+    envs = NormalizeObservation(envs)
+    rollout(envs, steps=3)
+    expected = pooled_moments([[1e6 + count] for count in range(4)] * 3)
+    assert_same((envs.obs_rms.mean, envs.obs_rms.var), expected, atol=1e-2)
 
 
 def test_each_observation_counts_once(mode, array_type):

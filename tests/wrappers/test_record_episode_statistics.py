@@ -89,6 +89,16 @@ def test_rows_reset_by_the_full_reset_approximation_start_anew():
     assert envs.episode_lengths.tolist() == [0, 0, 0]
 
 
+def test_many_steps_may_pass_on_a_gpu_before_anyone_reads():
+    lengths, steps = (1, 7, 3), 100
+    with gpu_code_paths():
+        envs = RecordEpisodeStatistics(counters(task=CounterTask(lengths)), buffer_length=60)
+        envs.reset()
+        step_through(envs, ZEROS, steps)
+    expected = [each for step in range(1, steps + 1) for each in lengths if step % each == 0]
+    assert (envs.episode_count, list(envs.length_queue)) == (len(expected), expected[-60:])
+
+
 def test_recording_twice_names_the_remedy():
     envs = RecordEpisodeStatistics(RecordEpisodeStatistics(counters(SAME_STEP)))
     envs.reset()

@@ -1,0 +1,31 @@
+"""DictInfoToList."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from gymvec_compat import UnsupportedError, wrappers
+from gymvec_compat.testing import mocks
+from tests.helpers import SAME_STEP, assert_same, step_through
+from tests.wrappers.helpers import NESTED, ZEROS, counters
+
+
+def test_listed_info_is_gymnasiums(mode):
+    results = []
+    for wrapper in (wrappers.DictInfoToList, gym.wrappers.vector.DictInfoToList):
+        envs = wrapper(mocks.counter_vector_env(NESTED, mode))
+        results.append([envs.reset(), envs.step(np.zeros((3, 1))), envs.step(np.zeros((3, 1)))])
+    assert_same(*results)
+
+
+@pytest.mark.parametrize("final_obs_format", ["dense", "object"])
+def test_listed_info_splits_final_obs_and_shares_the_log(array_type, final_obs_format):
+    stack = [wrappers.RecordEpisodeStatistics, wrappers.DictInfoToList]
+    envs = counters(SAME_STEP, array_type, stack, NESTED, final_obs_format=final_obs_format)
+    envs.reset()
+    ended, running, _ = step_through(envs, ZEROS, 2)[-1][4]
+    assert_same(ended["final_obs"], {"policy": np.full(2, 2), "critic": (np.full(2, 2),)})
+    assert (ended["count"], ended["final_info"], ended["episode"]["l"]) == (0, {"count": 2}, 2)
+    assert running == {"count": 2, "log": {"episode_return": 2}}
+    with pytest.raises(UnsupportedError, match="Put DictInfoToList after it"):
+        wrappers.FlattenObservation(envs)

@@ -41,7 +41,7 @@ class Rollout:
         scheduler = Scheduler(self._batch, self._workload, self._jobs, seed)
         try:
             for recorder in self._recorders:
-                recorder._write_only(scheduler.running)
+                recorder.write_only(scheduler.running)
             while not scheduler.is_done:
                 self._start(scheduler, actor)
                 outcome = self._step_until_change(scheduler.running, actor)
@@ -49,7 +49,7 @@ class Rollout:
                     advance(count)
         finally:
             for recorder in self._recorders:
-                recorder._write_all()
+                recorder.write_all()
 
     def episodes(self, policy: str) -> Iterator[Episode]:
         workload = self._workload
@@ -102,7 +102,7 @@ class Rollout:
         self._finished.append((scheduler.jobs_of(ids), *(each[ids] for each in columns), *details))
         if self._recorders and cut.any():
             for recorder in self._recorders:
-                recorder._truncate(np.flatnonzero(cut))
+                recorder.write_truncated(np.flatnonzero(cut))
         scheduler.finish(ids)
         return len(ids)
 

@@ -101,8 +101,8 @@ class Wrapper(OwnLayer, _VectorWrapper):
     """The base for a wrapper that is right in all three modes and under masked resets.
 
     Override any of :meth:`before_step`, :meth:`after_step` and :meth:`start_episodes`. They work
-    on tensors, whatever the env's array type, and run outside inference mode. Change state only in
-    the last two, so that a call that the env rejects changes nothing.
+    on tensors, whatever the env's array type, and run outside inference mode. Change an
+    episode's state only in the last two, so that a call that the env rejects changes nothing.
 
     Where the env has them, a wrapper forwards ``native``, ``device``, ``cfg``,
     ``max_episode_length``, ``finite_horizon``, a settable ``episode_length_buf``,

@@ -23,6 +23,9 @@ class RecordEpisodeStatistics(Wrapper):
     The entry holds each ended row's return ``r``, length ``l`` and duration ``t`` in seconds, and
     zeros for other rows. An episode that a reset abandons is not recorded.
 
+    On a GPU, ``episode_count`` and the queues stay on the device until one of them is read. So read
+    the attribute each time: a queue that is kept in a variable does not fill by itself.
+
     Args:
         env: The vector env.
         buffer_length: How many episodes the three queues keep.
@@ -62,7 +65,7 @@ class RecordEpisodeStatistics(Wrapper):
 
     @property
     def return_queue(self) -> deque[float]:
-        """The latest returns, oldest first. On a GPU, reading a queue is what fills it."""
+        """The latest returns, oldest first."""
         return self._read_history().returns
 
     @property

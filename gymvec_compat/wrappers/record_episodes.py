@@ -99,6 +99,19 @@ class RecordEpisodes(Wrapper):
         finally:
             super().close(**kwargs)
 
+    def write_only(self, counted: Array) -> None:
+        """For ``evaluate``: write only the rows of this mask, which it keeps up to date."""
+        self._counted = counted
+
+    def write_all(self) -> None:
+        """For ``evaluate``: write every row again, from the next episodes to start."""
+        self._counted = None
+        self._left_over[:] = True
+
+    def write_truncated(self, ids: Array) -> None:
+        """For ``evaluate``: write the running episodes of the rows ``ids`` as they stand."""
+        self._write(ids, np.zeros(self.num_envs, bool), np.ones(self.num_envs, bool))
+
     def _process_actions(self, actions: Any) -> Any:
         if not self._has_been_reset:
             return actions  # The env raises.
@@ -138,23 +151,10 @@ class RecordEpisodes(Wrapper):
             buffer.clear(restarted)
             self._put_obs(restarted, tree_map(lambda leaf: leaf[restarted], obs))
 
-    def _write_only(self, counted: Array) -> None:
-        """Write episodes only for the rows of this mask, which the caller keeps up to date."""
-        self._counted = counted
-
-    def _write_all(self) -> None:
-        """Write every episode again, from the next ones to start."""
-        self._counted = None
-        self._left_over[:] = True
-
-    def _truncate(self, ids: Array) -> None:
-        """Write the running episodes of the rows ``ids`` as they stand."""
-        self._write(ids, np.zeros(self.num_envs, bool), np.ones(self.num_envs, bool))
-
     def _abandon(self, ids: Array, warn: bool) -> None:
         running = self._wanted(ids)
         if len(running) and self._keep_unfinished:
-            self._truncate(running)
+            self.write_truncated(running)
         elif len(running) and warn and not self._has_warned:
             self._has_warned = True
             warnings.warn(

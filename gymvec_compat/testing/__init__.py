@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from gymvec_compat.testing import mocks
-from gymvec_compat.testing._checker import check_vector_env
+from gymvec_compat.testing.checker import check_vector_env
 from gymvec_compat.testing.mocks import (
     CounterEnv,
     CounterTask,

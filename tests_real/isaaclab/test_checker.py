@@ -6,7 +6,7 @@ import pytest
 
 from gymvec_compat.cli import main
 from gymvec_compat.testing import Status, check_vector_env
-from tests.checker.toy import report_of
+from tests.testing.toy import report_of
 from tests_real.isaaclab.features import DIRECT, FEATURES
 
 STOCK_LENGTH = {"episode_steps": None}

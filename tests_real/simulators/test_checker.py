@@ -7,8 +7,8 @@ import torch
 
 from gymvec_compat import wrap
 from gymvec_compat.testing import check_vector_env
-from tests.checker.toy import report_of
 from tests.helpers import MODES
+from tests.testing.toy import report_of
 from tests_real.simulators.tasks import LIMIT
 
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)

@@ -8,8 +8,8 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from gymvec_compat import wrap
 from gymvec_compat.testing import CounterEnv, CounterTask, SameStepCounterEnv, counter_vector_env
-from tests.checker.toy import STYLES, Toy, report_of
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
+from tests.testing.toy import STYLES, Toy, report_of
 
 RANDOM = STYLES[1:]
 SAME, NEXT, DEFERRED = [SAME_STEP], [NEXT_STEP], [NEXT_STEP, DISABLED]

@@ -8,7 +8,8 @@ import copy
 import functools
 import operator
 from collections.abc import Collection, Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import torch
@@ -17,15 +18,31 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gymvec_compat.arrays.spaces import unbatch_space
-from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.arrays.trees import Tree
-from gymvec_compat.core.describe import has_isaac_methods
+from gymvec_compat.core.describe import describe, has_isaac_methods
 from gymvec_compat.core.options import takes_keyword
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
 from gymvec_compat.simulators.isaaclab.workflow import column_for_discrete
-from gymvec_compat.state.hooks import Hook, Hooks, do_nothing
-from gymvec_compat.state.rng import seed_generators
+
+#: An object, the name of an attribute, and what takes its place.
+Patch: TypeAlias = tuple[Any, str, Any]
+
+
+@contextmanager
+def patched(patches: list[Patch]) -> Iterator[None]:
+    """It writes to each instance's ``__dict__``, so none of the object's own code runs."""
+    absent = object()
+    originals = [(vars(owner), name, vars(owner).get(name, absent)) for owner, name, _ in patches]
+    try:
+        for owner, name, value in patches:
+            vars(owner)[name] = value
+        yield
+    finally:
+        for attributes, name, original in originals:
+            attributes[name] = original
+            if original is absent:
+                del attributes[name]
 
 
 class BareEnv(VectorEnv[Any, Any, Any]):
@@ -68,11 +85,6 @@ class BareEnv(VectorEnv[Any, Any, Any]):
     def step(self, actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         return self._step(actions)
 
-    def replay_reset(self, seed: int) -> None:
-        """A conversion seeds the shared generators even where the env's ``reset`` does not."""
-        seed_generators(seed, resolve_device(self.native.device))
-        self.reset(seed=seed)
-
     def replay_step(
         self, native_actions: Tree, hold: bool, late: Collection[str] = ()
     ) -> tuple[Any, Any, Any, Any, torch.Tensor]:
@@ -88,7 +100,7 @@ class BareEnv(VectorEnv[Any, Any, Any]):
             if not hold and reset_rows is not None:
                 reset_rows(env_ids)
 
-        with Hooks([(self.task, "_reset_idx", note_reset), *self._replay_hooks(late)]):
+        with patched([(self.task, "_reset_idx", note_reset), *self._replay_patches(late)]):
             obs, reward, terminated, truncated, _ = self._step(copy.deepcopy(native_actions))
         return obs, reward, terminated, truncated, due
 
@@ -99,7 +111,7 @@ class BareEnv(VectorEnv[Any, Any, Any]):
         result: tuple[Any, Any, Any, Any, dict[str, Any]] = self.native.step(native_actions)
         return result
 
-    def _replay_hooks(self, late: Collection[str]) -> Iterator[Hook]:
+    def _replay_patches(self, late: Collection[str]) -> Iterator[Patch]:
         return iter(())
 
     def _single_space(self, kind: str) -> gym.Space[Any]:
@@ -121,13 +133,13 @@ class BareIsaacLab(BareEnv):
     def step(self, actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         return self._step(column_for_discrete(self.single_action_space, actions))
 
-    def _replay_hooks(self, late: Collection[str]) -> Iterator[Hook]:
+    def _replay_patches(self, late: Collection[str]) -> Iterator[Patch]:
         task = self.task
         yield task.cfg, "compute_final_obs", False
         if "commands" in late:
-            yield task.command_manager, "compute", do_nothing
+            yield task.command_manager, "compute", lambda *args, **kwargs: None
         if "interval_events" in late:
-            yield task.event_manager, "apply", do_nothing
+            yield task.event_manager, "apply", lambda *args, **kwargs: None
 
 
 class BareMultiAgent(BareIsaacLab):
@@ -146,17 +158,12 @@ class BareMultiAgent(BareIsaacLab):
 
 def bare_env(env: Any) -> BareEnv | None:
     """``env`` for the checker, if it is of a simulator that the oracle knows."""
-    while isinstance(env, gym.Wrapper):
-        env = env.env
-    kind = _kind(env)
+    env = describe(env).layers[-1] if isinstance(env, gym.Wrapper) else env
+    kind = bare_class(env)
     return None if kind is None else kind(env)
 
 
-def is_known(env: Any) -> bool:
-    return _kind(env) is not None
-
-
-def _kind(env: Any) -> type[BareEnv] | None:
+def bare_class(env: Any) -> type[BareEnv] | None:
     if isaaclab.is_env_class(type(env)):
         is_multi_agent = any(base.__name__ == "DirectMARLEnv" for base in type(env).__mro__)
         return BareMultiAgent if is_multi_agent else BareIsaacLab
@@ -167,10 +174,15 @@ def _kind(env: Any) -> type[BareEnv] | None:
     return BareEnv if has_isaac_methods(env) or never_resets else None
 
 
-def drawing_from_shared_generators(env: Any) -> Hooks:
-    """Within this, such streams give way to the process's generators, as if never seeded."""
-    if not EmbodiChainSimulator.layout.matches(type(env)):
-        return Hooks([])
-    # With a seed, each call of an event is seeded anew, by how often it has been called.
-    events = getattr(env, "event_manager", None)
-    return Hooks([] if events is None else [(events, "_seed", None)])
+def native_of(envs: Any) -> Any:
+    """What a conversion or a :class:`BareEnv` steps. Of any other env, its ``unwrapped``."""
+    described = describe(envs)
+    is_adapted = described.converted is not None or isinstance(described.base, BareEnv)
+    return described.base.native if is_adapted else described.base
+
+
+def without_seeded_streams(env: Any) -> list[Patch]:
+    """EmbodiChain seeds each call of an event anew. Under these it uses the shared generators."""
+    is_embodichain = EmbodiChainSimulator.layout.matches(type(env))
+    events = getattr(env, "event_manager", None) if is_embodichain else None
+    return [] if events is None else [(events, "_seed", None)]

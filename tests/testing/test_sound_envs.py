@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from gymvec_compat import testing, wrap
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing import CounterTask, Status, check_vector_env, counter_vector_env
-from tests.checker.toy import STYLES, Toy, report_of
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
+from tests.testing.toy import STYLES, Toy, report_of
 
 NO_ORACLE = {"oracle", "same_as_bare"}
 

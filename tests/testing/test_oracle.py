@@ -6,8 +6,8 @@ import torch
 from gymvec_compat import wrap
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing import CounterTask, SameStepCounterEnv, Status
-from tests.checker.toy import report_of
 from tests.helpers import MODES, SAME_STEP
+from tests.testing.toy import report_of
 
 TASK = CounterTask(lengths=(3, 4, 5), endings=("terminated", "truncated"), history=3)
 ORACLE = {"rules": ["oracle", "same_as_bare"], "steps": 10}

@@ -17,8 +17,8 @@ from gymvec_compat.cli import main
 from gymvec_compat.tasks import CARTPOLE_ID
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing import check_vector_env
-from tests.checker.toy import Toy
 from tests.helpers import NEXT_STEP, SAME_STEP
+from tests.testing.toy import Toy
 
 
 def test_the_error_lists_the_broken_rules_and_holds_the_report():

@@ -1,0 +1,191 @@
+"""``check_vector_env``: the list of rules, and the order in which they are tried.
+
+A rule is a function of a :class:`Subject`. It returns what it compared, or raises ``Violation``,
+``NotExercised`` or ``Approximate``. The checker shares no code with the adapters' hooks and
+snapshots, so that a fault in those cannot hide from it.
+"""
+
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from gymvec_compat.core.options import parse_count, suggestion
+from gymvec_compat.core.reset_arguments import parse_single_seed
+from gymvec_compat.errors import ApproximationWarning, UnsupportedError
+from gymvec_compat.testing.checker import episodes, oracle, resets
+from gymvec_compat.testing.checker.bare import native_of
+from gymvec_compat.testing.checker.batches import Approximate, NotExercised, Violation
+from gymvec_compat.testing.checker.generators import restoring_generators
+from gymvec_compat.testing.checker.outputs import check_mode, check_spaces, declared_mode
+from gymvec_compat.testing.checker.runs import Subject
+from gymvec_compat.testing.report import CheckFailed, CheckReport, RuleResult, Status
+
+_Rule = Callable[[Subject], str]
+_SAME, _NEXT, _DISABLED = AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED
+_ALL = (_SAME, _NEXT, _DISABLED)
+_MAX_SEED = 2**31
+
+
+def _on_every_call(summary: str) -> _Rule:
+    """A rule whose violations are reported as each call is read."""
+    return lambda subject: summary
+
+
+def _ownership(subject: Subject) -> str:
+    with subject.run(start=False) as run:
+        run.overwrites_outputs = True
+        run.start()
+        run.play(subject.steps_past_first_ending(8))
+    what = "Writing to the arrays of earlier calls changed this one"
+    if violation := subject.first_difference(run.steps, what):
+        subject.require_repeatable(violation)
+        raise violation
+    return "No call changed earlier outputs or the actions, and writing to them harmed nothing"
+
+
+#: Each rule and its modes. ``ownership`` is last, as it could damage what all copies share.
+RULES: dict[str, tuple[_Rule, tuple[AutoresetMode, ...]]] = {
+    "spaces": (_on_every_call("The batched spaces match the single ones"), _ALL),
+    "mode": (_on_every_call("The metadata holds an AutoresetMode"), _ALL),
+    "calls": (_on_every_call("reset(), step() and close() ran and returned their values"), _ALL),
+    "observations": (_on_every_call("Every observation is in its space"), _ALL),
+    "rewards_and_flags": (_on_every_call("Real rewards and boolean flags, one for each row"), _ALL),
+    "final_masks": (episodes.final_masks, (_SAME,)),
+    "final_obs": (episodes.final_obs, _ALL),
+    "first_obs": (episodes.first_obs, (_SAME, _NEXT)),
+    "reset_step": (episodes.reset_step, (_NEXT,)),
+    "filler_action": (episodes.filler_action, (_NEXT,)),
+    "no_autoreset": (episodes.no_autoreset, (_DISABLED,)),
+    "masked_reset": (resets.masked_reset, _ALL),
+    "pending_reset": (resets.pending_reset, (_NEXT,)),
+    "isolation": (resets.isolation, _ALL),
+    "seeding": (resets.seeding, _ALL),
+    "oracle": (oracle.oracle, _ALL),
+    "same_as_bare": (oracle.same_as_bare, _ALL),
+    "ownership": (_ownership, _ALL),
+}
+#: These are judged on every call, so they are reported whichever rules were asked for.
+_ALWAYS = ("spaces", "mode", "calls", "observations", "rewards_and_flags")
+
+
+def check_vector_env(
+    make_env: Callable[[], Any],
+    *,
+    seed: int = 0,
+    steps: int | None = None,
+    tolerance: float = 1e-6,
+    rules: Iterable[str] | None = None,
+) -> CheckReport:
+    """Check a vector env against the autoreset mode that it declares.
+
+    Args:
+        make_env: Builds a new ``VectorEnv``, or a bare Isaac Lab or Isaac-style env. It is called
+            about ten times, and each env is closed before the next is built.
+        seed: Chooses the seeds, draws and actions of the runs.
+        steps: The length of the first run. By default, until the rows have ended a few times.
+        tolerance: How far two floats may differ, relative to 1 plus their size.
+        rules: The rules to try, by name. By default, all that apply to the mode.
+
+    Returns:
+        Each rule as passed, not exercised or approximate.
+
+    Raises:
+        CheckFailed: An ``AssertionError`` that lists the broken rules and holds the report.
+
+    Example:
+        >>> import gymvec_compat
+        >>> from gymvec_compat.testing import SameStepCounterEnv, check_vector_env
+        >>> make_env = lambda: gymvec_compat.wrap(SameStepCounterEnv())
+        >>> report = check_vector_env(make_env, steps=5, rules=["oracle"])
+        >>> report["oracle"].detail
+        'Exact in the endings replayed (0 terminated, 3 truncated)'
+    """
+    subject, wanted = _subject(make_env, seed, tolerance), _rule_names(rules)
+    steps = None if steps is None else parse_count("steps", steps)
+    with restoring_generators(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ApproximationWarning)  # The report names them.
+        with subject.env() as envs:
+            size = getattr(envs, "num_envs", 0)
+            name, mode, stop = _first_run(subject, envs, steps)
+        results = {rule: _try(subject, rule, stop) for rule in wanted if mode in RULES[rule][1]}
+    for rule in results.keys() & subject.violations.keys():
+        results[rule] = RuleResult(rule, Status.FAILED, *subject.violations[rule].args)
+    size = int(size) if isinstance(size, numbers.Integral) else 0
+    approximations = tuple(sorted(subject.approximations))
+    report = CheckReport(name, mode.value, size, tuple(results.values()), approximations)
+    if report.failures:
+        raise CheckFailed(report)
+    return report
+
+
+def _first_run(
+    subject: Subject, envs: Any, steps: int | None
+) -> tuple[str, AutoresetMode, NotExercised | None]:
+    """The env's name and mode, and why the baseline stopped early if it did."""
+    name, mode, stop = type(envs).__name__, _NEXT, None
+    check_mode(envs, subject.report)
+    try:
+        mode, _ = declared_mode(envs), declared_mode(envs.unwrapped)
+        name = getattr(getattr(envs, "spec", None), "id", None) or type(native_of(envs)).__name__
+    except ValueError as error:
+        subject.report("mode", Violation(str(error)))
+        stop = NotExercised("Nothing can run in a mode that is none of the three")
+    try:
+        check_spaces(envs, subject.report)
+        if stop is None:
+            subject.run_baseline(envs, steps)
+    except Violation as missing:
+        subject.report("spaces", missing)
+        stop = NotExercised("Nothing can run without num_envs and the four spaces")
+    except NotExercised as reason:
+        if isinstance(reason.__cause__, UnsupportedError):
+            raise reason.__cause__ from None
+        stop = reason
+    return name, mode, stop
+
+
+def _try(subject: Subject, rule: str, stop: NotExercised | None) -> RuleResult:
+    try:
+        if stop and rule not in ("spaces", "mode"):
+            raise stop
+        with np.errstate(invalid="ignore"):
+            return RuleResult(rule, Status.PASSED, RULES[rule][0](subject))
+    except Violation as violation:
+        return RuleResult(rule, Status.FAILED, *violation.args)
+    except NotExercised as reason:
+        return RuleResult(rule, Status.NOT_EXERCISED, str(reason))
+    except Approximate as reason:
+        return RuleResult(rule, Status.APPROXIMATE, str(reason))
+
+
+def _subject(make_env: Any, seed: Any, tolerance: Any) -> Subject:
+    if not callable(make_env):
+        raise TypeError(
+            f"make_env={make_env!r} is not callable. Pass a function that builds a new env: "
+            "check_vector_env(lambda: gym.make_vec(...))."
+        )
+    seed = parse_single_seed(seed)
+    if seed is None or seed >= _MAX_SEED:
+        raise ValueError(f"seed={seed} cannot be used. Pass an integer from 0 to 2**31 - 1.")
+    if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
+        raise ValueError(f"tolerance={tolerance!r} cannot be used. Pass a number, 0 or more.")
+    return Subject(make_env, seed, float(tolerance))
+
+
+def _rule_names(rules: Iterable[str] | None) -> list[str]:
+    if rules is None:
+        return list(RULES)
+    given = [rules] if isinstance(rules, str) else rules
+    names = [str(name).strip().lower().replace("-", "_") for name in given]
+    for name in names:
+        if name not in RULES:
+            raise ValueError(
+                f"{name!r} is not a rule.{suggestion(name, RULES)} The rules are "
+                f"{', '.join(RULES)}."
+            )
+    return [name for name in RULES if name in names or name in _ALWAYS]

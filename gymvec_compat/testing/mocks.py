@@ -25,6 +25,11 @@ class CounterTask:
     Every array of the observation is filled with the last ``history`` counts, repeated so that
     the newest comes last, and wrapped around where the space is too small for them. Info has the
     per-row entry ``count``.
+
+    Example:
+        >>> task = CounterTask(lengths=(2, 3, 5), endings=("terminated", "truncated"))
+        >>> [task.ending(row) for row in range(3)]
+        ['terminated', 'truncated', 'terminated']
     """
 
     #: The episode length of each row.
@@ -61,7 +66,14 @@ def _encode(space: Any, counts: Any) -> Any:
 
 
 class CounterEnv(gym.Env[Any, Any]):
-    """One row of ``task`` as an ordinary Gymnasium env."""
+    """One row of ``task`` as an ordinary Gymnasium env.
+
+    Example:
+        >>> env = CounterEnv(CounterTask(lengths=(1, 2)), row=0)
+        >>> _ = env.reset()
+        >>> env.step(env.action_space.sample())
+        (array([1.], dtype=float32), 1.0, False, True, {'count': 1})
+    """
 
     def __init__(self, task: CounterTask, row: int) -> None:
         self.metadata = {"render_modes": []}
@@ -93,7 +105,15 @@ class CounterEnv(gym.Env[Any, Any]):
 
 
 def counter_vector_env(task: CounterTask, mode: AutoresetMode) -> SyncVectorEnv:
-    """``task`` in Gymnasium's own ``SyncVectorEnv``."""
+    """``task`` in Gymnasium's own ``SyncVectorEnv``.
+
+    Example:
+        >>> envs = counter_vector_env(CounterTask(lengths=(1, 2)), AutoresetMode.SAME_STEP)
+        >>> _ = envs.reset()
+        >>> obs, *_, info = envs.step(envs.action_space.sample())
+        >>> obs.tolist(), info["final_obs"][0].tolist()
+        ([[0.0], [1.0]], [1.0])
+    """
     rows = [functools.partial(CounterEnv, task, row) for row in range(len(task.lengths))]
     return SyncVectorEnv(rows, autoreset_mode=mode)
 
@@ -103,6 +123,13 @@ class SameStepCounterEnv(gym.Env[Any, Any]):
 
     It reuses every buffer, resets inside ``step``, clears reward and flags in that reset, and
     leaves the log entry ``episode_return`` in ``extras`` until the next reset.
+
+    Example:
+        >>> env = SameStepCounterEnv(CounterTask(lengths=(1, 2)))
+        >>> _ = env.reset()
+        >>> obs, *_ = env.step(torch.zeros(2, 1))
+        >>> obs.tolist()  # The first row's final observation, 1, is lost.
+        [[0.0], [1.0]]
     """
 
     _mode = AutoresetMode.SAME_STEP
@@ -178,7 +205,15 @@ class SameStepCounterEnv(gym.Env[Any, Any]):
 
 
 class DisabledCounterEnv(SameStepCounterEnv):
-    """Never resets by itself, and refuses to step an ended row. Offers only ``_reset_idx``."""
+    """Never resets by itself, and refuses to step an ended row. Offers only ``_reset_idx``.
+
+    Example:
+        >>> env = DisabledCounterEnv(CounterTask(lengths=(1, 2)))
+        >>> _ = env.reset()
+        >>> obs, _, _, truncated, _ = env.step(torch.zeros(2, 1))
+        >>> obs.tolist(), truncated.tolist()
+        ([[1.0], [1.0]], [True, False])
+    """
 
     _mode = AutoresetMode.DISABLED
 
@@ -189,7 +224,15 @@ class DisabledCounterEnv(SameStepCounterEnv):
 
 
 class MaskResetCounterEnv(DisabledCounterEnv):
-    """Also offers ``reset(options={"reset_mask": ...})``."""
+    """Also offers ``reset(options={"reset_mask": ...})``.
+
+    Example:
+        >>> env = MaskResetCounterEnv(CounterTask(lengths=(1, 2)))
+        >>> _ = env.reset()
+        >>> _, _, _, truncated, _ = env.step(torch.zeros(2, 1))
+        >>> env.reset(options={"reset_mask": truncated})[0].tolist()
+        [[0.0], [1.0]]
+    """
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -201,7 +244,15 @@ class MaskResetCounterEnv(DisabledCounterEnv):
 
 
 class IdResetCounterEnv(DisabledCounterEnv):
-    """Also offers ``reset(env_ids=...)``."""
+    """Also offers ``reset(env_ids=...)``.
+
+    Example:
+        >>> env = IdResetCounterEnv(CounterTask(lengths=(1, 2)))
+        >>> _ = env.reset()
+        >>> _ = env.step(torch.zeros(2, 1))
+        >>> env.reset(env_ids=torch.tensor([0]))[0].tolist()
+        [[0.0], [1.0]]
+    """
 
     def reset(
         self,

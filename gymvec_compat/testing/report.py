@@ -8,6 +8,13 @@ FORMAT_VERSION = 1
 
 
 class Status(str, enum.Enum):
+    """How a rule came out. Each member equals its text.
+
+    Example:
+        >>> Status.NOT_EXERCISED == "not exercised"
+        True
+    """
+
     PASSED = "passed"
     FAILED = "failed"
     #: The runs gave the rule nothing to judge. This is not a pass.
@@ -18,6 +25,13 @@ class Status(str, enum.Enum):
 
 @dataclass(frozen=True)
 class RuleResult:
+    """What the checker saw of one rule.
+
+    Example:
+        >>> RuleResult("reset_step", Status.FAILED, "reward", 5, 0, "0.0", "1.0").describe()
+        'reward (step 5, row 0, expected 0.0, got 1.0)'
+    """
+
     rule: str
     status: Status
     #: What went wrong, what was compared, or why nothing could be.
@@ -37,7 +51,15 @@ class RuleResult:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """One result for each rule that applies to the env's mode. ``report[rule]`` finds one."""
+    """One result for each rule that applies to the env's mode. ``report[rule]`` finds one.
+
+    Example:
+        >>> from gymvec_compat import testing, wrap
+        >>> make_env = lambda: wrap(testing.SameStepCounterEnv())
+        >>> report = testing.check_vector_env(make_env, steps=2, rules=[])
+        >>> report.autoreset_mode, report["spaces"].status.value, report.failures
+        ('SameStep', 'passed', ())
+    """
 
     env: str
     autoreset_mode: str
@@ -76,7 +98,16 @@ class CheckReport:
 
 
 class CheckFailed(AssertionError):
-    """Lists the broken rules. ``report`` has the others too."""
+    """Lists the broken rules. ``report`` has the others too.
+
+    Example:
+        >>> from gymvec_compat.testing import SameStepCounterEnv, check_vector_env
+        >>> try:
+        ...     check_vector_env(SameStepCounterEnv, steps=2, rules=["ownership"])
+        ... except CheckFailed as error:
+        ...     print([failure.rule for failure in error.report.failures])
+        ['ownership']
+    """
 
     def __init__(self, report: CheckReport) -> None:
         super().__init__(report)

@@ -14,11 +14,24 @@ _Spaces = st.SearchStrategy[gym.Space[Any]]
 
 
 def autoreset_modes() -> st.SearchStrategy[AutoresetMode]:
+    """The three modes.
+
+    Example:
+        >>> from hypothesis import find
+        >>> find(autoreset_modes(), lambda mode: mode.value == "Disabled")
+        <AutoresetMode.DISABLED: 'Disabled'>
+    """
     return st.sampled_from(AutoresetMode)
 
 
 def observation_spaces() -> _Spaces:
-    """Box, Discrete, MultiDiscrete and uint8 images, alone or in nested Dicts and Tuples."""
+    """Box, Discrete, MultiDiscrete and uint8 images, alone or in nested Dicts and Tuples.
+
+    Example:
+        >>> from hypothesis import find
+        >>> find(observation_spaces(), lambda space: space.dtype == np.uint8)
+        Box(0, 255, (2, 3, 3), uint8)
+    """
     shapes = st.sampled_from([(), (1,), (3,), (2, 2)])
     dtypes = st.sampled_from([np.float32, np.float64])
     boxes = st.builds(spaces.Box, st.just(-np.inf), st.just(np.inf), shapes, dtypes)
@@ -27,14 +40,29 @@ def observation_spaces() -> _Spaces:
 
 
 def action_spaces() -> _Spaces:
-    """Box, Discrete and MultiDiscrete, alone or in nested Dicts and Tuples."""
+    """Box, Discrete and MultiDiscrete, alone or in nested Dicts and Tuples.
+
+    Example:
+        >>> from hypothesis import find
+        >>> find(action_spaces(), lambda space: space.shape == (3,))
+        Box(-1.0, 1.0, (3,), float32)
+    """
     shapes = st.sampled_from([(1,), (3,), (2, 2)])
     return _nested(st.builds(spaces.Box, st.just(-1.0), st.just(1.0), shapes) | _discrete_spaces())
 
 
 @st.composite
 def counter_tasks(draw: st.DrawFn, max_envs: int = 4, max_length: int = 4) -> CounterTask:
-    """Tasks down to one row and one step, where rows end apart or all at once."""
+    """Tasks down to one row and one step, where rows end apart or all at once.
+
+    Example:
+        >>> from hypothesis import given, settings
+        >>> @settings(max_examples=5, database=None)
+        ... @given(counter_tasks(max_envs=2))
+        ... def test_the_rows(task):
+        ...     assert len(task.lengths) in (1, 2)
+        >>> test_the_rows()
+    """
     num_envs, length = draw(st.integers(1, max_envs)), st.integers(1, max_length)
     together = length.map(lambda each: [each] * num_envs)
     lengths = draw(st.lists(length, min_size=num_envs, max_size=num_envs) | together)

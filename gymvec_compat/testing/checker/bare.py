@@ -33,10 +33,10 @@ Patch: TypeAlias = tuple[Any, str, Any]
 def patched(patches: list[Patch]) -> Iterator[None]:
     """It writes to each instance's ``__dict__``, so none of the object's own code runs."""
     absent = object()
-    originals = [(vars(owner), name, vars(owner).get(name, absent)) for owner, name, _ in patches]
+    originals = [(each.__dict__, name, vars(each).get(name, absent)) for each, name, _ in patches]
     try:
         for owner, name, value in patches:
-            vars(owner)[name] = value
+            owner.__dict__[name] = value
         yield
     finally:
         for attributes, name, original in originals:

@@ -129,7 +129,7 @@ def _judge_same_step(subject: Subject, calls: list[Call]) -> Findings:
 def _judge_first_episodes(subject: Subject, calls: list[Call]) -> Findings:
     """Deferred resets leave the bare env's schedule, so follow each row until it first ends."""
     first_ends = np.array([call.ended for call in calls]).argmax(0) + 1
-    replay = _replay(subject, first_ends.max(), held_from=1)
+    replay = _replay(subject, int(first_ends.max()), held_from=1)
     found, rows = Findings(), np.ones_like(calls[0].ended)
     for call, bare in zip(calls, replay, strict=False):
         others, ended = rows & ~call.ended, rows & call.ended

@@ -343,6 +343,8 @@ class CallersArrays:
         now = self._copy()
         for path in sorted(self._copies.keys() ^ now.keys()):
             return Violation(f"{what}: {path} was added or removed", self._step)
+        if all(array.tobytes() == now[path].tobytes() for path, array in self._copies.items()):
+            return None
         return difference(what, self._step, self._copies, now, 0)
 
     def overwrite(self) -> None:

@@ -227,9 +227,9 @@ class Run:
         try:
             with patched(patches):
                 result = send()
-        except (UnsupportedError, *refusals) as error:
-            raise Refused(f"{name}() was refused: {error!r}") from error
         except Exception as error:
+            if isinstance(error, (UnsupportedError, *refusals)):
+                raise Refused(f"{name}() was refused: {error!r}") from error
             step = self.reader.steps + (name == "step")
             self._report("calls", Violation(f"{name}() raised {error!r}", step))
             raise NotExercised("The run stopped where it broke 'calls'") from error

@@ -14,6 +14,8 @@ from tests.testing.toy import STYLES, Toy, report_of
 RANDOM = STYLES[1:]
 SAME, NEXT, DEFERRED = [SAME_STEP], [NEXT_STEP], [NEXT_STEP, DISABLED]
 ONE = STYLES[:1]
+ROW_IDS = np.arange(4, dtype=np.float32)[:, None]
+NEED_MANY_ENDINGS = ("final_obs", "first_obs", "masked_reset", "isolation")
 
 FAULTS = [
     ("four values", "calls", SAME, ONE),
@@ -72,7 +74,34 @@ def broken_rules(make_env, **settings):
     ],
 )
 def test_a_fault_breaks_its_rule(fault, rule, mode, style):
-    assert rule in broken_rules(lambda: Toy(mode, style, fault), rules=[rule], steps=20)
+    steps = 20 if rule in NEED_MANY_ENDINGS else 8
+    assert rule in broken_rules(lambda: Toy(mode, style, fault), rules=[rule], steps=steps)
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule", "seen", "place"),
+    [
+        ("final skips a step", "final_obs", "obs[2] changes by 1 on other", (4, 0, "4", "5")),
+        ("mask keeps the clock", "masked_reset", "reset(): obs[2]", (2, 0, "0 to 0", "2")),
+    ],
+)
+def test_a_failure_says_what_was_seen_and_where(fault, rule, seen, place):
+    result = report_of(lambda: Toy(SAME_STEP, fault=fault), rules=[rule], steps=12)[rule]
+    assert seen in result.detail
+    assert (result.step, result.row, result.expected, result.got) == place
+
+
+def test_a_final_observation_from_another_row():
+    class Swapping(Toy):
+        def observe(self):
+            return super().observe() * np.float32([1, 1, 0]) + np.float32([0, 0, 1]) * ROW_IDS
+
+        def step(self, actions):
+            *values, info = super().step(actions)
+            return *values, {k: v[::-1] if k == "final_obs" else v for k, v in info.items()}
+
+    result = report_of(lambda: Swapping(SAME_STEP), rules=["final_obs"], steps=8)["final_obs"]
+    assert (result.step, result.row, result.expected, result.got) == (4, 0, "0", "3")
 
 
 @pytest.mark.parametrize(("real", "declared"), [(a, b) for a in MODES for b in MODES if a != b])
@@ -99,6 +128,7 @@ def test_disabled_that_resets_on_the_next_step():
     [
         ("metadata", {}, "mode"),
         ("metadata", {"autoreset_mode": "NextStep"}, "mode"),
+        ("metadata", {"autoreset_mode": "Later"}, "mode"),
         ("autoreset_mode", SAME_STEP, "mode"),
         ("action_space", spaces.Box(0.0, 1.0, (1,)), "spaces"),
         ("observation_space", spaces.Box(-1.0, 1.0, (3, 3)), "spaces"),

@@ -1,22 +1,15 @@
-"""What the caller of ``check_vector_env`` and of ``gymvec-compat check`` gives and gets."""
+"""What the caller of ``check_vector_env`` gives and gets."""
 
-import importlib
-import json
-import os
 import pickle
 import random
-import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
-import gymvec_compat
-from gymvec_compat.cli import main
-from gymvec_compat.tasks import CARTPOLE_ID
-from gymvec_compat.tasks.cartpole import CartpoleEnv
-from gymvec_compat.testing import check_vector_env
+from gymvec_compat.testing import check_vector_env, checker
 from tests.helpers import NEXT_STEP, SAME_STEP
 from tests.testing.toy import Toy
 
@@ -72,62 +65,7 @@ def test_bad_arguments(make_env, settings, message):
         check_vector_env(make_env, **settings)
 
 
-def test_the_strategies_name_the_extra_that_they_need(monkeypatch):
-    monkeypatch.setitem(sys.modules, "hypothesis", None)
-    for name in ("gymvec_compat.testing", "gymvec_compat.testing.strategies"):
-        monkeypatch.delitem(sys.modules, name, raising=False)
-    monkeypatch.delattr(gymvec_compat, "testing")
-    testing = importlib.import_module("gymvec_compat.testing")
-    assert all(getattr(testing, name) for name in testing.__all__)
-    with pytest.raises(ModuleNotFoundError, match=r"\[test\]"):
-        _ = testing.strategies
-
-
-def test_json_is_alone_on_stdout(task_id, capfd):
-    def make_chatty(num_envs):
-        print("from Python")
-        os.write(1, b"from a compiled library\n")
-        return CartpoleEnv(num_envs, "cpu", 4)
-
-    gym.register(task_id, make_chatty)
-    assert main(["check", task_id, "--json", "--steps", "6", "--rule", "oracle"]) == 0
-    document = json.loads(capfd.readouterr().out, parse_constant=pytest.fail)
-    assert (document["format_version"], document["failed"]) == (1, False)
-    assert {r["autoreset_mode"]: r["results"][-1]["status"] for r in document["reports"]} == {
-        "SameStep": "passed",
-        "NextStep": "passed",
-        "Disabled": "passed",
-    }
-
-
-def test_the_bare_env_fails_in_a_table(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "200")
-    assert main(["check", CARTPOLE_ID, "--bare", "--device", "cpu", "--rule", "ownership"]) == 1
-    line = next(line for line in capsys.readouterr().out.splitlines() if "ownership" in line)
-    assert "failed" in line
-    assert "obs['policy']" in line
-
-
-def test_a_refused_mode_is_named_and_is_no_failure(task_id, capsys):
-    gym.register(task_id, vector_entry_point=gym.spec("CartPole-v1").vector_entry_point)
-    assert main(["check", task_id, "--json", "--steps", "30", "--rule", "reset_step"]) == 0
-    document = json.loads(capsys.readouterr().out)
-    assert [report["autoreset_mode"] for report in document["reports"]] == ["NextStep"]
-    assert "native_reset" in document["refused"]["SameStep"]
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (["--compute-final-obs"], "Add --bare"),
-        (["--bare", "--compute-final-obs"], "Isaac Lab 3"),
-        (["--bare", "--mode", "next-step"], "only its own mode"),
-        (["--mode", "later"], "not an autoreset mode"),
-        (["--rule", "oracel"], "Did you mean 'oracle'"),
-    ],
-)
-def test_bad_options(options, message, capsys):
-    assert main(["check", CARTPOLE_ID, *options]) == 2
-    output = capsys.readouterr()
-    assert message in output.err
-    assert not output.out
+def test_the_checker_uses_nothing_of_the_state_package():
+    sources = [path.read_text() for path in Path(checker.__file__).parent.glob("*.py")]
+    assert any("gymvec_compat.core" in source for source in sources)
+    assert not any("gymvec_compat.state" in source for source in sources)

@@ -200,6 +200,18 @@ def test_a_refused_masked_reset_is_not_exercised():
     assert not_passed(make_env, steps=40) >= {"masked_reset", "isolation"}
 
 
+def test_an_env_without_masked_resets_is_told_the_option():
+    def make_env():
+        return wrap(testing.SameStepCounterEnv(), autoreset_mode=NEXT_STEP, masked_resets=False)
+
+    rules = ["masked_reset", "pending_reset", "isolation"]
+    report = check_vector_env(make_env, steps=4, rules=[*rules, "reset_step"])
+    assert report["reset_step"].status is Status.PASSED
+    for rule in rules:
+        assert report[rule].status is Status.NOT_EXERCISED
+        assert "masked_resets=False" in report[rule].detail
+
+
 def test_full_reset_is_reported_as_approximate():
     def make_env():
         return wrap(gym.make_vec("CartPole-v1", 3), approximate="full_reset")

@@ -134,6 +134,7 @@ class Toy(VectorEnv):
             "final is the reset observation": obs.copy(),
             "final is the previous observation": before,
             "final is wrong on time-outs": np.where(terminated[:, None], final, obs),
+            "final skips a step": final + np.float32([0, 0, 1]),
             "final is zeros": np.zeros_like(final),
             "final has the wrong shape": final[:, :2],
             "final is float64": final.astype(np.float64),

@@ -20,7 +20,7 @@ class TransformAction(Wrapper):
 
     Args:
         env: The vector env.
-        func: Takes a copy of the batch, checked against the declared space, in the env's array type.
+        func: Takes a copy of the batch, fitted to the declared space, in the env's array type.
         action_space: The batched space of what it takes, if that differs from the env's.
         single_action_space: The same for one row. Either of the two is enough.
 

@@ -3,6 +3,7 @@
 import functools
 import gc
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +71,6 @@ class Turns:
 
     def laps(self, rounds: int, steps: int) -> Iterator[tuple[str, float]]:
         """After each step, its driver and its seconds."""
-        gc.collect()
         for _ in range(rounds):
             for name, driver in self._drivers.items():
                 self._begin(driver)
@@ -80,11 +80,19 @@ class Turns:
                     yield name, clock() - start
 
     def seconds(self, rounds: int = 30) -> dict[str, float]:
-        """The median time of a step."""
-        samples: dict[str, list[float]] = {name: [] for name in self._drivers}
-        for name, seconds in self.laps(rounds, steps=12):
-            samples[name].append(seconds)
-        return {name: statistics.median(times) for name, times in samples.items()}
+        """The usual time of a step. The machine's speed drifts, so each round is its own scale."""
+        scales, shares = [], defaultdict(list)
+        gc.collect()
+        for _ in range(rounds):
+            laps = defaultdict(list)
+            for name, seconds in self.laps(rounds=1, steps=8):
+                laps[name].append(seconds)
+            usual = {name: statistics.median(times) for name, times in laps.items()}
+            scales.append(statistics.fmean(usual.values()))
+            for name, seconds in usual.items():
+                shares[name].append(seconds / scales[-1])
+        scale = statistics.median(scales)
+        return {name: scale * statistics.median(each) for name, each in shares.items()}
 
     def parts(self, name: str) -> str:
         self._begin(driver := self._drivers[name])

@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 _ABSENT = object()
@@ -152,17 +152,28 @@ class SavedDicts:
     def undo(self) -> None:
         """Take back each change, unless something has replaced it since."""
         for live, before, after in self.changes():
-            for key in after.keys() - before.keys():
-                if live.get(key, _ABSENT) is after[key]:
-                    del live[key]
-            is_reordered = not same_items(before, [key for key in after if key in before])
-            for key, old in before.items():
-                now = live.get(key, _ABSENT)
-                value = old if now is after.get(key, _ABSENT) else now
-                if is_reordered:
-                    live.pop(key, None)
-                if value is not _ABSENT and (is_reordered or value is not now):
-                    live[key] = value
+            if same_items(before, after):
+                changed = compress(before, map(operator.is_not, before.values(), after.values()))
+                for key in changed:
+                    if live.get(key, _ABSENT) is after[key]:
+                        live[key] = before[key]
+            else:
+                _undo_with_keys(live, before, after)
+
+
+def _undo_with_keys(live: Any, before: dict[Any, Any], after: dict[Any, Any]) -> None:
+    """Keys came, went or moved, and their order has to be put back too."""
+    for key in after.keys() - before.keys():
+        if live.get(key, _ABSENT) is after[key]:
+            del live[key]
+    is_reordered = not same_items(before, [key for key in after if key in before])
+    for key, old in before.items():
+        now = live.get(key, _ABSENT)
+        value = old if now is after.get(key, _ABSENT) else now
+        if is_reordered:
+            live.pop(key, None)
+        if value is not _ABSENT and (is_reordered or value is not now):
+            live[key] = value
 
 
 def same_items(first: Any, second: Any) -> bool:

@@ -3,6 +3,7 @@
 import enum
 import functools
 import logging
+import operator
 import types
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -186,6 +187,13 @@ class EngineMemory:
     def _ranges(self) -> list[range]:
         return list(self._scope.engine_memory())
 
+    @functools.cached_property
+    def _starts(self) -> set[int]:
+        return set(map(operator.attrgetter("start"), self._ranges))
+
     def __contains__(self, tensor: torch.Tensor) -> bool:
-        address = tensor.untyped_storage().data_ptr()
+        storage = tensor.untyped_storage()
+        address = storage.data_ptr()
+        if storage.resizable():  # torch allocated it, so no range can begin before it and reach in
+            return address in self._starts
         return any(address in each for each in self._ranges)

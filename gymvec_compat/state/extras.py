@@ -31,6 +31,7 @@ _STAND_INS: dict[type, type] = {
     float: _ReportedFloat,
     str: _ReportedStr,
 }
+_NEVER = (object(), -1)
 
 
 class ExtrasReader:
@@ -62,15 +63,15 @@ class ExtrasReader:
         scalars: dict[torch.dtype, dict[str, torch.Tensor]] = {}
         reported = self._reported.setdefault(path, {})
         for key, value in log.items():
+            last, last_version = reported.get(key, _NEVER)
+            if value is last and (last_version < 0 or value._version == last_version):
+                continue
             if isinstance(value, dict):
                 if nested := self._new_entries(value, (*path, key)):
                     entries[key] = nested
                 continue
             is_tensor = isinstance(value, torch.Tensor)
-            version = version_of(value) if is_tensor else 0
-            last = reported.get(key)
-            if last is not None and last[0] is value and last[1] == version:
-                continue
+            version = version_of(value) if is_tensor else -1
             log[key] = stand_in = value.detach() if is_tensor else _stand_in(value)
             reported[key] = stand_in, version
             if is_tensor and not value.ndim and value.device == self._device:

@@ -10,7 +10,7 @@ import torch
 
 from gymvec_compat.arrays.rows import Rows, put_tensor_rows, take_tensor_rows
 from gymvec_compat.state.containers import look_up
-from gymvec_compat.state.discovery import Binding, EngineMemory, Scope
+from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
 from gymvec_compat.state.journal import Journal
 from gymvec_compat.state.row_axes import UNKNOWN, ResetWatch, RowAxes, kind_of
 from gymvec_compat.state.tensors import address_of, is_external, is_writable, version_of, write_mode
@@ -39,20 +39,29 @@ class RowSaver:
         self.axes = axes or RowAxes(num_envs)
         self.of_unknown_axis()
 
-    def __call__(self, rows: Rows, written_in: list[Journal] | None = None) -> "SavedRows":
-        """Given ``written_in``, just the arrays that were written or made since those began."""
-        bindings = self.scope.find().bindings()
+    def __call__(
+        self, rows: Rows, written_in: list[Journal] | None = None, state: State | None = None
+    ) -> "SavedRows":
+        """Save ``rows`` of all arrays in the scope, or in ``state``.
+
+        Given ``written_in``, just the arrays that were written or made since those began.
+        """
+        bindings = (state or self.scope.find()).bindings()
         if written_in is not None:
             bindings = _written(bindings, written_in)
         saved, whole = [], set()
         for container, key, held in bindings:
-            if (array := self._with_rows(held)) is None:
-                continue
             # Isaac Lab keeps each reward term's sum as a column of one matrix.
-            is_column = array.ndim == 1 and id(array._base) in whole and not array.is_contiguous()
-            if not is_column and (entry := self._save_tensor(container, key, array, rows)):
-                saved.append(entry)
-                whole.update([id(array)] * (entry.axis == 0))
+            if id(getattr(held, "_base", None)) in whole and _is_column(held):
+                continue
+            array = self._with_rows(held)
+            axis = None if array is None else self.axes.of(key, array)
+            if array is None or axis is None:
+                continue
+            values = array.detach().clone() if axis == UNKNOWN else _take(array, axis, rows)
+            saved.append(_Saved(container, key, array, version_of(array), axis, values))
+            if axis == 0:
+                whole.add(id(array))
         return SavedRows(self, saved, rows)
 
     def learning_axes(self, rows: Rows, given: Iterable[Any] = ()) -> AbstractContextManager[None]:
@@ -66,17 +75,18 @@ class RowSaver:
 
     def _with_rows(self, held: Any) -> torch.Tensor | None:
         """``held`` as a tensor, if it can hold state for each row."""
-        if isinstance(held, np.ndarray):
-            return _view_of(held) if held.shape[:1] == (self.num_envs,) else None
-        is_state = self.num_envs in held.shape and not isinstance(held, torch.nn.Parameter)
-        return held if is_state and held.device == self._device and is_writable(held) else None
-
-    def _save_tensor(self, container: Any, key: Any, tensor: Any, rows: Rows) -> _Saved | None:
-        axis = self.axes.of(key, tensor)
-        if axis is None:
+        if self.num_envs not in held.shape:
             return None
-        values = tensor.detach().clone() if axis == UNKNOWN else _take(tensor, axis, rows)
-        return _Saved(container, key, tensor, version_of(tensor), axis, values)
+        if type(held) is not torch.Tensor:
+            if isinstance(held, np.ndarray):
+                return _view_of(held) if len(held) == self.num_envs else None
+            if isinstance(held, torch.nn.Parameter):
+                return None
+        return held if held.device == self._device and is_writable(held) else None
+
+
+def _is_column(tensor: torch.Tensor) -> bool:
+    return tensor.ndim == 1 and not tensor.is_contiguous()
 
 
 def _view_of(array: Any) -> torch.Tensor | None:
@@ -85,7 +95,12 @@ def _view_of(array: Any) -> torch.Tensor | None:
 
 
 def _take(tensor: torch.Tensor, axis: int, rows: Rows) -> torch.Tensor:
-    return take_tensor_rows(tensor.movedim(axis, 0) if axis else tensor, rows.ids.to(tensor.device))
+    return take_tensor_rows(tensor.movedim(axis, 0) if axis else tensor, _ids_for(tensor, rows))
+
+
+def _ids_for(tensor: torch.Tensor, rows: Rows) -> torch.Tensor:
+    """A NumPy array is on the host, wherever the task runs."""
+    return rows.ids.cpu() if tensor.is_cpu and not rows.ids.is_cpu else rows.ids
 
 
 def _written(bindings: Iterator[Binding], journals: list[Journal]) -> Iterator[Binding]:
@@ -177,23 +192,24 @@ class SavedRows:
     def _target(self, each: _Saved, engine: EngineMemory, even_untouched: bool) -> Any:
         """What now stands where ``each`` was saved from, if it has to be put back."""
         live = look_up(each.container, each.key)
-        if getattr(live, "shape", None) != each.array.shape:
-            return None
-        if not isinstance(live, torch.Tensor):
-            return _view_of(live) if isinstance(live, np.ndarray) else None
         if live is each.array:
             may_differ = each.version < 0 or live._version != each.version
+        elif getattr(live, "shape", None) != each.array.shape:
+            return None
+        elif not isinstance(live, torch.Tensor):
+            return _view_of(live) if isinstance(live, np.ndarray) else None
         else:  # memory that torch did not allocate is an engine's, as a rule
             may_differ = not is_external(live)
         is_due = (may_differ or even_untouched) and is_writable(live)
         return live if is_due and live not in engine else None
 
     def _put(self, each: _Saved, live: Any) -> None:
-        if live is not None:
-            with write_mode([live])():
-                target = live.detach() if live.requires_grad else live
-                target = target.movedim(each.axis, 0) if each.axis else target
-                put_tensor_rows(target, self.rows.ids.to(target.device), each.values)
+        if live is None:
+            return
+        target = live.detach() if live.requires_grad else live
+        target = target.movedim(each.axis, 0) if each.axis else target
+        with write_mode([live])():
+            put_tensor_rows(target, _ids_for(target, self.rows), each.values)
 
 
 class DeferredResets:

@@ -63,7 +63,7 @@ class Commands:
                     for term in terms:
                         term.time_left.masked_fill_(~rows.mask, torch.inf)
                     self._update()
-            updated = self._save_rows(rows, [journal])
+            updated = self._save_rows(rows, [journal], self._stock.written_by_commands())
         except _SimulationWrite:
             return
         finally:

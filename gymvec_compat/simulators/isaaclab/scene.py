@@ -69,23 +69,44 @@ class _SceneMemory:
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self._tensors: list[torch.Tensor] = []
+        #: The attributes of each entity's data, and the dicts among them.
+        self._tables: list[dict[Any, Any]] = []
+        #: The dicts and keys that can hold a buffer.
+        self._places: tuple[list[dict[Any, Any]], list[Any]] = ([], [])
+        self._sizes: list[int] = []
+        self._held: list[Any] = []
         self._ranges: list[range] = []
 
     def __call__(self) -> list[range]:
-        tensors = []
-        for entity in scene_entities(self._env):
-            values = [*getattr(vars(entity).get("_data"), "__dict__", {}).values()]
-            for each in values:
-                if isinstance(each, dict):
-                    values += each.values()
-                elif parts := getattr(each, "__dict__", None):
-                    each = parts.get("_torch_cache", parts.get("data", each))
-                if issubclass(type(each), torch.Tensor):
-                    tensors.append(each)
-        if not same_items(tensors, self._tensors):
-            self._tensors, self._ranges = tensors, list(map(memory_of, tensors))
+        data = (vars(entity).get("_data") for entity in scene_entities(self._env))
+        tables = [vars(each) for each in data if hasattr(each, "__dict__")]
+        is_same = (
+            same_items(tables, self._tables[: len(tables)])
+            and list(map(len, self._tables)) == self._sizes
+            and same_items(self._read_places(), self._held)
+        )
+        if not is_same:
+            self._survey(tables)
         return self._ranges
+
+    def _survey(self, tables: list[dict[Any, Any]]) -> None:
+        places = []
+        for table in tables:
+            for key, value in table.items():
+                if isinstance(value, dict):
+                    tables.append(value)
+                elif isinstance(parts := getattr(value, "__dict__", None), dict):
+                    places += [(parts, "_torch_cache"), (parts, "data")]
+                if not isinstance(value, int | float):
+                    places.append((table, key))
+        self._tables, self._sizes = tables, list(map(len, tables))
+        self._places = [table for table, _ in places], [key for _, key in places]
+        self._held = self._read_places()
+        tensors = (each for each in self._held if issubclass(type(each), torch.Tensor))
+        self._ranges = list(map(memory_of, tensors))
+
+    def _read_places(self) -> list[Any]:
+        return list(map(dict.get, *self._places))
 
 
 def only_these_rows_sensed(env: Any, mask: torch.Tensor) -> AbstractContextManager[None]:

@@ -3,14 +3,15 @@
 Each question is asked anew every time, since a curriculum can exchange a term.
 """
 
-import functools
 import types
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import torch
 
 from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.state.containers import same_items
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.rng import process_generators, torch_generators
 
@@ -26,7 +27,6 @@ _COMMAND_METHODS = (
     *("compute", "reset", "_resample"),
     *("_resample_command", "_update_command", "_update_metrics"),
 )
-_FUNCTION_TYPES = (types.FunctionType, str)
 _BUFFER_TABLES = ("_group_obs_term_history_buffer", "_group_obs_term_delay_buffer")
 _BUFFER_CONSTANTS = ("_ALL_INDICES", "_max_len")
 
@@ -38,6 +38,7 @@ class StockTerms:
         self._is_stock_manager = _are_stock(
             [manager], ("isaaclab.managers.observation_manager",), ("compute", "compute_group")
         )
+        self._stock_functions: list[Any] = []
         tables = (getattr(manager, name, {}) for name in _BUFFER_TABLES)
         self._buffers = [
             vars(each) for table in tables for group in table.values() for each in group.values()
@@ -48,18 +49,23 @@ class StockTerms:
 
     def written_by_pass(self) -> State | None:
         """With stock terms only, that is their history and delay buffers."""
-        if not self._is_stock_manager:
+        if not (self._is_stock_manager and self._has_stock_terms()):
             return None
-        for group in self._manager._group_obs_term_cfgs.values():
-            for term in group:
-                has_stock_noise = term.noise is None or _is_stateless(term.noise.func)
-                if term.modifiers or not has_stock_noise or not _is_stateless(term.func):
-                    return None
         # Reading a sensor of the task's own runs its code, which can draw from anything.
         has_stock_sensors = _are_stock(self._env.scene.sensors.values(), _SENSOR_MODULES)
         generators = (torch_generators if has_stock_sensors else process_generators)(self._device)
         dicts = [vars(self._env), vars(self._manager), *self._buffers]
         return State(dicts, tensors=_tensors_in(self._buffers), generators=list(generators))
+
+    def _has_stock_terms(self) -> bool:
+        terms = [*chain.from_iterable(self._manager._group_obs_term_cfgs.values())]
+        functions = [term.func for term in terms]
+        functions += [term.noise.func for term in terms if term.noise is not None]
+        if not same_items(functions, self._stock_functions):
+            if not all(map(_is_stateless, functions)):
+                return False
+            self._stock_functions = functions
+        return not any(term.modifiers for term in terms)
 
     def written_by_commands(self) -> State | None:
         """With stock terms only, an update writes to their own tensors and never to the scene."""
@@ -92,16 +98,13 @@ def _tensors_in(dicts: list[dict[str, Any]]) -> list[torch.Tensor]:
 
 
 def _is_stateless(function: Any) -> bool:
-    return isinstance(function, _FUNCTION_TYPES) and _is_stock_function(function)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_stock_function(function: Any) -> bool:
     """Judged by where its code lives, since a task's decorator can borrow a stock name."""
     if isinstance(function, str):  # Isaac Lab 3 names a function by its import path
         function = function._resolve()  # type: ignore[attr-defined]
     while isinstance(function, types.FunctionType):
         if function.__globals__.get("__name__") not in _STATELESS_MODULES:
             return False
-        function = getattr(function, "__wrapped__", None)
-    return function is None
+        if not hasattr(function, "__wrapped__"):
+            return True
+        function = function.__wrapped__
+    return False

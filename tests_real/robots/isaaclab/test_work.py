@@ -1,0 +1,38 @@
+"""The operations and waits that the layer adds to a step of Go2, on a stand-in robot.
+
+These are ceilings: lower one when a change allows it, and give a reason for raising one.
+"""
+
+import pytest
+
+from benchmarks.isaac_tasks import GO2, without_physics, zero_actions
+from benchmarks.staggered import Turns, bare, converted
+
+
+@pytest.fixture(scope="module")
+def env():
+    with without_physics(GO2, "cpu") as env:
+        yield env
+
+
+@pytest.mark.filterwarnings("ignore:The approximation 'interval_events'")
+@pytest.mark.parametrize(
+    ("mode", "endings", "operations", "waits"),
+    [
+        # The wait is the command term's own, which asks whether a timer ran out, in the look.
+        ("SameStep", 1, 78, 1),
+        ("NextStep", 1, 81, 0),
+        # The wait is for the mask that the caller passes.
+        ("Disabled", 1, 142, 1),
+        ("SameStep", 0, 7, 0),
+        ("NextStep", 0, 7, 0),
+        ("Disabled", 0, 11, 1),
+    ],
+)
+def test_a_step_adds_no_more_work_than_it_did(env, mode, endings, operations, waits):
+    actions = zero_actions(env)
+    drivers = {"bare": bare(env, actions), mode: converted(env, actions, mode)}
+    turns = Turns(env, drivers, endings)
+    own, ours = map(turns.work, drivers)
+    assert 0 < ours.operations - own.operations <= operations
+    assert ours.waits - own.waits <= waits

@@ -13,7 +13,7 @@ from gymnasium.wrappers import vector
 from gymvec_compat import UnsupportedError, wrappers
 from gymvec_compat.testing import mocks
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP, assert_same, step_through
-from tests.wrappers.helpers import ZEROS, counters, sync
+from tests.wrappers.helpers import ZEROS, counters, light_counters, sync
 
 IMAGE = spaces.Box(0, 255, (2, 2, 3), np.uint8)
 FLOATS = spaces.Box(0.0, 50.0, (2,))
@@ -103,10 +103,10 @@ def test_each_vector_class_is_right_or_refused(name, mode, array_type):
     stack = [functools.partial(getattr(vector, name), **keywords)]
     if is_refused(name, mode, array_type):
         with pytest.raises(UnsupportedError, match=r"gymvec_compat\.wrappers\.Transform"):
-            counters(mode, array_type, stack, task)
+            light_counters(mode, array_type, stack, task)
         return
 
-    envs = counters(mode, array_type, stack, task)
+    envs = light_counters(mode, array_type, stack, task)
     oracle = sync(lambda row: wrap_row(mocks.CounterEnv(task, row)), 3, mode)
     assert (type(envs) is getattr(wrappers, name, None)) == (name in wrappers.__all__)
     assert_same(envs.reset()[0], oracle.reset()[0])

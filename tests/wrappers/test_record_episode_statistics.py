@@ -11,7 +11,7 @@ from gymvec_compat import ApproximationWarning, wrap
 from gymvec_compat.testing.mocks import CounterTask
 from gymvec_compat.wrappers import RecordEpisodeStatistics
 from tests.helpers import NEXT_STEP, SAME_STEP, assert_same, step_through
-from tests.wrappers.helpers import ZEROS, cartpoles, counters, gpu_code_paths
+from tests.wrappers.helpers import ZEROS, cartpoles, counters, gpu_code_paths, light_counters
 
 
 def test_only_real_steps_count(mode, array_type):
@@ -41,7 +41,7 @@ def test_gives_gymnasiums_numbers():
 def test_the_queues_hold_the_latest_episodes_whenever_they_are_read(on_device, size, read_every):
     lengths = (1, 2, 3, 1, 2, 6)
     with gpu_code_paths(on_device):
-        envs = RecordEpisodeStatistics(counters(task=CounterTask(lengths)), buffer_length=size)
+        envs = RecordEpisodeStatistics(light_counters(task=CounterTask(lengths)), size)
         envs.reset()
         expected = []
         for step in range(1, 22):
@@ -92,7 +92,7 @@ def test_rows_reset_by_the_full_reset_approximation_start_anew():
 def test_many_steps_may_pass_on_a_gpu_before_anyone_reads():
     lengths, steps = (1, 7, 3), 100
     with gpu_code_paths():
-        envs = RecordEpisodeStatistics(counters(task=CounterTask(lengths)), buffer_length=60)
+        envs = RecordEpisodeStatistics(light_counters(task=CounterTask(lengths)), 60)
         envs.reset()
         step_through(envs, ZEROS, steps)
     expected = [each for step in range(1, steps + 1) for each in lengths if step % each == 0]

@@ -16,6 +16,13 @@ from tests.wrappers import oracle
 from tests.wrappers.helpers import gpu_code_paths, sync
 
 FORMS = st.sampled_from(list(ARRAY_FORMS.values()))
+SOURCES = st.sampled_from(
+    [
+        lambda task: mocks.counter_vector_env(task, DISABLED),
+        mocks.SameStepCounterEnv,
+        mocks.MaskResetCounterEnv,
+    ]
+)
 
 
 class Comparison:
@@ -32,7 +39,7 @@ class Comparison:
         else:
             self.owns_outputs = True
             envs = wrap(
-                draw(st.sampled_from([mocks.SameStepCounterEnv, mocks.MaskResetCounterEnv]))(task),
+                draw(SOURCES)(task),
                 autoreset_mode=mode,
                 array_type=source,
                 final_obs_format="dense" if self.is_dense else "object",
@@ -159,9 +166,8 @@ class Comparison:
 
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
-@pytest.mark.parametrize("source", ["torch", "numpy", "plain"])
-@settings(max_examples=settings().max_examples // 6)
-@given(data=st.data())
+@settings(max_examples=settings().max_examples // 5)
+@given(source=st.sampled_from(["torch", "numpy", "plain"]), data=st.data())
 def test_a_stack_matches_the_single_env_wrappers(mode, source, data):
     with gpu_code_paths(source == "torch" and data.draw(st.booleans())):
         both = Comparison(data.draw, mode, source)

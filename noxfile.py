@@ -121,6 +121,14 @@ def robots(session: nox.Session, simulator: str) -> None:
 
 
 @nox.session(python="3.12")
+@nox.parametrize("simulator", list(_ROBOTS), ids=list(_ROBOTS))
+def sweep(session: nox.Session, simulator: str) -> None:
+    """Judge every registered id, and write the manual's table. Not in CI: it takes over an hour."""
+    session.install("-e", f".[test,{simulator}]")
+    session.run("python", "-m", "tests_real.sweep", *session.posargs, env={"OMP_NUM_THREADS": "1"})
+
+
+@nox.session(python="3.12")
 def extras(session: nox.Session) -> None:
     """Each simulator can be installed with all the other extras. RSL-RL trains without one."""
     scratch = Path(session.create_tmp())

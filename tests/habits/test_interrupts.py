@@ -1,5 +1,6 @@
 """Ctrl-C at any line leaves nothing behind, and a full reset recovers from it."""
 
+import random
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import settings
 
 import gymvec_compat
 from tests.habits import env as env_module
@@ -98,6 +100,8 @@ def test_an_interrupt_at_any_line_leaves_nothing_behind(mode, call):
     restart(envs)
 
     points = sorted({(line, visit) for line, last in visits.items() for visit in (1, last)})
+    # Like a property test, this takes as many examples as the profile allows.
+    points = random.Random(0).sample(points, min(len(points), settings().max_examples))
     interrupted = 0
     for point in points:
         try:

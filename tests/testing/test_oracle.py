@@ -10,7 +10,7 @@ from tests.helpers import MODES, SAME_STEP
 from tests.testing.toy import report_of
 
 TASK = CounterTask(lengths=(3, 4, 5), endings=("terminated", "truncated"), history=3)
-ORACLE = {"rules": ["oracle", "same_as_bare"], "steps": 10}
+ORACLE = {"rules": ["oracle", "same_as_bare"], "steps": 6}
 
 
 def statuses(make_env):

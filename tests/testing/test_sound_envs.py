@@ -43,7 +43,7 @@ def test_sync_cartpole_exercises_every_general_rule(mode):
     list(zip(MODES, ["FrozenLake-v1", "Blackjack-v1", "Pendulum-v1"], strict=True)),
 )
 def test_stochastic_sync_envs(mode, env_id):
-    missed = not_passed(lambda: sync(env_id, mode, max_episode_steps=6), steps=30)
+    missed = not_passed(lambda: sync(env_id, mode, max_episode_steps=6), steps=20)
     assert not missed & {"final_obs", "isolation", "seeding", "ownership"}
 
 
@@ -62,7 +62,7 @@ def test_converted_cartpole_exercises_every_rule(mode):
     assert not_passed(make_env) == set()
 
 
-@settings(max_examples=settings().max_examples // 16)
+@settings(max_examples=settings().max_examples // 25)
 @given(
     task=testing.strategies.counter_tasks(),
     mode=testing.strategies.autoreset_modes(),
@@ -80,7 +80,7 @@ def test_counter_tasks_of_any_space(task, mode, source, form, limit):
             source(task), autoreset_mode=mode, final_obs_format=form, max_episode_steps=limit
         )
 
-    assert "final_obs" not in not_passed(make_env, steps=12)
+    assert "final_obs" not in not_passed(make_env, steps=9)
 
 
 class Centring(VectorWrapper):

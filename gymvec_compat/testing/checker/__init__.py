@@ -71,6 +71,8 @@ RULES: dict[str, tuple[_Rule, tuple[AutoresetMode, ...]]] = {
 }
 #: These are judged on every call, so they are reported whichever rules were asked for.
 _ALWAYS = ("spaces", "mode", "calls", "observations", "rewards_and_flags")
+#: These must know what first observations look like, which takes many resets.
+_NEED_SAMPLES = {"final_obs", "first_obs", "no_autoreset", "masked_reset", "pending_reset"}
 
 
 def check_vector_env(
@@ -111,7 +113,7 @@ def check_vector_env(
         warnings.simplefilter("ignore", ApproximationWarning)  # The report names them.
         with subject.env() as envs:
             size = getattr(envs, "num_envs", 0)
-            name, mode, stop = _first_run(subject, envs, steps)
+            name, mode, stop = _first_run(subject, envs, steps, wanted)
         results = {rule: _try(subject, rule, stop) for rule in wanted if mode in RULES[rule][1]}
     for rule in results.keys() & subject.violations.keys():
         results[rule] = RuleResult(rule, Status.FAILED, *subject.violations[rule].args)
@@ -124,7 +126,7 @@ def check_vector_env(
 
 
 def _first_run(
-    subject: Subject, envs: Any, steps: int | None
+    subject: Subject, envs: Any, steps: int | None, rules: list[str]
 ) -> tuple[str, AutoresetMode, NotExercised | None]:
     """The env's name and mode, and why the baseline stopped early if it did."""
     name, mode, stop = type(envs).__name__, _NEXT, None
@@ -138,7 +140,7 @@ def _first_run(
     try:
         check_spaces(envs, subject.report)
         if stop is None:
-            subject.run_baseline(envs, steps)
+            subject.run_baseline(envs, steps, not _NEED_SAMPLES.isdisjoint(rules))
     except Violation as missing:
         subject.report("spaces", missing)
         stop = NotExercised("Nothing can run without num_envs and the four spaces")

@@ -1,5 +1,6 @@
 """Control of the random generators, so that two runs get the same draws in the same call."""
 
+import functools
 import inspect
 import random
 import re
@@ -68,9 +69,15 @@ def _seed(generator: Any, seed: int) -> None:
     if isinstance(generator, torch.Generator):
         generator.manual_seed(seed)
     elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+        generator.bit_generator.state = _seeded_state(type(generator.bit_generator), seed)
     else:
         generator.seed(seed)
+
+
+@functools.lru_cache(maxsize=4096)
+def _seeded_state(bit_generator: Any, seed: int) -> Any:
+    """Making a bit generator is slow, and every run asks for the same seeds."""
+    return bit_generator(seed).state
 
 
 def _draw(generator: Any) -> float:

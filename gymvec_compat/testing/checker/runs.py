@@ -355,7 +355,7 @@ class Subject:
             finally:
                 self._finish(run)
 
-    def run_baseline(self, envs: Any, steps: int | None) -> None:
+    def run_baseline(self, envs: Any, steps: int | None, needs_samples: bool) -> None:
         run = self.baseline = Run(envs, self.seed, self.report, None)
         is_shortened, endings = bool(run.steps_left.any()), np.zeros(envs.num_envs, dtype=int)
         try:
@@ -363,7 +363,8 @@ class Subject:
             while run.reader.steps < (steps or _steps_needed(endings, is_shortened)):
                 endings += run.advance().ended
             self.calls = run.calls.copy()
-            for _ in range(_SHORTENED_SAMPLE_RESETS if is_shortened else _SAMPLE_RESETS):
+            samples = _SHORTENED_SAMPLE_RESETS if is_shortened else _SAMPLE_RESETS
+            for _ in range(samples if needs_samples else 1):
                 self.sample_resets.append(run.reset())
                 run.advance()
         finally:

@@ -6,13 +6,18 @@ import gymnasium as gym
 import pytest
 import torch
 
-_TRAINERS = ("rl_games", "rsl_rl", "skrl", "stable_baselines3", "torchrl")
+#: The examples in these modules run in the nox sessions that install these packages.
+_NEEDS = {
+    "trainers/*": ("rl_games", "rsl_rl", "skrl", "stable_baselines3", "torchrl"),
+    "wrappers/minari_writer.py": ("minari",),
+    "wrappers/record_episodes.py": ("minari",),
+    "wrappers/record_video.py": ("imageio_ffmpeg",),
+}
+#: Two act when imported, and one answers to any name, pytest's own included. None has an example.
+_NOT_FOR_DOCTEST = ["__main__.py", "auto.py", "registration/entry_points.py"]
+_UNMET = [module for module, packages in _NEEDS.items() if not all(map(find_spec, packages))]
 
-# It answers to any name, pytest's own included, and has no example.
-collect_ignore_glob = ["gymvec_compat/registration/entry_points.py"]
-# The examples that need a trainer run in ``nox -s trainers``.
-if not all(map(find_spec, _TRAINERS)):
-    collect_ignore_glob.append("gymvec_compat/trainers/*")
+collect_ignore_glob = [f"gymvec_compat/{module}" for module in _NOT_FOR_DOCTEST + _UNMET]
 
 
 def pytest_runtest_setup(item):

@@ -14,6 +14,7 @@ nox.options.sessions = ["tests"]
 _TRAINERS = "sb3,skrl,torchrl,rsl-rl,rl-games"
 #: The robot tests of each simulator, by its extra.
 _ROBOTS = {"isaaclab": "tests_real/robots/isaaclab", "mjlab": "tests_real/robots/mjlab"}
+_QUICK = ("tests", "--doctest-modules", "gymvec_compat")
 _NOT_FULL = ("-m", "not full")
 
 
@@ -26,14 +27,14 @@ def _pytest(session: nox.Session, *paths: str) -> None:
 def tests(session: nox.Session) -> None:
     """The quick tests, on the newest Gymnasium, NumPy and torch."""
     session.install("--upgrade", "-e", ".[test]")
-    _pytest(session, "tests")
+    _pytest(session, *_QUICK)
 
 
 @nox.session(python="3.10")
 def oldest(session: nox.Session) -> None:
     """The quick tests, on the oldest versions supported."""
     session.install("-e", ".[test]", "gymnasium==1.2.0", "numpy==1.26.*", "torch==2.3.*")
-    _pytest(session, "tests")
+    _pytest(session, *_QUICK)
 
 
 @nox.session(python="3.13")
@@ -68,7 +69,8 @@ def package(session: nox.Session) -> None:
 def isaaclab(session: nox.Session) -> None:
     """Real Isaac Lab 3.0, with a few of its robot tasks."""
     session.install("-e", ".[test,isaaclab,video]")
-    _pytest(session, "tests_real/isaaclab", _ROBOTS["isaaclab"], *_NOT_FULL)
+    docstrings = ("--doctest-modules", "gymvec_compat/wrappers/record_video.py")
+    _pytest(session, "tests_real/isaaclab", _ROBOTS["isaaclab"], *docstrings, *_NOT_FULL)
 
 
 @nox.session(python="3.11")
@@ -100,7 +102,8 @@ def trainers(session: nox.Session) -> None:
 def evaluation(session: nox.Session) -> None:
     """Evaluation and recording, with real Isaac Lab, SB3 and Minari."""
     session.install("-e", ".[test,isaaclab,sb3,record,plot]")
-    _pytest(session, "tests_real/evaluation")
+    docstrings = ("--doctest-modules", "gymvec_compat/wrappers/record_episodes.py")
+    _pytest(session, "tests_real/evaluation", *docstrings)
 
 
 @nox.session(python="3.12")

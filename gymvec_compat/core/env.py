@@ -32,6 +32,8 @@ class OwnLayer:
 
     #: Whether it gives info as a list with one dict for each row.
     lists_info: ClassVar[bool] = False
+    #: A wrapper takes these from the layer beneath, so that they are found only once.
+    _waiting: WaitingRows
 
     def __enter__(self: Layer) -> Layer:
         return self

@@ -17,7 +17,7 @@ from gymvec_compat.arrays.trees import Tree, holds_tensors, tree_leaves, tree_ma
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
-from gymvec_compat.core.env import ConvertedEnv, OwnLayer
+from gymvec_compat.core.env import OwnLayer
 from gymvec_compat.core.reset_arguments import parse_reset_options
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import outside_inference_mode
@@ -290,7 +290,7 @@ class Wrapper(OwnLayer, _VectorWrapper):
         """Outside Same-Step. Our own layer beneath has found them, which spares a GPU the wait."""
         if not self._is_all_ours:
             return step.ended
-        rows = cast("Wrapper | ConvertedEnv", self.env)._waiting.rows
+        rows = cast(OwnLayer, self.env)._waiting.rows
         return rows if rows is None or rows.mask.device == self._device else step.ended
 
     def _any_ended(self, step: StepResult) -> bool:

@@ -1,6 +1,7 @@
 """What a version offers to programs. At a release, ``python surface.py`` prints it, to be kept."""
 
 import argparse
+import enum
 import importlib
 import inspect
 import json
@@ -46,7 +47,8 @@ def _entries(name, value):
 
 
 def _arguments(value):
-    function = value.__init__ if inspect.isclass(value) else value
+    is_called = inspect.isclass(value) and not issubclass(value, enum.Enum)
+    function = value.__init__ if is_called else value
     if not (inspect.isfunction(function) or inspect.ismethod(function)):
         return None
     return [

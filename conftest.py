@@ -20,6 +20,13 @@ _UNMET = [module for module, packages in _NEEDS.items() if not all(map(find_spec
 collect_ignore_glob = [f"gymvec_compat/{module}" for module in _NOT_FOR_DOCTEST + _UNMET]
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Or ``--doctest-modules`` imports the tests' helpers too, whatever packages they need."""
+    in_package = collection_path.is_relative_to(config.rootpath / "gymvec_compat")
+    is_helper = collection_path.suffix == ".py" and not collection_path.name.startswith("test_")
+    return True if is_helper and not in_package else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

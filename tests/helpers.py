@@ -56,6 +56,12 @@ def rows_of(value, rows):
     return value[rows]
 
 
+def change_method(owner, name, change):
+    """Replace a method on the instance, as a script does. ``change`` gets each of its results."""
+    method = getattr(owner, name)
+    setattr(owner, name, lambda *args, **kwargs: change(method(*args, **kwargs)))
+
+
 def step_through(envs, actions, steps):
     """The results of some steps. In Disabled, ended rows are reset before the next one."""
     results = []

@@ -87,7 +87,7 @@ class Simulator:
         """Reset every row, and return the observation and info.
 
         With a seed, the process's generators and :meth:`generators` have been seeded already.
-        Raise ``ValueError`` for options that the simulator would ignore.
+        Refuse bad options in :meth:`check_reset`, where that costs no running episode.
         """
         raise NotImplementedError
 

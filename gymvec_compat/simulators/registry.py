@@ -21,7 +21,7 @@ from gymvec_compat.simulators.unilab import UniLabSimulator
 from gymvec_compat.simulators.vector_env import VectorEnvSimulator
 
 _GROUP = "gymvec_compat.simulators"
-#: Adapters that know their envs by a base class. Add a new one here.
+#: Adapters whose ``layout`` names their envs' base class. Add a new one here.
 _BUILT_IN = (MjlabSimulator, UniLabSimulator, ManiSkillSimulator, EmbodiChainSimulator)
 
 
@@ -59,7 +59,8 @@ def close_unconverted(env: Any) -> None:
 
 
 def _limited(simulator: Simulator, time_limit: int | None) -> Simulator:
-    simulator.wrapper_time_limit = time_limit
+    limits = filter(None, (simulator.wrapper_time_limit, time_limit))
+    simulator.wrapper_time_limit = min(limits, default=None)
     return simulator
 
 

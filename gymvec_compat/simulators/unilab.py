@@ -96,7 +96,7 @@ class UniLabSimulator(Simulator):
             return self._step_with_own_autoreset(actions, plan)
         if plan.restart is None or not self._has_managers:
             return super().step_and_reset(actions, plan)
-        with self.row_isolation.native_mode():
+        with self.row_isolation.inference_context():
             ended_already = end_episodes(self.native, plan.restart)
             self.native._manual_reset_pending.masked_fill_(plan.restart.mask, False)
         with Hooks(ended_already):

@@ -52,13 +52,13 @@ class RowIsolation:
         self._save_commands = commands and RowSaver(commands, num_envs, device)
         # An env that was built in inference mode can only run in it.
         is_inference = any(map(torch.is_inference, self._episodes.find().tensors))
-        self.native_mode = torch.inference_mode if is_inference else nullcontext
-        #: In place during each call. A lone row has no other to disturb.
-        self.hooks: list[Hook] = [
-            (owner, method, functools.partial(self._run_pass, getattr(owner, method)))
-            for owner, method in passes
-            if num_envs > 1
-        ]
+        self.inference_context = torch.inference_mode if is_inference else nullcontext
+        # A lone row has no other to disturb.
+        self._intercepted: list[Hook] = [(*each, self._run_pass) for each in passes if num_envs > 1]
+
+    def intercept(self, owner: Any, name: str, call: Callable[..., Any]) -> None:
+        """In each step and reset, ``call`` gets that method and its arguments, and runs instead."""
+        self._intercepted.append((owner, name, call))
 
     def why_impossible(self) -> str | None:
         return self.observer.refusal()
@@ -74,7 +74,7 @@ class RowIsolation:
     def step(self, hooks: Iterable[Hook] = ()) -> Iterator[None]:
         """Within this, step the simulator. All earlier passes are final from here on."""
         self.observer.forget()
-        with self.native_mode(), Hooks([*self.hooks, *hooks]):
+        with self.inference_context(), Hooks([*self._hooks(), *hooks]):
             yield
 
     def masked_reset(
@@ -95,7 +95,7 @@ class RowIsolation:
             self.deferred.put_back(rows)
             return self.deferred.reset(reset, rows)
 
-        with self.native_mode(), Hooks(self.hooks):
+        with self.inference_context(), Hooks(self._hooks()):
             if rows.is_partial:
                 self.observer.check(self._repeat_passes, self._all_observing)
             commands = None
@@ -106,6 +106,13 @@ class RowIsolation:
             if commands is not None:
                 commands.put_back(assumes_rows_first=True)
         return result
+
+    def _hooks(self) -> list[Hook]:
+        """Anew for each call, since a user can replace a method at any time."""
+        return [
+            (owner, name, functools.partial(call, getattr(owner, name)))
+            for owner, name, call in self._intercepted
+        ]
 
     def _run_pass(self, observe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self.observer.observe(functools.partial(observe, *args, **kwargs))

@@ -103,7 +103,7 @@ class Observer:
         reason = self.why_unrepeatable
         return reason and f"Observing this task {reason}. {remedy or self.remedy}"
 
-    def require(self, remedy: str | None = None) -> None:
+    def require_repeatable(self, remedy: str | None = None) -> None:
         if refusal := self.refusal(remedy):
             raise UnsupportedError(refusal)
 
@@ -214,7 +214,7 @@ class Observer:
         """
         assert self.keeps_passes
         if rows.is_partial:
-            self.require()
+            self.require_repeatable()
         passes, self.passes = [] if self.why_unrepeatable else self.passes, []
         journals = [each.journal for each in passes]
         others = ending = None

@@ -78,6 +78,24 @@ def test_a_seed_with_a_mask_reaches_its_generator_for_that_reset_only(install):
     assert torch.equal(envs.native.random.get_state(), before)
 
 
+def test_a_refused_reset_option_leaves_the_episodes_running(install):
+    envs = wrap(install().Rockets(2))
+    start = envs.reset()[0]
+    with pytest.raises(ValueError, match="no reset options"):
+        envs.reset(options={"fuel": 1})
+    assert_same(envs.step(THRUST)[0], start + THRUST)
+
+
+def test_a_plugins_own_time_limit_holds(install):
+    adapter = ADAPTER.replace("self.num_envs = ", "self.wrapper_time_limit, self.num_envs = 2, ")
+    envs = wrap(install(adapter).Rockets(2))
+    envs.reset()
+    assert [step[3].tolist() for step in step_through(envs, THRUST * 0, 2)] == [
+        [False, False],
+        [True, True],
+    ]
+
+
 def test_a_log_that_stays_in_info_is_reported_once(install):
     adapter = ADAPTER.replace("info = {", "info = {'log': self.log, ").replace(
         "        self.device =", "        self.log = {'fuel': 1.0}\n        self.device ="

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from tests.helpers import MODES, as_numpy, assert_same, step_through
+from gymvec_compat.arrays.trees import tree_map
+from tests.helpers import MODES, as_numpy, assert_same, change_method, step_through
 from tests_real.simulators.conftest import task_on
 from tests_real.simulators.oracle import Follower, actions_at, shielded
 from tests_real.simulators.tasks import LIMIT, PUSH, ROWS, terms
@@ -115,3 +116,17 @@ def test_mjlabs_delayed_actuators_lose_no_step_to_another_rows_reset(mode, conve
     follower = Follower(Delayed, convert(Delayed.make(), autoreset_mode=mode)).run(2)
     follower.reset(torch.arange(ROWS) > 2)
     assert follower.run(LIMIT + 2).episodes
+
+
+@pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
+@pytest.mark.parametrize("name", ["mjlab", "unilab"])
+def test_a_pass_that_is_replaced_after_conversion_is_the_one_that_runs(name, mode, convert):
+    def run(factor):
+        envs = convert(task_on(name).make(), autoreset_mode=mode)
+        envs.reset(seed=0)
+        manager = envs.native.observation_manager
+        change_method(manager, "compute", lambda obs: tree_map(lambda each: each * factor, obs))
+        results = step_through(envs, PUSH, LIMIT + 2)
+        return [(obs, info.get("final_obs", obs)) for obs, *_, info in results]
+
+    assert_same(run(2), [tree_map(lambda each: each * 2, step) for step in run(1)])

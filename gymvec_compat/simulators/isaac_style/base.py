@@ -27,6 +27,7 @@ from gymvec_compat.state.rng import seed_generators
 T = TypeVar("T")
 #: A call of ``_get_observations``, with its arguments.
 PassCall = functools.partial[Tree]
+_METHODS = ("_get_observations", "_reset_idx")
 
 CODE_BETWEEN = "changes what it observes between _reset_idx() and _get_observations()"
 _CODE_AFTER = "keeps state for the next observation after _get_observations() has returned"
@@ -51,14 +52,15 @@ class IsaacStyleSimulator(Simulator):
         self._observer = Observer(self._scope, self.num_envs, self.device, self.remedy)
         self._no_rows = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self._in_inference_mode = any(map(torch.is_inference, self._scope.find().tensors))
-        self._native_pass: Callable[..., Tree] = getattr(env, "_get_observations", _no_pass)
-        self._pass_hooks = self._hooks_for("_get_observations", self._on_pass)
-        self._reset_names = [name for _, name, _ in self._hooks_for("_reset_idx", None)]
+        self._native_pass: Callable[..., Tree] = _no_pass
         self._native_reset: Callable[..., Any] = _no_pass
+        self._pass_hooks: list[Hook] = []
+        self._reset_names: list[str] = []
+        self._find_methods()
         self._extras: Any = {}
 
         #: The passes that make the env's observation, and which of them gives it.
-        self._pass_calls, self._returned_pass = [PassCall(self._native_pass)], -1
+        self._pass_calls, self._returned_pass = [PassCall(self._run_native_pass)], -1
         self._reset_call: ResetCall | None = None
         #: Whether the env's ``reset`` runs code that its pass relies on, just before and after it.
         self._prepares_pass = self._follows_up_pass = False
@@ -68,15 +70,15 @@ class IsaacStyleSimulator(Simulator):
         self._gap: Gap | None = None
         self._is_resetting = self._is_full_reset = self._has_just_reset = False
 
-        with self._native_mode():
+        with self._inference_context():
             sample = self._sample_observation()
         self.single_observation_space, self.single_action_space = single_spaces(env, sample)
 
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if self._resets_by_index():
-            with self._native_mode(), suppress(Exception):  # as in _sample_observation
+            with self._inference_context(), suppress(Exception):  # as in _sample_observation
                 self._observer.verify(self._native_pass)
-            self._observer.require()
+            self._observer.require_repeatable()
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         by_index = rows is not None and self._resets_by_index()
@@ -105,7 +107,7 @@ class IsaacStyleSimulator(Simulator):
         """Whether rows are reset with ``_reset_idx``, and then observed by us."""
         return True
 
-    def _native_mode(self) -> Any:
+    def _inference_context(self) -> Any:
         """Tensors that the env made in inference mode can only be changed in it."""
         return torch.inference_mode() if self._in_inference_mode else nullcontext()
 
@@ -116,7 +118,7 @@ class IsaacStyleSimulator(Simulator):
         env, self._is_full_reset = self.native, is_full_reset
         self._outputs, self._gap = [], None
         self._is_resetting = self._has_just_reset = False
-        self._native_reset = getattr(env, "_reset_idx", _no_pass)
+        self._find_methods()
 
         def reset_hook(*args: Any, **kwargs: Any) -> Any:
             if self._is_resetting or self._observer.is_observing:
@@ -127,7 +129,7 @@ class IsaacStyleSimulator(Simulator):
             return on_reset(call, functools.partial(self._native_reset, *args, **kwargs))
 
         hooks = self._pass_hooks + [(env, name, reset_hook) for name in self._reset_names]
-        with self._native_mode(), Hooks(hooks):
+        with self._inference_context(), Hooks(hooks):
             result = method()
             if is_full_reset and self._observer.passes and (gap := self._close_gap()):
                 self._follows_up_pass = gap.feeds(self._observer.passes[-1].journal)
@@ -175,7 +177,7 @@ class IsaacStyleSimulator(Simulator):
         return self._run_reset(lambda: self._native_reset(*args, **kwargs))
 
     def _on_pass(self, *args: Any, **kwargs: Any) -> Tree:
-        call = PassCall(self._native_pass, *args, **kwargs)
+        call = PassCall(self._run_native_pass, *args, **kwargs)
         if self._is_resetting or self._observer.is_observing:
             return call()
         self._in_inference_mode |= torch.is_inference_mode_enabled()
@@ -232,12 +234,12 @@ class IsaacStyleSimulator(Simulator):
 
         def reset_and_observe() -> Tree:
             observer.check(self._repeat_passes)
-            observer.require()
+            observer.require_repeatable()
             reset()
             outputs = [copy_tree(self._observe(call, False, None)) for call in self._pass_calls]
             return outputs[max(self._returned_pass, -len(outputs))]
 
-        with self._native_mode():
+        with self._inference_context():
             if not observer.passes:
                 self._check_unseen_pass()
             obs = observer.redo(
@@ -258,9 +260,19 @@ class IsaacStyleSimulator(Simulator):
                 "that code. Move it into _get_observations(), and call that as a method of self."
             )
 
-    def _hooks_for(self, name: str, hook: Any) -> list[Hook]:
-        names = names_of_method(self.native, name) if hasattr(self.native, name) else []
-        return [(self.native, alias, hook) for alias in names]
+    def _find_methods(self) -> None:
+        """Before each call, since a user can replace one at any time."""
+        found = [getattr(self.native, name, _no_pass) for name in _METHODS]
+        if found != [self._native_pass, self._native_reset]:
+            self._native_pass, self._native_reset = found
+            pass_names, self._reset_names = map(self._names_of, _METHODS)
+            self._pass_hooks = [(self.native, name, self._on_pass) for name in pass_names]
+
+    def _run_native_pass(self, *args: Any, **kwargs: Any) -> Tree:
+        return self._native_pass(*args, **kwargs)
+
+    def _names_of(self, method: str) -> list[str]:
+        return names_of_method(self.native, method) if hasattr(self.native, method) else []
 
     def _reset_takes(self, name: str) -> bool:
         return takes_keyword(self.native.reset, name)

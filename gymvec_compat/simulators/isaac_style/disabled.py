@@ -63,7 +63,7 @@ class DisabledStyleSimulator(IsaacStyleSimulator):
         def reset() -> tuple[Tree, Any]:
             if is_redone:
                 observer.check(self._repeat_passes)
-                observer.require()
+                observer.require_repeatable()
             return self._call(lambda: self._reset_natively(rows, seed, options), self._on_own_reset)
 
         # The env's own reset observes all rows again, which must not count twice for the others.
@@ -73,7 +73,7 @@ class DisabledStyleSimulator(IsaacStyleSimulator):
         verify = self._mask_check.before_reset(rows, self._shown, observed)
         if not is_redone:
             observer.forget()
-        with self._native_mode():
+        with self._inference_context():
             self._shown, extras = observer.redo(rows, seed, reset)
         verify(self._shown)
         return self._shown, self.info_from_extras(extras)
@@ -104,7 +104,7 @@ class DisabledStyleSimulator(IsaacStyleSimulator):
             with PythonCalls(do_nothing, before_use=uses.append):
                 self._call_reset(None, {"reset_mask": mask})
 
-        with self._native_mode(), suppress(Exception):
+        with self._inference_context(), suppress(Exception):
             self._observer.look(reset_by_mask)
             return address_of(mask) in map(address_of, uses)
         return False

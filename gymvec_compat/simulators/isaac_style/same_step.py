@@ -104,7 +104,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         if not self._outputs:
             self._knows_arguments = True  # no later pass will show them either
         if self._has_filler_steps:
-            with self._native_mode():
+            with self._inference_context():
                 self._observer.learn_axes(self._repeat_passes)
         return obs, info
 
@@ -296,7 +296,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
     def _judge_unseen_pass(self, obs: Tree) -> None:
         """All that ran after the reset has to count as code between it and the pass."""
         state, observer, gap = self._state, self._observer, self._close_gap()
-        with self._native_mode():
+        with self._inference_context():
             feeds_pass = gap is not None and gap.feeds(observer.journal_of(self._repeat_passes))
         self._step_prepares_pass = feeds_pass
         is_wrong = bool(state.held) and feeds_pass
@@ -306,7 +306,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
             is_wrong |= bool((rows_that_differ(state.look.obs, obs) & ~state.handled).any())
         if is_wrong:
             observer.rule_out(UNSEEN_PASS)
-            observer.require()
+            observer.require_repeatable()
 
     def _needs_code_between(self) -> bool:
         if self._step_prepares_pass is None:
@@ -316,7 +316,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
     def _learn_from_step(self, obs: Tree) -> None:
         state, observer = self._state, self._observer
         if state.look is not None:
-            observer.require()
+            observer.require_repeatable()
         self._refuse_if(state.missed_code, CODE_BETWEEN)
         calls: list[Any] = [each.call for each in observer.passes]
         if self._step_calls and len(calls) == len(self._step_calls):

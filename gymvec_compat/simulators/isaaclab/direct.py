@@ -25,7 +25,8 @@ class DirectWorkflow(Workflow):
         # Isaac Lab 2 has no such method: its ``step`` adds the noise inline.
         self._has_whole_pass = hasattr(env, "_compute_observations")
         self._pass_name = "_compute_observations" if self._has_whole_pass else "_get_observations"
-        self._native_pass = getattr(env, self._pass_name)
+        #: What the env last passed to that method.
+        self._pass_arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
         self._is_noisy = bool(env.cfg.observation_noise_model)
 
     def declared_spaces(self) -> tuple[Space | None, Space]:
@@ -36,11 +37,12 @@ class DirectWorkflow(Workflow):
     def reward_method(self) -> tuple[Any, str]:
         return self.env, "_get_rewards"
 
-    def pass_hook(self, run_pass: Callable[[Callable[[], Tree]], Tree]) -> Hook:
-        method = self._native_pass
+    def find_pass(self) -> None:
+        self._pass_method = getattr(self.env, self._pass_name)
 
+    def pass_hook(self, run_pass: Callable[[Callable[[], Tree]], Tree]) -> Hook:
         def observe(*args: Any, **kwargs: Any) -> Tree:
-            self._native_pass = functools.partial(method, *args, **kwargs)
+            self._pass_arguments = args, kwargs
             if self._has_whole_pass or not (self._is_noisy and self.has_reached_pass()):
                 return run_pass(self._native_pass)
             # The noise has to be part of the pass, so the rest of this step must not add it again.
@@ -53,6 +55,10 @@ class DirectWorkflow(Workflow):
     def observe(self) -> Tree:
         self.env.obs_buf = self._whole_pass()
         return self.env.obs_buf
+
+    def _native_pass(self) -> Tree:
+        args, kwargs = self._pass_arguments
+        return self._pass_method(*args, **kwargs)
 
     def _whole_pass(self) -> Tree:
         obs = self._native_pass()

@@ -21,8 +21,8 @@ from gymvec_compat.state.observer import Observer
 class ManagerWorkflow(Workflow):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._compute = env.observation_manager.compute
-        if not takes_keyword(self._compute, "update_history"):
+        self._manager = env.observation_manager
+        if not takes_keyword(self._manager.compute, "update_history"):
             raise UnsupportedError(
                 "This Isaac Lab is older than 2.2: its observation manager has no update_history. "
                 f"Use a version that gymvec-compat is tested with: {TESTED_VERSIONS}."
@@ -37,12 +37,16 @@ class ManagerWorkflow(Workflow):
     def reward_method(self) -> tuple[Any, str]:
         return self.env.reward_manager, "compute"
 
+    def find_pass(self) -> None:
+        self._compute = self._manager.compute
+        self._stock.inspect_manager()
+
     def pass_hook(self, run_pass: Callable[[Callable[[], Tree]], Tree]) -> Hook:
         def compute(update_history: bool = False) -> Tree:
             # The recorder manager has a pass of its own, which pushes no history.
             return run_pass(self.observe) if update_history else self._compute()
 
-        return self.env.observation_manager, "compute", compute
+        return self._manager, "compute", compute
 
     def observe(self) -> Tree:
         self.env.obs_buf = self._compute(update_history=True)

@@ -29,7 +29,8 @@ class ResetPoint:
     """Rewrites ``reset_buf`` once the rewards are computed, and watches the reset that follows.
 
     Isaac Lab then resets the planned rows by its own code, in its own order, before its one
-    observation pass. That keeps Same-Step bit-identical to the bare env.
+    observation pass. That keeps Same-Step bit-identical to the bare env. In the other modes the
+    stock step is also given the rows that ended, to find their ids, and their reset is held back.
     """
 
     terminated: torch.Tensor
@@ -38,27 +39,16 @@ class ResetPoint:
     def __init__(self, workflow: Workflow, calls: ResetPointCalls) -> None:
         env = self._env = workflow.env
         self._workflow, self._calls = workflow, calls
-        reward_owner, reward_name = workflow.reward_method()
-        self._native_rewards = getattr(reward_owner, reward_name)
-        self._native_reset = env._reset_idx
-        self._is_button_pressed = getattr(env.sim, "consume_reset_request", lambda: False)
-        self.hooks: list[Hook] = [
-            (reward_owner, reward_name, self._after_rewards),
-            (env, "_reset_idx", self._reset_idx),
-            (env.sim, "consume_reset_request", lambda: False),
-        ]
-        if method := workflow.last_method_before_own_final_obs():
-            self._native_before_flag = getattr(*method)
-            self.hooks.append((*method, self._before_own_final_obs))
-        self._waits_for_own_final_obs = method is not None
         self._no_rows = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
         workflow.has_reached_pass = lambda: self._to_reset is not None and not self.is_resetting
         self.start(ResetPlan())
 
     def start(self, plan: ResetPlan) -> None:
         self._plan = plan
+        self.hooks = self._find_methods()
         # Checking what a task's own step logic does costs a synchronisation, so only then.
         self.has_custom_step = self._workflow.has_custom_step()
+        #: The rows that the step is to reset, once it has computed its rewards.
         self._to_reset: torch.Tensor | None = None
         #: The rows to defer, while the step has yet to find their ids.
         self._to_defer: torch.Tensor | None = None
@@ -80,6 +70,22 @@ class ResetPoint:
             restarted = self._lengths[self.ended.ids] > self._env.episode_length_buf[self.ended.ids]
             if restarted.any():
                 raise self._refusal(f"reset rows {self.ended} without _reset_idx()")
+
+    def _find_methods(self) -> list[Hook]:
+        """Anew for each step, since a user can replace one at any time."""
+        env, rewards = self._env, self._workflow.reward_method()
+        self._native_rewards, self._native_reset = getattr(*rewards), env._reset_idx
+        self._is_button_pressed = getattr(env.sim, "consume_reset_request", lambda: False)
+        hooks: list[Hook] = [
+            (*rewards, self._after_rewards),
+            (env, "_reset_idx", self._reset_idx),
+            (env.sim, "consume_reset_request", lambda: False),
+        ]
+        if method := self._workflow.last_method_before_own_final_obs():
+            self._native_before_flag = getattr(*method)
+            hooks.append((*method, self._before_own_final_obs))
+        self._waits_for_own_final_obs = method is not None
+        return hooks
 
     def _after_rewards(self, *args: Any, **kwargs: Any) -> Any:
         env, plan = self._env, self._plan
@@ -144,7 +150,7 @@ class ResetPoint:
         others = dict(kwargs)
         env_ids = args[0] if args else others.pop(next(iter(kwargs)))
         self._workflow.reset_arguments = (args[1:], others)
-        if self._to_defer is not None:
+        if self._to_defer is not None:  # The ended rows among these must not be reset yet.
             return self._defer_and_restart(self._to_defer, env_ids)
         if self.has_custom_step and isinstance(env_ids, torch.Tensor) and not env_ids.numel():
             return None

@@ -35,18 +35,29 @@ _EPISODE_MANAGERS = ("action", "command", "event", "reward", "termination")
 
 
 class IsaacLabSimulator(Simulator):
+    """Calls the task's own ``step``, which calls back through hooks, in this order:
+
+    1. Its rewards: :class:`ResetPoint` chooses the rows to reset.
+    2. Its ``_reset_idx``: ``_capture`` takes the look in Same-Step, or ``_defer`` keeps the state
+       of rows that are reset later. Then ``_reset_in_step`` runs the task's reset.
+    3. Its observation pass: ``_run_pass``.
+
+    The :class:`Workflow` knows what these methods are called in each kind of env.
+    """
+
     device: torch.device
 
     def __init__(self, workflow: Workflow) -> None:
         env = self._env = workflow.env
         self._workflow = workflow
+        workflow.find_pass()
         super().__init__(workflow.outer)
         self.num_envs = env.num_envs
         self.device = resolve_device(env.device)
         observing = task_scope(env, ["observation_manager"])
         # An env that was built in inference mode can only run in it.
         is_inference = any(map(torch.is_inference, observing.find().tensors))
-        self._native_mode: Any = torch.inference_mode if is_inference else nullcontext
+        self._inference_context: Any = torch.inference_mode if is_inference else nullcontext
         self._observer = Observer(
             observing, self.num_envs, self.device, NEXT_STEP_OBSERVES_ONCE, workflow.declare_pass
         )
@@ -61,6 +72,7 @@ class IsaacLabSimulator(Simulator):
 
         self._plan = ResetPlan()
         self._gap: Gap | None = None
+        #: Whether the task's own ``extras["final_obs"]`` is ours to fill, as its reset is put off.
         self._owes_final_obs = False
         self._final: tuple[Tree, Info] = (None, {})
         self._has_observed = False
@@ -70,7 +82,7 @@ class IsaacLabSimulator(Simulator):
         self._reset_steps_physics = False
 
         observations, self.single_action_space = workflow.declared_spaces()
-        with self._native_mode():
+        with self._inference_context():
             workflow.check_reset_route(self._observer)
             self.single_observation_space = fit_space(observations, self._sample_observation())
 
@@ -79,7 +91,7 @@ class IsaacLabSimulator(Simulator):
 
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if mode is not AutoresetMode.NEXT_STEP:
-            self._observer.require()
+            self._observer.require_repeatable()
         if mode is not AutoresetMode.SAME_STEP:
             return
         if names := interval_events(self._env):
@@ -104,7 +116,7 @@ class IsaacLabSimulator(Simulator):
             refuse_options("Isaac Lab", options)
         check_seed_limit("Isaac Lab", seed, 2**32)
         if rows is not None and rows.is_partial:
-            self._observer.require()
+            self._observer.require_repeatable()
 
     def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
         if not self._reset_steps_physics:
@@ -118,31 +130,33 @@ class IsaacLabSimulator(Simulator):
         return has_time_limit or mode is not AutoresetMode.SAME_STEP
 
     def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        self._workflow.find_pass()
         self._observer.forget()
         self._deferred.clear()
         self._reset_point.start(ResetPlan())
         self._owes_final_obs, native_reset = False, self._env._reset_idx
 
         def reset_idx(*args: Any, **kwargs: Any) -> Any:
-            return self._timed_reset(lambda: native_reset(*args, **kwargs))
+            return self._reset_noting_physics(lambda: native_reset(*args, **kwargs))
 
-        timed: Hook = (self._env, "_reset_idx", reset_idx)
-        obs, extras = self._call([timed], self.native.reset, seed=seed, options=options or None)
+        noting: Hook = (self._env, "_reset_idx", reset_idx)
+        obs, extras = self._call([noting], self.native.reset, seed=seed, options=options or None)
         return obs, self.info_from_extras(extras)
 
     def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
         workflow, observer = self._workflow, self._observer
+        workflow.find_pass()
         self._owes_final_obs = False
 
         def reset_and_observe() -> Tree:
             if rows.is_partial:
                 observer.check(workflow.observe)
-                observer.require()
+                observer.require_repeatable()
             late = self._deferred.put_back(rows)
             ids = rows.ids.to(workflow.id_dtype, copy=True)
             reset = functools.partial(workflow.reset_between_steps, ids)
-            self._timed_reset(lambda: self._deferred.reset(reset, rows, [ids]))
+            self._reset_noting_physics(lambda: self._deferred.reset(reset, rows, [ids]))
             if rows.is_partial and (reason := self.why_no_masked_reset()):
                 raise UnsupportedError(reason)
             if late is not None:
@@ -150,12 +164,13 @@ class IsaacLabSimulator(Simulator):
                 advance_interval_events(self._env, late)
             return observer.observe(workflow.observe)
 
-        with self._native_mode():
+        with self._inference_context():
             obs = observer.redo(rows, seed, reset_and_observe, workflow.has_custom_step())
         return obs, self.info_from_extras(self._env.extras)
 
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         workflow, point = self._workflow, self._reset_point
+        workflow.find_pass()
         self._observer.forget()
         self._plan, self._final = plan, (None, {})
         point.start(plan)
@@ -165,7 +180,7 @@ class IsaacLabSimulator(Simulator):
         if self._owes_final_obs:
             hooks = [*hooks, (self._env.cfg, "compute_final_obs", False)]
         if plan.restart is not None:
-            with self._native_mode():
+            with self._inference_context():
                 hooks = hooks + self._before_filler(plan.restart)
         obs, *outcome, extras = self._call(
             hooks, self.native.step, workflow.native_actions(actions)
@@ -173,7 +188,7 @@ class IsaacLabSimulator(Simulator):
         reward, terminated, truncated = workflow.outcome(*outcome)
         point.finish(terminated, truncated)
         if plan.reset_ended and point.ended:
-            self._observer.require()
+            self._observer.require_repeatable()
 
         info = self.info_from_extras(extras)
         workflow.add_info(info, plan)
@@ -190,7 +205,7 @@ class IsaacLabSimulator(Simulator):
         """Call ``step`` or ``reset``, noting how things stand before its observation pass."""
         self._has_observed, self._pass_output, self._gap = False, None, None
         self._checks_output = self._workflow.returns_pass_output and not is_isaac_code(method)
-        with self._native_mode(), Hooks(self._hooks + hooks):
+        with self._inference_context(), Hooks(self._hooks + hooks):
             result = method(*args, **kwargs)
         output = self._pass_output
         if not self._has_observed or (output is not None and not output.is_returned_in(result[0])):
@@ -204,7 +219,7 @@ class IsaacLabSimulator(Simulator):
         if point.is_resetting or observer.is_observing:
             return observe()
         if torch.is_inference_mode_enabled():
-            self._native_mode = torch.inference_mode
+            self._inference_context = torch.inference_mode
         gap, self._gap = self._gap, None
         gap = gap if gap is not None and gap.close() else None
         observer.forget()
@@ -227,7 +242,7 @@ class IsaacLabSimulator(Simulator):
 
         with only_these_rows_sensed(self._env, ended.mask):
             self._observer.check(self._workflow.observe)
-            self._observer.require()
+            self._observer.require_repeatable()
             self._final = self._workflow.look_ahead(self._observer, look)
         self._workflow.outdate_images()
 
@@ -249,7 +264,7 @@ class IsaacLabSimulator(Simulator):
 
     def _reset_in_step(self, reset: Callable[[], T], env_ids: Any) -> T:
         restart = self._plan.restart
-        result = self._timed_reset(
+        result = self._reset_noting_physics(
             lambda: self._deferred.reset(reset, restart, [env_ids]) if restart else reset()
         )
         # What the stock step runs next is known, and its interval events are an approximation.
@@ -257,7 +272,7 @@ class IsaacLabSimulator(Simulator):
             self._gap = Gap(self._observer.scope)
         return result
 
-    def _timed_reset(self, reset: Callable[[], T]) -> T:
+    def _reset_noting_physics(self, reset: Callable[[], T]) -> T:
         before = self._physics_clock()
         result = reset()
         self._reset_steps_physics |= self._physics_clock() != before

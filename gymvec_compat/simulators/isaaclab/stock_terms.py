@@ -35,9 +35,7 @@ class StockTerms:
     def __init__(self, env: Any) -> None:
         manager = env.observation_manager
         self._env, self._manager, self._device = env, manager, resolve_device(env.device)
-        self._is_stock_manager = _are_stock(
-            [manager], ("isaaclab.managers.observation_manager",), ("compute", "compute_group")
-        )
+        self._is_stock_manager = False
         self._stock_functions: list[Any] = []
         tables = (getattr(manager, name, {}) for name in _BUFFER_TABLES)
         self._buffers = [
@@ -46,6 +44,11 @@ class StockTerms:
         # Isaac Lab 2's delay buffer keeps its frames in a history buffer.
         inner = (each.get("_circular_buffer") for each in self._buffers)
         self._buffers += [vars(each) for each in inner if each is not None]
+
+    def inspect_manager(self) -> None:
+        """Call while no hook is in place, which would look like a replaced method."""
+        modules, methods = ("isaaclab.managers.observation_manager",), ("compute", "compute_group")
+        self._is_stock_manager = _are_stock([self._manager], modules, methods)
 
     def written_by_pass(self) -> State | None:
         """With stock terms only, that is their history and delay buffers."""

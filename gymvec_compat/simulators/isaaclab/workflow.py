@@ -65,6 +65,10 @@ class Workflow(ABC):
         """The last method that ``step`` calls before it reads ``reset_buf``."""
 
     @abstractmethod
+    def find_pass(self) -> None:
+        """Look up the method that observes. A user can replace it at any time."""
+
+    @abstractmethod
     def pass_hook(self, run_pass: Callable[[Callable[[], Tree]], Tree]) -> Hook:
         """A hook that sends the observation pass of ``step`` and ``reset`` through ``run_pass``."""
 

@@ -1,7 +1,7 @@
 """mjlab behind the simulator protocol."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -83,14 +83,10 @@ class MjlabSimulator(Simulator):
         self.single_action_space = _gym_space(env.single_action_space)
         self._actuator_delays = self._find_actuator_delays()
         self._everything = self._scope(_NOT_OF_THE_TASK)
-        self._compute_observations = env.observation_manager.compute
-        self._check_nans = env.observation_manager._check_and_handle_nans
         #: The rows whose observation mjlab's own autoreset would never have made.
         self._past_their_end: torch.Tensor | None = None
         self._final: tuple[Tree, Info] = (None, {})
-        isolation.hooks.append(
-            (env.observation_manager, "_check_and_handle_nans", self._handle_nans)
-        )
+        isolation.intercept(env.observation_manager, "_check_and_handle_nans", self._handle_nans)
 
     def expect_no_masked_resets(self) -> None:
         self._observer.keeps_passes = False
@@ -123,6 +119,7 @@ class MjlabSimulator(Simulator):
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         env, from_reset_on = self.native, ExitStack()
         reset_idx, outputs = env._reset_idx, list[PassOutput]()
+        self._compute_observations = env.observation_manager.compute
 
         def restart(rows: Rows) -> None:
             self._physics.show_ended(rows)
@@ -193,16 +190,17 @@ class MjlabSimulator(Simulator):
         with Hooks([(self, "_past_their_end", torch.ones_like(ended.mask))]):
             observer.check(lambda: without_images(finish_step()), self._everything)
             self._final = observer.look(look, self._everything)
-        observer.require(NEXT_STEP_OBSERVES_ONCE)
+        observer.require_repeatable(NEXT_STEP_OBSERVES_ONCE)
 
-    def _handle_nans(self, tensor: torch.Tensor, context: str, policy: str) -> torch.Tensor:
+    def _handle_nans(
+        self, check: Callable[..., torch.Tensor], tensor: torch.Tensor, context: str, policy: str
+    ) -> torch.Tensor:
         """A row that has diverged and ended is no error, since mjlab resets it unobserved."""
         exempt = self._past_their_end
         if exempt is None or policy not in ("error", "warn"):
-            return self._check_nans(tensor, context, policy)  # type: ignore[no-any-return]
-        running = tensor.masked_fill(exempt.view(-1, *[1] * (tensor.ndim - 1)), 0)
-        self._check_nans(running, context, policy)
-        return tensor if policy == "error" else self._check_nans(tensor, context, "sanitize")
+            return check(tensor, context, policy)
+        check(tensor.masked_fill(exempt.view(-1, *[1] * (tensor.ndim - 1)), 0), context, policy)
+        return tensor if policy == "error" else check(tensor, context, "sanitize")
 
     def _scope(self, hidden: tuple[str, ...], terms: Iterable[Any] = ()) -> Scope:
         roots = [self.native, *instances(terms)]

@@ -14,7 +14,7 @@ from gymvec_compat import UnsupportedError, wrap
 from gymvec_compat.arrays.trees import copy_tree
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing.mocks import CounterTask, DisabledCounterEnv, SameStepCounterEnv
-from tests.helpers import DISABLED, MODES, SAME_STEP, assert_same, step_through
+from tests.helpers import DISABLED, MODES, SAME_STEP, assert_same, change_method, step_through
 
 ACTIONS = torch.zeros(3, 1)
 ROW_0 = {"reset_mask": [True, False, False]}
@@ -335,3 +335,18 @@ def test_a_time_limit_does_not_hide_a_reset_that_bypasses_the_hook():
     env.metadata = {}
     with pytest.raises(UnsupportedError, match=r"Rows \[0\] ended"):
         step_through(started(env, max_episode_steps=4), ACTIONS, 2)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_pass_that_is_replaced_after_conversion_is_the_one_that_runs(mode):
+    def run(shift):
+        envs = wrap(SameStepCounterEnv(), autoreset_mode=mode)
+        envs.reset()
+        envs.step(ACTIONS)
+        change_method(envs.native, "_get_observations", lambda obs: obs + shift)
+        results = step_through(envs, ACTIONS, 4)
+        return torch.stack(
+            [torch.cat([obs, info.get("final_obs", obs)]) for obs, *_, info in results]
+        )
+
+    assert_same(run(100), run(0) + 100)

@@ -70,8 +70,10 @@ class TestDirectTasks(OneCartpole):
     @pytest.mark.parametrize("mode", MODES)
     def test_a_reset_that_begins_to_dodge_the_hook_is_refused_when_a_row_ends(self, as_task, mode):
         class Task(CartpoleEnv):
+            dodges = False
+
             def _reset_envs_from_buffer(self):
-                if not self.common_step_counter:
+                if not self.dodges:
                     return super()._reset_envs_from_buffer()
                 ids = (self.reset_terminated | self.reset_time_outs).nonzero().squeeze(1).int()
                 if len(ids):
@@ -79,6 +81,7 @@ class TestDirectTasks(OneCartpole):
                 return ids
 
         envs = self.staggered(as_task(Task), mode)
+        Task.dodges = True
         step_through(envs, ACTIONS, 2)
         with pytest.raises(UnsupportedError, match=r"rows \[0\]"):
             envs.step(ACTIONS)

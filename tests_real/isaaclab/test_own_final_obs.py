@@ -27,16 +27,17 @@ CASES = {
 def test_the_run_is_the_bare_one_with_the_flag_and_the_final_observation_is_exact(name):
     def until_the_first_ending():
         env.cfg.compute_final_obs = False
-        return replay.run_oracle(env, SAME_STEP, 3, finals=[2])[2]
+        return replay.run_oracle(env, SAME_STEP, first + 1, finals=[first])[first]
 
     warm_up(CASES[name])
     with closing(CASES[name].bare(compute_final_obs=True)) as env:
         results = replay.forked(lambda: replay.run_converted(wrap(env), 9))
         assert_same([result[:4] for result in results], replay.forked(replay.run_bare, env, 9))
+        first = next(step for step, result in enumerate(results) if result[3].any())
         *_, truncated, expected = replay.forked(until_the_first_ending)
     assert truncated.any()
     ended = truncated.astype(bool)
-    assert_same(rows_of(results[2][4]["final_obs"], ended), rows_of(expected, ended))
+    assert_same(rows_of(results[first][4]["final_obs"], ended), rows_of(expected, ended))
 
 
 class ReadsFinalObs(ManagerBasedRLEnv):

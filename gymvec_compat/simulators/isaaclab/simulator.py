@@ -66,9 +66,11 @@ class IsaacLabSimulator(Simulator):
         self._reset_point = ResetPoint(
             workflow, ResetPointCalls(self._defer, self._capture, self._reset_in_step)
         )
-        self._hooks = [workflow.pass_hook(self._run_pass)]
-        if hasattr(env.cfg, "autoreset_mode"):  # the plan says which rows its step resets
-            self._hooks.append((env.cfg, "autoreset_mode", AutoresetMode.SAME_STEP))
+        # The plan says which rows its step resets, whatever its config asks for.
+        autoreset: list[Hook] = []
+        if hasattr(env.cfg, "autoreset_mode"):
+            autoreset.append((env.cfg, "autoreset_mode", AutoresetMode.SAME_STEP))
+        self._hooks = [workflow.pass_hook(self._run_pass), *autoreset]
 
         self._plan = ResetPlan()
         self._gap: Gap | None = None
@@ -82,7 +84,7 @@ class IsaacLabSimulator(Simulator):
         self._reset_steps_physics = False
 
         observations, self.single_action_space = workflow.declared_spaces()
-        with self._inference_context():
+        with self._inference_context(), Hooks(autoreset):
             workflow.check_reset_route(self._observer)
             self.single_observation_space = fit_space(observations, self._sample_observation())
 

@@ -22,6 +22,7 @@ _STATELESS_MODULES = (
     "isaaclab.utils.noise.noise_model",
 )
 _SENSOR_MODULES = tuple(f"isaaclab{backend}.sensors." for backend in ("", "_newton", "_physx"))
+_SENSOR_METHODS = ("_update_buffers_impl", "_update_outdated_buffers")
 _COMMAND_MODULES = ("isaaclab.envs.mdp.commands.", "isaaclab.managers.command_manager")
 _COMMAND_METHODS = (
     *("compute", "reset", "_resample"),
@@ -55,7 +56,8 @@ class StockTerms:
         if not (self._is_stock_manager and self._has_stock_terms()):
             return None
         # Reading a sensor of the task's own runs its code, which can draw from anything.
-        has_stock_sensors = _are_stock(self._env.scene.sensors.values(), _SENSOR_MODULES)
+        sensors = self._env.scene.sensors.values()
+        has_stock_sensors = _are_stock(sensors, _SENSOR_MODULES, _SENSOR_METHODS)
         generators = (torch_generators if has_stock_sensors else process_generators)(self._device)
         dicts = [vars(self._env), vars(self._manager), *self._buffers]
         return State(dicts, tensors=_tensors_in(self._buffers), generators=list(generators))

@@ -125,9 +125,14 @@ def run_next_step(env, limit, keeps_action=False):
 def run_disabled(env, limit, first_ending):
     """Ended rows are reset between steps, with draws from a seed of their own.
 
-    That tells the other rows' future. A new episode's first observation needs the rest of a
-    step, so it comes from a fork that resets inside the step, and only for the first ending.
+    That tells the other rows' future. A new episode's first observation comes from a fork, and
+    only for the first ending. mjlab has a masked reset of its own. Isaac Lab needs the rest of a
+    step, so there the fork resets inside the step.
     """
+
+    def reset_outside(step):
+        ids = torch.tensor(ends(step).ended).nonzero().flatten()
+        return as_numpy(_seeded(step, lambda: env.reset(env_ids=ids))[0])
 
     def reset_inside(step):
         reset = env._reset_idx
@@ -138,9 +143,10 @@ def run_disabled(env, limit, first_ending):
         with _resetting(env, _nobody()):
             return as_step(env.step(actions(env, step)))
 
+    restart = reset_outside if hasattr(env.cfg, "auto_reset") else reset_inside
     first, steps = start(env, env, limit), []
     for step in range(STEPS):
-        after_reset = forked(reset_inside, step) if step == first_ending else None
+        after_reset = forked(restart, step) if step == first_ending else None
         steps.append(ends(step)._replace(after_reset=after_reset))
         if steps[-1].ended.any():
             _seeded(step, env._reset_idx, torch.tensor(steps[-1].ended).nonzero().flatten().int())
@@ -156,9 +162,10 @@ def _seeded(seed, function, *arguments):
     with torch.random.fork_rng(devices=[]):
         for set_seed in (torch.manual_seed, np.random.seed, random.seed):
             set_seed(seed)
-        function(*arguments)
+        result = function(*arguments)
     np.random.set_state(states[0])
     random.setstate(states[1])
+    return result
 
 
 @contextmanager

@@ -126,8 +126,9 @@ def robots(session: nox.Session, simulator: str) -> None:
 @nox.session(python="3.12")
 @nox.parametrize("simulator", list(_ROBOTS), ids=list(_ROBOTS))
 def sweep(session: nox.Session, simulator: str) -> None:
-    """Judge every registered id, and write the manual's table. Not in CI: it takes over an hour."""
-    session.install("-e", f".[test,{simulator}]")
+    """Judge every registered id, and write the manual's table. Not in CI: it is slow."""
+    soft_bodies = ["isaaclab[tetrahedralization]"] if simulator == "isaaclab" else []
+    session.install("-e", f".[test,{simulator}]", *soft_bodies)
     session.run("python", "-m", "tests_real.sweep", *session.posargs, env={"OMP_NUM_THREADS": "1"})
 
 

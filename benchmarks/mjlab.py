@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import closing, redirect_stdout
+from typing import Any
 
 import torch
 
@@ -13,7 +14,8 @@ from gymvec_compat.state.hooks import Hooks, do_nothing
 _ROWS = 64
 
 
-def run(device: str) -> Iterator[Result]:
+def make_go1(device: str) -> tuple[Any, torch.Tensor]:
+    """The env, and actions for it."""
     from mjlab.envs import ManagerBasedRlEnv
     from mjlab.tasks.registry import load_env_cfg
 
@@ -21,12 +23,22 @@ def run(device: str) -> Iterator[Result]:
     cfg.scene.num_envs = _ROWS
     with redirect_stdout(sys.stderr):
         env = ManagerBasedRlEnv(cfg, device)
-    with closing(env):
-        env.reset()
         actions = torch.zeros(env.action_space.shape, device=device)
+        env.reset()
+        env.step(actions)  # Warp prints as it loads each kernel
+    return env, actions
+
+
+def without_physics(env: Any) -> Hooks:
+    """On a GPU each of these is one launch of a CUDA graph."""
+    return Hooks((env.sim, name, do_nothing) for name in ("step", "forward", "sense", "reset"))
+
+
+def run(device: str) -> Iterator[Result]:
+    env, actions = make_go1(device)
+    with closing(env):
         drivers = {"bare": bare(env, actions)} | conversions(env, actions)
-        # On a GPU each of these is one launch of a CUDA graph.
-        with Hooks((env.sim, name, do_nothing) for name in ("step", "forward", "sense", "reset")):
+        with without_physics(env):
             yield from compare("Go1", env, drivers)
         seconds = Turns(env, {name: drivers[name] for name in ("bare", *MODES)}).seconds(rounds=5)
         for mode in MODES:

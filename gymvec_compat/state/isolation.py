@@ -53,6 +53,8 @@ class RowIsolation:
         # An env that was built in inference mode can only run in it.
         is_inference = any(map(torch.is_inference, self._episodes.find().tensors))
         self.inference_context = torch.inference_mode if is_inference else nullcontext
+        #: Whether a pass by this method is known to write nothing that has to be taken back.
+        self.is_read_only: Callable[[Any], bool] = lambda method: False
         # A lone row has no other to disturb.
         self._intercepted: list[Hook] = [(*each, self._run_pass) for each in passes if num_envs > 1]
 
@@ -115,7 +117,8 @@ class RowIsolation:
         ]
 
     def _run_pass(self, observe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return self.observer.observe(functools.partial(observe, *args, **kwargs))
+        call = functools.partial(observe, *args, **kwargs)
+        return self.observer.observe(call, is_read_only=self.is_read_only(observe))
 
     def _repeat_passes(self) -> list[torch.Tensor]:
         return without_images([each.call() for each in self.observer.passes])

@@ -52,6 +52,7 @@ class Pass:
     call: Callable[[], Any]
     journal: Journal
     draws: GeneratorStates | None
+    is_read_only: bool
 
 
 class Observer:
@@ -112,11 +113,13 @@ class Observer:
         del self.passes[: max(len(self.passes) - keep, 0)]
         self.is_observing = False
 
-    def observe(self, call: Callable[[], T], notes_reads: bool = False) -> T:
+    def observe(
+        self, call: Callable[[], T], notes_reads: bool = False, is_read_only: bool = False
+    ) -> T:
         """Run one of the env's own passes, ready to be taken back."""
         if self.is_observing:
             return call()
-        is_watched = self.keeps_passes or notes_reads
+        is_watched = (self.keeps_passes and not is_read_only) or notes_reads
         journal = self._journal(notes_reads=notes_reads) if is_watched else DeclaredJournal(State())
         draws = None
         if self._draws_to_repeat and (draws := self._draws_to_repeat.pop(0)):
@@ -125,7 +128,7 @@ class Observer:
         elif self.keeps_passes and not self._resets_after_pass:
             draws = GeneratorStates(journal.generators(self._device))
         result = self._run(journal, call)
-        self.passes.append(Pass(call, journal, draws))
+        self.passes.append(Pass(call, journal, draws, is_read_only))
         return result
 
     def look(
@@ -216,7 +219,7 @@ class Observer:
         if rows.is_partial:
             self.require_repeatable()
         passes, self.passes = [] if self.why_unrepeatable else self.passes, []
-        journals = [each.journal for each in passes]
+        journals = [each.journal for each in passes if not each.is_read_only]
         others = ending = None
         if restores_others and (running := rows.others()):
             others = self.save_rows(running, None if self._resets_after_pass else journals)

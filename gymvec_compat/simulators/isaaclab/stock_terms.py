@@ -3,14 +3,13 @@
 Each question is asked anew every time, since a curriculum can exchange a term.
 """
 
-import types
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
 import torch
 
 from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.simulators.stock_code import are_stock, is_function_of
 from gymvec_compat.state.containers import same_items
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.rng import process_generators, torch_generators
@@ -49,7 +48,7 @@ class StockTerms:
     def inspect_manager(self) -> None:
         """Call while no hook is in place, which would look like a replaced method."""
         modules, methods = ("isaaclab.managers.observation_manager",), ("compute", "compute_group")
-        self._is_stock_manager = _are_stock([self._manager], modules, methods)
+        self._is_stock_manager = are_stock([self._manager], modules, methods)
 
     def written_by_pass(self) -> State | None:
         """With stock terms only, that is their history and delay buffers."""
@@ -57,7 +56,7 @@ class StockTerms:
             return None
         # Reading a sensor of the task's own runs its code, which can draw from anything.
         sensors = self._env.scene.sensors.values()
-        has_stock_sensors = _are_stock(sensors, _SENSOR_MODULES, _SENSOR_METHODS)
+        has_stock_sensors = are_stock(sensors, _SENSOR_MODULES, _SENSOR_METHODS)
         generators = (torch_generators if has_stock_sensors else process_generators)(self._device)
         dicts = [vars(self._env), vars(self._manager), *self._buffers]
         return State(dicts, tensors=_tensors_in(self._buffers), generators=list(generators))
@@ -76,21 +75,11 @@ class StockTerms:
         """With stock terms only, an update writes to their own tensors and never to the scene."""
         manager = self._env.command_manager
         terms = manager._terms.values()
-        if not _are_stock([manager, *terms], _COMMAND_MODULES, _COMMAND_METHODS):
+        if not are_stock([manager, *terms], _COMMAND_MODULES, _COMMAND_METHODS):
             return None
         dicts = [each for term in terms for each in (vars(term), term.metrics)]
         generators = list(torch_generators(self._device))
         return State(dicts, tensors=_tensors_in(dicts), generators=generators)
-
-
-def _are_stock(
-    objects: Iterable[Any], modules: tuple[str, ...], methods: Iterable[str] = ()
-) -> bool:
-    """Whether all are of classes from ``modules``, with none of ``methods`` replaced."""
-    return all(
-        type(each).__module__.startswith(modules) and vars(each).keys().isdisjoint(methods)
-        for each in objects
-    )
 
 
 def _tensors_in(dicts: list[dict[str, Any]]) -> list[torch.Tensor]:
@@ -103,13 +92,6 @@ def _tensors_in(dicts: list[dict[str, Any]]) -> list[torch.Tensor]:
 
 
 def _is_stateless(function: Any) -> bool:
-    """Judged by where its code lives, since a task's decorator can borrow a stock name."""
     if isinstance(function, str):  # Isaac Lab 3 names a function by its import path
         function = function._resolve()  # type: ignore[attr-defined]
-    while isinstance(function, types.FunctionType):
-        if function.__globals__.get("__name__") not in _STATELESS_MODULES:
-            return False
-        if not hasattr(function, "__wrapped__"):
-            return True
-        function = function.__wrapped__
-    return False
+    return is_function_of(function, _STATELESS_MODULES)

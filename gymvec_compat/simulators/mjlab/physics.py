@@ -36,16 +36,25 @@ class Physics:
         """Just before the reset of ``rows``, which then clears all of this."""
         ended, self._ended = self._ended, []
         for kept, values in ended:
+            ids = kept.ids
             if kept is not rows:
-                is_due = rows.mask[kept.ids]
                 if left := Rows.where(kept.mask & ~rows.mask):
-                    self._ended.append((left, [each[~is_due] for each in values]))
-                kept, values = Rows(rows.mask, kept.ids[is_due]), [each[is_due] for each in values]
+                    self._ended.append((left, _narrowed(values, kept.ids, left.ids)))
+                ids = kept.ids[rows.mask[kept.ids]]
+                values = _narrowed(values, kept.ids, ids)
             for live, each in zip(self._per_row, values, strict=True):
-                live.index_copy_(0, kept.ids, each)
+                live.index_copy_(0, ids, each)
 
     def forget_ended(self) -> None:
         self._ended = []
+
+
+def _narrowed(
+    values: list[torch.Tensor], ids: torch.Tensor, wanted: torch.Tensor
+) -> list[torch.Tensor]:
+    """By index, since a GPU would be waited for once for each tensor that a mask picks from."""
+    places = torch.searchsorted(ids, wanted)
+    return [each[places] for each in values]
 
 
 def _tensors(bridge: Any) -> Iterator[torch.Tensor]:

@@ -64,8 +64,8 @@ class ResetPoint:
 
     def _before_reset(self, env_ids: torch.Tensor) -> None:
         if self._plan.restart is not None:
-            self._defer_ended()
             self._restart(self._plan.restart)
+            self._defer_ended()
         elif self.flagged is not None:
             self.ended = Rows(self.flagged, env_ids.clone())
             self._capture(self.ended)

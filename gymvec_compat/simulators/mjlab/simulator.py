@@ -30,6 +30,7 @@ from gymvec_compat.simulators.layout import (
 )
 from gymvec_compat.simulators.mjlab.physics import Physics
 from gymvec_compat.simulators.mjlab.reset_point import ResetPoint
+from gymvec_compat.simulators.mjlab.stock_terms import is_stock_pass
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.extras import without_logs
 from gymvec_compat.state.hooks import Hook, Hooks
@@ -39,6 +40,7 @@ from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, PassOutput
 _REQUIRED = (
     *("cfg.auto_reset", "metrics_manager.compute", "sim.data.struct", "sim.sense"),
     *("termination_manager._terminated_buf", "observation_manager._check_and_handle_nans"),
+    "observation_manager._group_obs_term_cfgs",
 )
 #: What fronts MuJoCo's arrays or a window. Entities, actuators and sensors have state in torch too.
 _SIMULATION_MODULES = ("mjlab.sim", "mjlab.terrains", "mjlab.viewer", "viser")
@@ -86,6 +88,7 @@ class MjlabSimulator(Simulator):
         #: The rows whose observation mjlab's own autoreset would never have made.
         self._past_their_end: torch.Tensor | None = None
         self._final: tuple[Tree, Info] = (None, {})
+        isolation.is_read_only = functools.partial(is_stock_pass, env)
         isolation.intercept(env.observation_manager, "_check_and_handle_nans", self._handle_nans)
 
     def expect_no_masked_resets(self) -> None:

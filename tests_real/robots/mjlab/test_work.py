@@ -1,0 +1,41 @@
+"""The operations and waits that the layer adds to a step of mjlab's Go1.
+
+These are ceilings: lower one when a change allows it, and give a reason for raising one.
+"""
+
+from contextlib import closing
+
+import pytest
+
+from benchmarks.mjlab import make_go1, without_physics
+from benchmarks.staggered import Turns, bare, converted
+
+
+@pytest.fixture(scope="module")
+def go1():
+    env, actions = make_go1("cpu")
+    with closing(env):
+        yield env, actions
+
+
+@pytest.mark.parametrize(
+    ("mode", "endings", "operations", "waits"),
+    [
+        # The waits are the command term's own, in the look.
+        ("SameStep", 1, 271, 4),
+        # The wait is for the ids of the rows that ended.
+        ("NextStep", 1, 392, 1),
+        # So is one here, and one is for the caller's mask. The rest are in mjlab's own reset().
+        ("Disabled", 1, 637, 6),
+        ("SameStep", 0, 8, 0),
+        ("NextStep", 0, 11, 1),
+        ("Disabled", 0, 16, 2),
+    ],
+)
+def test_a_step_adds_no_more_work_than_it_did(go1, mode, endings, operations, waits):
+    drivers = {"bare": bare(*go1), mode: converted(*go1, mode)}
+    with without_physics(go1[0]):
+        turns = Turns(go1[0], drivers, endings)
+        own, ours = map(turns.work, drivers)
+    assert 0 < ours.operations - own.operations <= operations
+    assert ours.waits - own.waits <= waits

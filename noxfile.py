@@ -85,9 +85,9 @@ def isaaclab2(session: nox.Session) -> None:
     session.install("-e", ".[test,rsl-rl,record]", *pins, *imported.split())
     session.install("--no-deps", "isaaclab==2.3.2")
     beside = ("tests_real/extras", "tests_real/evaluation/test_recording.py")
-    # NumPy 1 leaves Minari at 0.5.3, which cannot store images without loss, so they are refused.
-    images = f"{beside[1]}::test_images_are_stored_without_loss"
-    _pytest(session, "tests_real/isaaclab2", *beside, "--deselect", images)
+    # NumPy 1 leaves Minari at 0.5.3. That loses image data, and opens no newer version's dataset.
+    newer = "not stored_without_loss and not a_released_dataset"
+    _pytest(session, "tests_real/isaaclab2", *beside, "-k", newer)
 
 
 @nox.session(python="3.12")

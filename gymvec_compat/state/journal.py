@@ -18,6 +18,7 @@ from gymvec_compat.state.tensors import (
     clone_all,
     is_writable,
     overwrite_all,
+    untracked,
     versions_of,
 )
 from gymvec_compat.state.torch_modes import Operators, PythonCalls, Unwatched, written_by_operator
@@ -122,7 +123,7 @@ class WatchingJournal(Journal):
         self.writes.add(address)
         place = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         if place not in self._tensors and tensor not in self._engine:
-            view = tensor.data
+            view = untracked(tensor)
             self._tensors[place] = (tensor, view, view.clone())
 
     def _note_read(self, tensor: torch.Tensor) -> None:

@@ -1,13 +1,10 @@
 """What can be told of a task's tensors from outside, and copying many of them at once."""
 
-import operator
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-
-_data = operator.attrgetter("data")
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -46,12 +43,18 @@ def write_mode(tensors: Iterable[torch.Tensor]) -> Callable[[], AbstractContextM
     return torch.inference_mode if any(map(torch.is_inference, tensors)) else nullcontext
 
 
+def untracked(tensor: torch.Tensor) -> torch.Tensor:
+    """A view that neither autograd nor :func:`version_of` sees."""
+    # Under a dispatch mode, torch 2.3 cannot give an inference tensor's ``data``.
+    return tensor.view_as(tensor) if tensor.is_inference() else tensor.data
+
+
 def clone_all(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """Copies outside any autograd graph."""
     if not tensors or not tensors[0].is_cuda:
-        return list(map(torch.clone, map(_data, tensors)))
+        return list(map(torch.clone, map(untracked, tensors)))
     copies = list(map(torch.empty_like, tensors))
-    _copy_by_dtype(copies, map(_data, tensors))
+    _copy_by_dtype(copies, map(untracked, tensors))
     return copies
 
 
@@ -61,9 +64,9 @@ def overwrite_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> N
         return
     with write_mode(targets)():
         if targets[0].is_cuda:
-            _copy_by_dtype(map(_data, targets), sources)
+            _copy_by_dtype(map(untracked, targets), sources)
         else:
-            torch._foreach_copy_(list(map(_data, targets)), sources)
+            torch._foreach_copy_(list(map(untracked, targets)), sources)
 
 
 def _copy_by_dtype(targets: Iterable[torch.Tensor], sources: Iterable[torch.Tensor]) -> None:

@@ -18,6 +18,7 @@ from gymvec_compat.state.observer import Observer, Schedule, agree
 from gymvec_compat.state.rng import GeneratorStates, process_generators, seed_own_generators
 from gymvec_compat.state.saved_rows import RowSaver
 from gymvec_compat.state.tensors import memory_of
+from gymvec_compat.state.torch_modes import hides_item_assignment
 
 CPU = torch.device("cpu")
 
@@ -92,6 +93,7 @@ def test_a_probe_learns_of_writes_that_python_does_not_make():
     assert (task.total.tolist(), observer.why_unrepeatable) == ([0, 0, 0], None)
 
 
+@pytest.mark.skipif(hides_item_assignment(), reason="on this torch every operator is watched")
 def test_such_a_write_that_no_probe_showed_is_noticed():
     task = SimpleNamespace(total=torch.zeros(3))
     assert "TorchScript" in undone(task, lambda: add_unseen(task.total)).irreversible

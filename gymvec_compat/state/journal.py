@@ -156,8 +156,11 @@ class WatchingJournal(Journal):
                 self.irreversible = "trains a network (one of its parameters changed)"
 
     def _note_unseen_writes(self, versions: list[int]) -> None:
+        # By identity too, since assigning to ``data`` gives a tensor another address.
+        saved = {id(live) for live, _, _ in self._tensors.values()}
         for tensor, old, new in zip(self.state.tensors, self._versions, versions, strict=True):
-            is_unseen = old != new and address_of(tensor) not in self.writes
+            is_saved = id(tensor) in saved or address_of(tensor) in self.writes
+            is_unseen = old != new and not is_saved
             if is_unseen and is_writable(tensor) and tensor.numel() and tensor not in self._engine:
                 self.needs_operators = True
                 self.irreversible = (

@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.habits.comparison import Comparison, assert_default_run_is_bare, refusal_allowed_for
-from tests.habits.env import MOMENTS, NOISES
+from tests.habits.env import MOMENTS, NOISES, Habits, Row, State
 from tests.habits.strategies import calls, envs, time_limits
 from tests.helpers import MODES
 
@@ -21,6 +21,11 @@ def share_of_examples(share):
         phases=(Phase.generate, Phase.shrink),
         report_multiple_bugs=False,
     )
+
+
+def test_a_pass_may_give_a_tensor_the_data_of_an_inference_tensor():
+    habits = Habits(states=(State(write="data_rebinding"),), inference_mode=True)
+    assert_default_run_is_bare(habits, (Row(0, 1), Row(1, 3)), steps=10)
 
 
 @share_of_examples(0.4)

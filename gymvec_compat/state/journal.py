@@ -103,6 +103,9 @@ class WatchingJournal(Journal):
                 live.data = view
             overwrite_all([view], [before])
 
+    def changed_containers(self) -> bool:
+        return any(self._dicts.changes()) or any(self._collections.changes())
+
     def changed_arrays(self) -> Iterator[Any]:
         """The NumPy arrays that it wrote to, and those and tensors that it bound or unbound."""
         yield from (live for live, _ in self._arrays)
@@ -143,6 +146,8 @@ class WatchingJournal(Journal):
         self._collections.note_changes()
         self._arrays = [pair for pair in self._arrays if pair[0].tobytes() != pair[1].tobytes()]
         with Unwatched():
+            # Assigning to ``data`` gives a tensor another address.
+            self.writes.update(address_of(live) for live, _, _ in self._tensors.values())
             if self.writes:
                 self._note_training()
             versions = versions_of(self.state.tensors)
@@ -156,11 +161,8 @@ class WatchingJournal(Journal):
                 self.irreversible = "trains a network (one of its parameters changed)"
 
     def _note_unseen_writes(self, versions: list[int]) -> None:
-        # By identity too, since assigning to ``data`` gives a tensor another address.
-        saved = {id(live) for live, _, _ in self._tensors.values()}
         for tensor, old, new in zip(self.state.tensors, self._versions, versions, strict=True):
-            is_saved = id(tensor) in saved or address_of(tensor) in self.writes
-            is_unseen = old != new and not is_saved
+            is_unseen = old != new and address_of(tensor) not in self.writes
             if is_unseen and is_writable(tensor) and tensor.numel() and tensor not in self._engine:
                 self.needs_operators = True
                 self.irreversible = (
@@ -209,6 +211,10 @@ class Gap:
         self._journal.__exit__()
         self._changed = list(self._journal.changed_arrays())
         return bool(self._changed or self._journal.writes or self._journal.needs_operators)
+
+    def changed_attributes(self) -> bool:
+        """Whether that code assigned anything, be it only a number."""
+        return self._journal.changed_containers()
 
     def feeds(self, observing: Journal) -> bool:
         """Whether a pass that noted its reads used what was changed. NumPy's reads do not show."""

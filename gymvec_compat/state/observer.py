@@ -17,7 +17,7 @@ from gymvec_compat.state.journal import DeclaredJournal, Journal, WatchingJourna
 from gymvec_compat.state.rng import GeneratorStates, seeded_once
 from gymvec_compat.state.row_axes import kind_of
 from gymvec_compat.state.saved_rows import RowSaver
-from gymvec_compat.state.tensors import versions_of
+from gymvec_compat.state.tensors import untracked, versions_of
 
 T = TypeVar("T")
 
@@ -184,21 +184,26 @@ class Observer:
         return journal
 
     def learn_axes(self, observe: Callable[[], Tree]) -> None:
-        """For each tensor of unknown axis, see along which a change shows in just the first row."""
+        """Where a shape leaves it open, see along which axis a change shows in just one row."""
         axes = self.save_rows.axes
 
-        def changed(part: torch.Tensor) -> Tree:
-            part.data.copy_(part + 1)
+        def changed(parts: list[torch.Tensor]) -> Tree:
+            for part in parts:
+                untracked(part).copy_(part + 1)
             return observe()
 
-        for key, tensor in self.save_rows.of_unknown_axis():
-            for axis in (axis for axis, size in enumerate(tensor.shape) if size == axes.num_envs):
-                # Other values could be indices that are out of range.
-                if tensor.is_floating_point():
-                    with_change = self.look(functools.partial(changed, tensor.select(axis, 0)))
-                    shown = rows_that_differ(with_change, self.look(observe))
-                    if shown.nonzero().tolist() == [[0]]:
-                        axes.learnt.setdefault(kind_of(key, tensor), axis)
+        for key, tensor in self.save_rows.newly_ambiguous():
+            # In others, a changed value could be an index that is out of range.
+            sizes = tensor.shape if tensor.is_floating_point() else ()
+            for axis in (axis for axis, size in enumerate(sizes) if size == axes.num_envs):
+                parts = [row := tensor.select(axis, -1)]
+                if axes.of(key, tensor) is None:  # It may be a large constant, so copy little.
+                    parts = [row[(corner,) * row.ndim] for corner in (0, -1)]
+                with_change = self.look(functools.partial(changed, parts))
+                shown = rows_that_differ(with_change, self.look(observe))
+                if shown.nonzero().tolist() == [[axes.num_envs - 1]]:
+                    axes.learnt[kind_of(key, tensor)] = axis
+                    break
 
     def redo(
         self,

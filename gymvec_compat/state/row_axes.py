@@ -31,6 +31,10 @@ class RowAxes:
         self.ids_are_plain = False
         self._first_seen: dict[Any, tuple[torch.Tensor, int]] = {}
 
+    def is_ambiguous(self, key: Any, tensor: torch.Tensor) -> bool:
+        is_unlearnt = self.learnt.get(kind_of(key, tensor)) is None
+        return is_unlearnt and self.num_envs in tensor.shape[1:] and self.of(key, tensor) != 0
+
     def of(self, key: Any, tensor: torch.Tensor) -> int | None:
         """The axis, ``UNKNOWN``, or ``None`` if the tensor has no rows."""
         shape = tensor.shape

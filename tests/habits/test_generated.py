@@ -3,10 +3,16 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
-from tests.habits.comparison import Comparison, assert_default_run_is_bare, refusal_allowed_for
+from gymvec_compat import UnsupportedError
+from tests.habits.comparison import (
+    Comparison,
+    Steps,
+    assert_default_run_is_bare,
+    refusal_allowed_for,
+)
 from tests.habits.env import MOMENTS, NOISES, Habits, Row, State
 from tests.habits.strategies import calls, envs, time_limits
 from tests.helpers import MODES
@@ -23,9 +29,41 @@ def share_of_examples(share):
     )
 
 
-def test_a_pass_may_give_a_tensor_the_data_of_an_inference_tensor():
-    habits = Habits(states=(State(write="data_rebinding"),), inference_mode=True)
-    assert_default_run_is_bare(habits, (Row(0, 1), Row(1, 3)), steps=10)
+TWO_ROWS = (Row(0, 1), Row(1, 2))
+KEEPS_ACTION = State(moment="keeps_action")
+#: Combinations that only the long profile is likely to draw. Two rows make the axes ambiguous.
+RARE = {
+    "new data in inference mode": Habits((State(write="data_rebinding"),), inference_mode=True),
+    "new data, and code after the pass": Habits((State(write="data_rebinding"), KEEPS_ACTION)),
+    "a NumPy array, and code after the pass": Habits((KEEPS_ACTION, State("numpy_array"))),
+    "no reset shows the axis": Habits((State(outlives_reset=True), KEEPS_ACTION)),
+    "frames first, and no reset shows it": Habits(
+        (State("frames_first", moment="before_reset", outlives_reset=True),), frames=1
+    ),
+    "frames first, and written late": Habits(
+        (State("frames_first", moment="before_reset", first_step=3),), frames=1
+    ),
+}
+
+
+@in_each_mode
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("name", RARE)
+def test_a_rare_combination_is_exact(name, rows, mode):
+    Comparison(RARE[name], TWO_ROWS[:rows], mode).run(Steps(8))
+
+
+@in_each_mode
+def test_a_time_limit_works_where_no_hook_is_called(mode):
+    states = (State(write="rebinding", moment="before_reset"),)
+    habits = Habits(states, pass_call="class", inference_mode=True, reuses_observation=True)
+    Comparison(habits, (Row(0, 3),), mode, max_episode_steps=1).run(Steps(3))
+
+
+def test_a_reset_is_not_moved_past_a_number_that_it_reads():
+    habits = Habits((State("python_number", moment="before_pass"),))
+    with pytest.raises(UnsupportedError, match="Move it into _get_observations"):
+        assert_default_run_is_bare(habits, TWO_ROWS[:1], steps=2)
 
 
 @share_of_examples(0.4)
@@ -55,6 +93,9 @@ def test_each_row_is_as_it_would_be_alone(mode, env, limit, calls):
 @given(envs(refusable=True), time_limits, calls())
 def test_a_hidden_pass_or_reset_is_exact_or_refused(mode, env, limit, calls):
     habits, rows = env
+    # A row that is cut before any has ended starts as in reset(), which the oracle does not model.
+    runs_code_between = any(state.moment == "before_pass" for state in habits.states)
+    assume(not runs_code_between or limit is None or limit >= min(row.length for row in rows))
     with refusal_allowed_for(habits):
         Comparison(habits, rows, mode, limit).run(*calls)
 

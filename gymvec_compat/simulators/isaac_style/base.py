@@ -51,7 +51,7 @@ class IsaacStyleSimulator(Simulator):
         self._scope = Scope([env])
         self._observer = Observer(self._scope, self.num_envs, self.device, self.remedy)
         self._no_rows = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
-        self._in_inference_mode = any(map(torch.is_inference, self._scope.find().tensors))
+        self._in_inference_mode = self._holds_inference_tensors()
         self._native_pass: Callable[..., Tree] = _no_pass
         self._native_reset: Callable[..., Any] = _no_pass
         self._pass_hooks: list[Hook] = []
@@ -68,6 +68,7 @@ class IsaacStyleSimulator(Simulator):
         # Of the call under way:
         self._outputs: list[PassOutput] = []
         self._gap: Gap | None = None
+        self._gap_did_anything = False
         self._is_resetting = self._is_full_reset = self._has_just_reset = False
 
         with self._inference_context():
@@ -106,6 +107,9 @@ class IsaacStyleSimulator(Simulator):
     def _resets_by_index(self) -> bool:
         """Whether rows are reset with ``_reset_idx``, and then observed by us."""
         return True
+
+    def _holds_inference_tensors(self) -> bool:
+        return any(map(torch.is_inference, self._scope.find().tensors))
 
     def _inference_context(self) -> Any:
         """Tensors that the env made in inference mode can only be changed in it."""
@@ -196,7 +200,9 @@ class IsaacStyleSimulator(Simulator):
 
     def _close_gap(self) -> Gap | None:
         gap, self._gap = self._gap, None
-        return gap if gap is not None and gap.close() else None
+        changed_tensors = gap is not None and gap.close()
+        self._gap_did_anything = changed_tensors or (gap is not None and gap.changed_attributes())
+        return gap if changed_tensors else None
 
     def _feeds_pass(self, gap: Gap | None) -> bool:
         return gap is not None and gap.feeds(self._observer.passes[-1].journal)
@@ -239,9 +245,13 @@ class IsaacStyleSimulator(Simulator):
             outputs = [copy_tree(self._observe(call, False, None)) for call in self._pass_calls]
             return outputs[max(self._returned_pass, -len(outputs))]
 
+        if not observer.passes:  # then no hook may have seen in which mode the env steps
+            self._in_inference_mode |= self._holds_inference_tensors()
         with self._inference_context():
             if not observer.passes:
                 self._check_unseen_pass()
+            if rows.is_partial and not observer.why_unrepeatable:
+                observer.learn_axes(self._repeat_passes)
             obs = observer.redo(
                 rows, seed, lambda: self._call(reset_and_observe, self._on_own_reset)
             )

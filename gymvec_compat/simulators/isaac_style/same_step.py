@@ -171,7 +171,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         if follows_reset:
             self._passes_before_reset = len(self._outputs)
         if len(self._outputs) >= self._passes_before_reset:
-            self._catch_up(call, gap)
+            self._catch_up(call)
         is_checked = follows_reset and state.look is not None
         changed = self._rows_changed_by(gap) if is_checked else self._no_rows
 
@@ -182,13 +182,14 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
             self._judge_gap(self._feeds_pass(gap), changed)
         return obs
 
-    def _catch_up(self, call: PassCall, gap: Gap | None) -> None:
+    def _catch_up(self, call: PassCall) -> None:
         """Just before the pass, do all that the env's own calls gave no occasion for."""
         state = self._state
         self._defer(state.plan.cut)
         if not state.held and state.due is None:
             return
-        state.missed_code = gap is not None if state.held else self._needs_code_between()
+        # A held reset comes after code that followed it, and could read even a counter of that.
+        state.missed_code = self._gap_did_anything if state.held else self._needs_code_between()
         if not state.plan.reset_ended:
             self._reset_due()
             return
@@ -353,7 +354,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
         if state.plan.reset_ended:
             step.final_obs = take_rows(step.obs, rows.ids)
             step.final_info = select_rows(step.info, rows.mask)
-        first_obs, info = self.masked_reset(rows, None, {})
+        first_obs, info = self._reset_by_index(rows, None, lambda: self._reset_late(rows))
         self._deferred_calls = list(state.asked)
         copy_rows(step.obs, rows.ids, first_obs)
         step.info = merge_rows(step.info, info, rows.mask)

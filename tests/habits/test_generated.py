@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from gymvec_compat import UnsupportedError
 from tests.habits.comparison import (
     Comparison,
+    MaskedReset,
     Steps,
     assert_default_run_is_bare,
     refusal_allowed_for,
 )
 from tests.habits.env import MOMENTS, NOISES, Habits, Row, State
 from tests.habits.strategies import calls, envs, time_limits
-from tests.helpers import MODES
+from tests.helpers import MODES, SAME_STEP
 
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 
@@ -58,6 +59,14 @@ def test_a_time_limit_works_where_no_hook_is_called(mode):
     states = (State(write="rebinding", moment="before_reset"),)
     habits = Habits(states, pass_call="class", inference_mode=True, reuses_observation=True)
     Comparison(habits, (Row(0, 3),), mode, max_episode_steps=1).run(Steps(3))
+
+
+def test_masked_resets_do_not_use_up_the_check_of_the_first_look():
+    comparison = Comparison(
+        Habits((State("python_number", moment="before_pass"),)), (Row(0, 2),), SAME_STEP
+    )
+    with pytest.raises(UnsupportedError, match="Move it into _get_observations"):
+        comparison.run(*[MaskedReset(running=frozenset({0}))] * 2, Steps(2))
 
 
 def test_a_reset_is_not_moved_past_a_number_that_it_reads():

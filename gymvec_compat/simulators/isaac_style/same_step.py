@@ -206,6 +206,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
             return
         obs_before = None if state.last_obs is None else copy_tree(state.last_obs)
         is_checked = observer.check(lambda: self._repeat_passes(calls))
+        is_checked |= self._step_prepares_pass is None  # masked resets may have used the first ones
         obs, info = observer.look(
             lambda: (self._repeat_passes(calls), copy_info(self._live_extras(), self.device))
         )

@@ -71,22 +71,26 @@ class RowSaver:
         return ResetWatch(self.axes, rows, given, unknown) if unknown else nullcontext()
 
     def of_unknown_axis(self) -> list[tuple[Any, torch.Tensor]]:
-        arrays = ((key, self._with_rows(held)) for _, key, held in self.scope.find().bindings())
-        return [(k, a) for k, a in arrays if a is not None and self.axes.of(k, a) == UNKNOWN]
+        return [each for each in self._arrays() if self.axes.of(*each) == UNKNOWN]
 
     def newly_ambiguous(self) -> list[tuple[Any, torch.Tensor]]:
         """The tensors whose shape does not tell their axis, each kind once. Unwritten ones too."""
-        arrays = ((key, self._with_rows(held)) for _, key, held in self.scope.find().bindings())
         found = [
             (key, array)
-            for key, array in arrays
-            if array is not None and array.numel() and self.axes.is_ambiguous(key, array)
+            for key, array in self._arrays()
+            if array.numel() and self.axes.is_ambiguous(key, array)
             if kind_of(key, array) not in self._offered
             # Unwritten memory from elsewhere, such as a mapped file, need not be writable.
             if self.axes.of(key, array) == UNKNOWN or not is_external(array)
         ]
         self._offered.update(kind_of(*each) for each in found)
         return found
+
+    def _arrays(self) -> Iterator[tuple[Any, torch.Tensor]]:
+        """Each array of the scope that can hold state for each row, after its key."""
+        for _, key, held in self.scope.find().bindings():
+            if (array := self._with_rows(held)) is not None:
+                yield key, array
 
     def _with_rows(self, held: Any) -> torch.Tensor | None:
         """``held`` as a tensor, if it can hold state for each row."""

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.info import Info, select_rows
-from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.rows import Rows, per_row, take_rows
 from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.arrays.trees import Tree
@@ -202,7 +202,7 @@ class MjlabSimulator(Simulator):
         exempt = self._past_their_end
         if exempt is None or policy not in ("error", "warn"):
             return check(tensor, context, policy)
-        check(tensor.masked_fill(exempt.view(-1, *[1] * (tensor.ndim - 1)), 0), context, policy)
+        check(tensor.masked_fill(per_row(exempt, tensor), 0), context, policy)
         return tensor if policy == "error" else check(tensor, context, "sanitize")
 
     def _scope(self, hidden: tuple[str, ...], terms: Iterable[Any] = ()) -> Scope:

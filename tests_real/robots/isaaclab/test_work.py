@@ -1,12 +1,9 @@
-"""The operations and waits that the layer adds to a step of Go2, on a stand-in robot.
-
-These are ceilings: lower one when a change allows it, and give a reason for raising one.
-"""
+"""The operations and waits that the layer adds to a step of Go2, on a stand-in robot."""
 
 import pytest
 
 from benchmarks.isaac_tasks import GO2, without_physics, zero_actions
-from benchmarks.staggered import Turns, bare, converted
+from tests_real.robots.work import assert_adds_at_most
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +27,4 @@ def env():
     ],
 )
 def test_a_step_adds_no_more_work_than_it_did(env, mode, endings, operations, waits):
-    actions = zero_actions(env)
-    drivers = {"bare": bare(env, actions), mode: converted(env, actions, mode)}
-    turns = Turns(env, drivers, endings)
-    own, ours = map(turns.work, drivers)
-    assert 0 < ours.operations - own.operations <= operations
-    assert ours.waits - own.waits <= waits
+    assert_adds_at_most(env, zero_actions(env), mode, endings, operations, waits)

@@ -1,20 +1,17 @@
-"""The operations and waits that the layer adds to a step of mjlab's Go1.
-
-These are ceilings: lower one when a change allows it, and give a reason for raising one.
-"""
+"""The operations and waits that the layer adds to a step of mjlab's Go1."""
 
 from contextlib import closing
 
 import pytest
 
 from benchmarks.mjlab import make_go1, without_physics
-from benchmarks.staggered import Turns, bare, converted
+from tests_real.robots.work import assert_adds_at_most
 
 
 @pytest.fixture(scope="module")
 def go1():
     env, actions = make_go1("cpu")
-    with closing(env):
+    with closing(env), without_physics(env):
         yield env, actions
 
 
@@ -33,9 +30,4 @@ def go1():
     ],
 )
 def test_a_step_adds_no_more_work_than_it_did(go1, mode, endings, operations, waits):
-    drivers = {"bare": bare(*go1), mode: converted(*go1, mode)}
-    with without_physics(go1[0]):
-        turns = Turns(go1[0], drivers, endings)
-        own, ours = map(turns.work, drivers)
-    assert 0 < ours.operations - own.operations <= operations
-    assert ours.waits - own.waits <= waits
+    assert_adds_at_most(*go1, mode, endings, operations, waits)

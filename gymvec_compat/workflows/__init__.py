@@ -1,0 +1,1 @@
+"""The simulators' own training commands, run with true final observations."""

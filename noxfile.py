@@ -99,6 +99,13 @@ def trainers(session: nox.Session) -> None:
 
 
 @nox.session(python="3.12")
+def workflows(session: nox.Session) -> None:
+    """The train, play and evaluate commands on real Isaac Lab."""
+    session.install("-e", f".[test,isaaclab-video,plot,{_TRAINERS}]")
+    _pytest(session, "tests_real/workflows", *_NOT_FULL)
+
+
+@nox.session(python="3.12")
 def evaluation(session: nox.Session) -> None:
     """Evaluation and recording, with real Isaac Lab, SB3 and Minari."""
     session.install("-e", ".[test,isaaclab,sb3,record,plot]")

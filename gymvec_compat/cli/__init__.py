@@ -3,29 +3,47 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from types import ModuleType
 
 import gymnasium as gym
 
-from gymvec_compat.cli import check, demo, evaluate
+from gymvec_compat.cli import check, demo, evaluate, list_tasks, workflow
 
-_COMMANDS: dict[str, ModuleType] = {"demo": demo, "check": check, "evaluate": evaluate}
+_COMMANDS: dict[str, ModuleType] = {
+    "evaluate": evaluate,
+    "list": list_tasks,
+    "demo": demo,
+    "check": check,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="gymvec-compat", description="Batched simulators as correct Gymnasium vector envs."
-    )
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
-        summary = (module.__doc__ or "").partition("\n")[0]
-        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    arguments = parser.parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        status: int = _COMMANDS[arguments.command].run(arguments)
-    except (gym.error.Error, ValueError, OSError) as error:
+        if argv and argv[0] in workflow.SUMMARIES:
+            # Any other exception is from a task or a trainer, and keeps its traceback.
+            refusals: tuple[type[Exception], ...] = (gym.error.Error, ModuleNotFoundError)
+            return workflow.run(argv[0], argv[1:])
+        refusals = (gym.error.Error, ValueError, OSError)
+        arguments = _parser().parse_args(argv)
+        return int(_COMMANDS[arguments.command].run(arguments))
+    except refusals as error:
         print(f"gymvec-compat: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gymvec-compat", description="Batched simulators as correct Gymnasium vector envs."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version(parser.prog)}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in workflow.SUMMARIES.items():
+        commands.add_parser(name, help=summary)
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    return parser

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +13,7 @@ NOTICE = (
     "The robot is a stand-in: boxes with the real joint names, right for the task's logic and "
     "not for its dynamics."
 )
+STAND_INS_FLAG = "--stand-ins"
 _VARIABLE = "ISAACSIM_ASSET_ROOT"
 
 
@@ -28,6 +30,12 @@ def prefer_stand_ins(arguments: argparse.Namespace) -> None:
     is_chosen = arguments.real_assets or _VARIABLE in os.environ
     if not is_chosen and find_spec("isaaclab") is not None:
         os.environ[_VARIABLE] = str(stand_in_asset_root())
+
+
+def require_stand_ins() -> None:
+    """For commands that use the real assets unless they are told otherwise."""
+    os.environ[_VARIABLE] = str(stand_in_asset_root())
+    print(NOTICE, file=sys.stderr)
 
 
 def has_stand_in_robot(make_vec: Any) -> bool:

@@ -78,18 +78,19 @@ def _is_ready(envs: Any, numpy: bool) -> bool:
 
 
 class Groups:
-    """Isaac Lab's convention: the actor sees the group ``policy``, and the critic ``critic``.
+    """The actor sees the group ``policy``, or ``actor`` as in mjlab, and the critic ``critic``.
 
-    An observation without a ``policy`` group is the actor's as a whole.
+    An observation with neither group is the actor's as a whole.
     """
 
     def __init__(self, space: Any) -> None:
-        self._has_groups = isinstance(space, spaces.Dict) and "policy" in space.spaces
-        self.policy_space: Space = space["policy"] if self._has_groups else space
-        self.critic_space: Space | None = space.spaces.get("critic") if self._has_groups else None
+        names = space.spaces if isinstance(space, spaces.Dict) else {}
+        self._name = next((name for name in ("policy", "actor") if name in names), None)
+        self.policy_space: Space = names[self._name] if self._name else space
+        self.critic_space: Space | None = names.get("critic") if self._name else None
 
     def policy(self, obs: Tree) -> Tree:
-        return obs["policy"] if self._has_groups else obs
+        return obs[self._name] if self._name else obs
 
     def critic(self, obs: Tree) -> Tree:
         return None if self.critic_space is None else obs["critic"]

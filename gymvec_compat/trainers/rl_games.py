@@ -21,6 +21,7 @@ from gymvec_compat.trainers.common import (
     named,
     needs_extra,
 )
+from gymvec_compat.trainers.endings import bootstrap_values, last_step_entries, task_log
 
 with needs_extra("rl-games"):
     from rl_games.algos_torch.a2c_continuous import A2CAgent
@@ -97,14 +98,16 @@ class RlGamesEnv(IVecEnv):  # type: ignore[misc]
         obs, reward, terminated, truncated, info = self._source.step(actions)
         dones = terminated | truncated
         info["time_outs"] = dones ^ terminated
+        log = task_log(info)
+        if "final_obs" in info:
+            info |= last_step_entries(info)
+            info["final_obs"] = self._observation(info["final_obs"])
         info.pop("episode", None)
         info.pop("_episode", None)
-        if "final_obs" in info:
-            info["final_obs"] = self._observation(info["final_obs"])
-            if info.get("log"):
-                # Isaac Lab's observer reads this, and fails on a key that a later step lacks.
-                self._log |= info["log"]
-                info["episode"] = dict(self._log)
+        if log:
+            # Isaac Lab's observer reads this, and fails on a key that a later step lacks.
+            self._log |= log
+            info["episode"] = dict(self._log)
         return self._observation(obs), reward.float(), dones, info
 
     def render(self, mode: str | None = None) -> Any:
@@ -197,9 +200,8 @@ class _FinalObsBootstrap:
         if self.value_bootstrap and "time_outs" in info:
             time_outs = self.cast_obs(info["time_outs"]).bool().unsqueeze(1)
             if "final_obs" in info:
-                # The last observation of a terminated row may be NaN, which a product would keep.
-                values = self._value_of(info["final_obs"]).where(time_outs, 0.0)
-                self._policy_outputs["values"] = values
+                values = self._value_of(info["final_obs"])
+                self._policy_outputs["values"] = bootstrap_values(values, time_outs)
             elif time_outs.any():
                 raise UnsupportedError(
                     "Rows timed out, but the env gave no final observations. Wrap it with "

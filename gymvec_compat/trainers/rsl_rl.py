@@ -1,7 +1,7 @@
 """RSL-RL."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,16 +11,19 @@ from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers.common import Source, check_actions, for_networks, needs_extra
+from gymvec_compat.trainers.endings import bootstrap_values, last_step_entries, task_log
 
 with needs_extra("rsl-rl"):
     from rsl_rl.algorithms import PPO
     from rsl_rl.env import VecEnv
     from tensordict import TensorDict
 
-__all__ = ["FinalObsPPO", "RslRlEnv"]
+__all__ = ["FinalObsPPO", "RslRlEnv", "use_final_obs"]
+
+R = TypeVar("R")
 
 #: Tells FinalObsPPO why ``final_obs`` is missing. To look at the flags would wait for a GPU.
-_NO_ROW_ENDED = "no_row_ended"
+NO_ROW_ENDED = "no_row_ended"
 
 
 class RslRlEnv(VecEnv):  # type: ignore[misc]
@@ -75,15 +78,18 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         # The shapes are the space's, and checking them again would cost more than all else here.
         self._obs = TensorDict._new_unsafe(self._groups(obs), self._batch_size)
         if "final_obs" in info:
+            info |= last_step_entries(info)
             dones = info["_final_obs"]
             info["time_outs"] = dones ^ terminated
             info["final_obs"] = self._groups(info["final_obs"])
         else:
             dones, info["time_outs"] = terminated, truncated
-            info[_NO_ROW_ENDED] = True
-        # RSL-RL would average these over all rows, and drop "log" for them.
-        info.pop("episode", None)
-        info.pop("_episode", None)
+            info[NO_ROW_ENDED] = True
+        if "_episode" in info:
+            # RSL-RL would average these over all rows.
+            del info["episode"], info["_episode"]
+        elif "episode" in info:
+            info["episode"] = task_log(info)  # It reads "log" only where this is missing.
         return self._obs, reward.float(), dones.long(), info
 
     def close(self) -> None:
@@ -106,9 +112,8 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
 class FinalObsPPO(PPO):  # type: ignore[misc]
     """RSL-RL's PPO, but a time-out bootstraps from the final observation, not the one before.
 
-    Choose it with ``algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"``. Its
-    settings and checkpoints are those of ``PPO``. RSL-RL 3.0 takes no such name, so there set
-    ``runner.alg.__class__ = FinalObsPPO`` before ``learn``.
+    Choose it with ``algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"``, or with
+    :func:`use_final_obs`. Its settings and checkpoints are those of ``PPO``.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -135,9 +140,8 @@ class FinalObsPPO(PPO):  # type: ignore[misc]
         time_outs, bonus = extras.pop("time_outs", None), None
         if time_outs is not None and "final_obs" in extras:
             values = self._value_of(TensorDict(extras["final_obs"], obs.batch_size))
-            # Not a product: the last observation of a terminated row may be NaN.
-            bonus = self.gamma * values.where(time_outs.to(self.device).bool(), 0.0)
-        elif time_outs is not None and _NO_ROW_ENDED not in extras and time_outs.any():
+            bonus = self.gamma * bootstrap_values(values, time_outs.to(self.device).bool())
+        elif time_outs is not None and NO_ROW_ENDED not in extras and time_outs.any():
             raise UnsupportedError(
                 "Rows timed out, but the env gave no extras['final_obs']. Wrap it with "
                 "gymvec_compat.trainers.to_rsl_rl instead of its simulator's wrapper."
@@ -163,3 +167,30 @@ class FinalObsPPO(PPO):  # type: ignore[misc]
         else:
             values = self.policy.evaluate(obs)
         return values.squeeze(1)
+
+
+def use_final_obs(runner: R) -> R:
+    """Make the PPO of ``runner`` a :class:`FinalObsPPO`, whatever its subclass. Returns ``runner``.
+
+    Example:
+        >>> import gymnasium as gym, gymvec_compat.auto
+        >>> from rsl_rl.runners import OnPolicyRunner
+        >>> env = gymvec_compat.trainers.to_rsl_rl(gym.make_vec("GymvecCompat/Cartpole-v0", 4))
+        >>> model, gaussian = {"class_name": "MLPModel"}, {"class_name": "GaussianDistribution"}
+        >>> cfg = {"algorithm": {"class_name": "PPO"}, "obs_groups": {}, "num_steps_per_env": 8}
+        >>> cfg |= {"actor": model | {"distribution_cfg": gaussian}, "critic": model}
+        >>> runner = use_final_obs(OnPolicyRunner(env, cfg))  # doctest: +ELLIPSIS
+        -...
+        >>> isinstance(runner.alg, FinalObsPPO)
+        True
+    """
+    algorithm = getattr(runner, "alg", None)
+    if not isinstance(algorithm, PPO):
+        raise TypeError(
+            f"use_final_obs needs a runner whose alg is RSL-RL's PPO, not "
+            f"{type(algorithm or runner).__name__}. Pass an OnPolicyRunner."
+        )
+    if not isinstance(algorithm, FinalObsPPO):
+        own = type(algorithm)
+        algorithm.__class__ = type(own.__name__, (FinalObsPPO, own), {})
+    return runner

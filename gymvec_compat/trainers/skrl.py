@@ -10,14 +10,16 @@ from gymnasium import spaces
 
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.spaces import Space
-from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.arrays.trees import Tree, tree_leaves
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers.common import Groups, Source, as_floats, needs_extra
+from gymvec_compat.trainers.endings import last_step_entries, replace_diverged
 
 with needs_extra("skrl"):
     from skrl import config
     from skrl.agents.torch import Agent
     from skrl.envs.wrappers.torch import Wrapper
+    from skrl.multi_agents.torch import MultiAgent
     from skrl.utils.spaces.torch import unflatten_tensorized_space
 
 __all__ = ["SkrlEnv", "use_final_obs"]
@@ -25,7 +27,7 @@ __all__ = ["SkrlEnv", "use_final_obs"]
 A = TypeVar("A")
 
 # Where a step's info holds the true next observations and states, flattened as skrl takes them.
-_NEXT_OBSERVATIONS, _NEXT_STATES = "final_next_observations", "final_next_states"
+NEXT_OBSERVATIONS, NEXT_STATES = "final_next_observations", "final_next_states"
 
 
 class SkrlEnv(Wrapper):  # type: ignore[misc]
@@ -85,13 +87,17 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
         observations, self._states = self._flat_groups(obs)
         self._restarted = None
         if "final_obs" in info:
-            info[_NEXT_OBSERVATIONS], info[_NEXT_STATES] = self._flat_groups(info["final_obs"])
+            info |= last_step_entries(info)
+            final = [each for each in self._flat_groups(info["final_obs"]) if each is not None]
+            final, diverged = replace_diverged(final, [observations, self._states][: len(final)])
+            info[NEXT_OBSERVATIONS], info[NEXT_STATES], *_ = *final, None
+            terminated = terminated | diverged
             truncated = info["_final_obs"] ^ terminated
             if self._source.num_envs == 1:
                 self._restarted = observations.clone(), {}
         else:
             # Without these the agent's hook would look at the flags, and wait for a GPU.
-            info[_NEXT_OBSERVATIONS], info[_NEXT_STATES] = observations, self._states
+            info[NEXT_OBSERVATIONS], info[NEXT_STATES] = observations, self._states
         columns = reward.float().unsqueeze(1), terminated.unsqueeze(1), truncated.unsqueeze(1)
         return observations, *columns, info
 
@@ -144,9 +150,9 @@ def use_final_obs(agent: A) -> A:
         >>> use_final_obs(agent) is agent
         True
     """
-    if not isinstance(agent, Agent):
+    if not isinstance(agent, Agent | MultiAgent):
         raise TypeError(
-            f"use_final_obs needs a single agent of skrl.agents.torch, not {type(agent).__name__}. "
+            f"use_final_obs needs one of skrl's torch agents, not {type(agent).__name__}. "
             "With a Runner, pass runner.agent."
         )
     _hook(agent)
@@ -157,6 +163,8 @@ def _hook(agent: Any) -> None:
     if isinstance(agent.record_transition, _RecordFinalObs):
         return
     name, bootstraps = type(agent).__name__, getattr(agent.cfg, "time_limit_bootstrap", None)
+    if isinstance(bootstraps, Mapping):  # one for each agent
+        bootstraps = all(bootstraps.values())
     is_recurrent = any(cls.__name__.endswith("_RNN") for cls in type(agent).__mro__)
     if bootstraps is not None and is_recurrent:
         raise UnsupportedError(
@@ -181,16 +189,16 @@ class _RecordFinalObs:
 
     def __call__(self, **transition: Any) -> None:
         info = transition["infos"]
-        if _NEXT_OBSERVATIONS in info:
-            rows, all_rows = len(transition["next_observations"]), len(info[_NEXT_OBSERVATIONS])
+        if NEXT_OBSERVATIONS in info:
+            rows, all_rows = len(transition["next_observations"]), len(info[NEXT_OBSERVATIONS])
             if rows != all_rows:
                 raise UnsupportedError(
                     f"This agent has {rows} of the env's {all_rows} rows, and skrl does not say "
                     "which. Give each agent an env of its own instead of a scope."
                 )
-            transition["next_observations"] = info[_NEXT_OBSERVATIONS]
-            transition["next_states"] = info[_NEXT_STATES]
-        elif transition["truncated"].any():
+            transition["next_observations"] = info[NEXT_OBSERVATIONS]
+            transition["next_states"] = info[NEXT_STATES]
+        elif any(flags.any() for flags in tree_leaves(transition["truncated"])):
             raise UnsupportedError(
                 "Rows timed out, but the env gave no final observations. Wrap it with "
                 "gymvec_compat.trainers.to_skrl instead of wrap_env or its simulator's wrapper."

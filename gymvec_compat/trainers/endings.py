@@ -1,0 +1,71 @@
+"""What a trainer learns of an episode's last step: its info, and nothing that has diverged."""
+
+import functools
+import operator
+
+import torch
+
+from gymvec_compat.arrays.info import Info, is_mask_key, is_per_row
+from gymvec_compat.arrays.rows import choose, per_row
+from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
+
+# Trainers mask a terminal value by a product, so a number whose square overflows is as bad as NaN.
+_LARGEST = 1e18
+#: Entries that the adapters work out from the flags.
+_OWN_KEYS = ("time_outs", "cut_short")
+
+
+def replace_diverged(last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
+    """``last`` with the diverged rows taken from ``first``, and the mask of those rows.
+
+    ``first`` is what the bare env shows: the same batch after the resets. An array that is not
+    finite there either, such as a depth image, is no sign of divergence. No GPU is waited for.
+    """
+    leaves = list(tree_leaves(last))
+    pairs = zip(leaves, tree_leaves(tree_map(lambda _, leaf: leaf, last, first)), strict=True)
+    masks = [_in_range(new) > _in_range(old) for old, new in pairs if old.is_floating_point()]
+    if not masks:
+        return last, leaves[0].new_zeros(len(leaves[0]), dtype=torch.bool)
+    diverged = functools.reduce(operator.or_, masks)
+    sane = tree_map(lambda old, new: new.where(per_row(diverged, old), old), last, first)
+    return sane, diverged
+
+
+def bootstrap_values(values: torch.Tensor, time_outs: torch.Tensor) -> torch.Tensor:
+    """The final observations' values at time-outs. Elsewhere, and for a diverged row, zero."""
+    return values.where(time_outs & (values.abs() < _LARGEST), 0.0)
+
+
+def _in_range(batch: torch.Tensor) -> torch.Tensor:
+    return (batch.abs() < _LARGEST).reshape(len(batch), -1).all(dim=1)
+
+
+def last_step_entries(info: Info) -> Info:
+    """The per-row arrays of a Same-Step ``info``, with each ended row's from before its reset."""
+    return _entries_before_reset(info, info.get("final_info", {}))
+
+
+def _entries_before_reset(info: Info, final: Info) -> Info:
+    entries: Info = {}
+    for key, last in final.items():
+        if is_mask_key(key, final) or key in _OWN_KEYS or f"_{key}" not in final:
+            continue
+        rows, first = final[f"_{key}"], info.get(key)
+        if isinstance(last, dict) and isinstance(first, dict):
+            entries[key] = first | _entries_before_reset(first, last)
+        elif isinstance(last, torch.Tensor) and isinstance(first, torch.Tensor):
+            if (last.shape, last.dtype) == (first.shape, first.dtype):
+                entries[key] = replace_diverged(choose(rows, last, first), first)[0]
+        elif is_per_row(first, len(rows), or_list=True) and not isinstance(first, torch.Tensor):
+            entries[key] = merged = first.copy()
+            for row in rows.nonzero()[:, 0].tolist():
+                merged[row] = last[row]
+        if key in entries and f"_{key}" in info:
+            entries[f"_{key}"] = info[f"_{key}"] | rows
+    return entries
+
+
+def task_log(info: Info) -> Info:
+    """The task's log, under either usual key. With a mask, ``episode`` is statistics instead."""
+    episode = {} if "_episode" in info else info.get("episode", {})
+    return {**info.get("log", {}), **episode}

@@ -1,0 +1,61 @@
+"""A simulator's env as its own training scripts expect it, with true final observations."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.trainers.common import Source
+from gymvec_compat.trainers.endings import last_step_entries, replace_diverged
+
+
+class FinalObsEnv(gym.Env[Any, Any]):
+    """Takes the place of ``env`` beneath the simulator's own wrapper for a trainer.
+
+    That wrapper still decides spaces, clipping and seeding, so the run stays the stock one. A step
+    differs from the bare one only where a row ends:
+
+    - ``extras["final_obs"]`` is the final observation, and per-row extras are the last step's.
+    - ``truncated`` marks just the rows to bootstrap. The other ended rows are terminated.
+
+    Args:
+        env: The bare env, as ``gym.make`` gives it.
+        no_ending: What to add to the extras of a step in which no row ends.
+    """
+
+    def __init__(self, env: Any, no_ending: Info | None = None) -> None:
+        self._bare = env.unwrapped
+        self._source = Source(env, {})
+        self._no_ending = no_ending or {}
+        self.metadata, self.render_mode = self._bare.metadata, self._bare.render_mode
+        self.spec = getattr(self._bare, "spec", None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_bare"), name)
+
+    @property
+    def unwrapped(self) -> Any:
+        return self._bare
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
+        obs, _ = self._source.envs.reset(seed=seed, options=options)
+        return obs, self._extras()
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        obs, reward, terminated, truncated, info = self._source.step(actions)
+        if "final_obs" not in info:
+            return obs, reward, terminated, truncated, self._extras() | self._no_ending
+        extras = self._extras() | last_step_entries(info)
+        extras["final_obs"], diverged = replace_diverged(info["final_obs"], obs)
+        terminated |= diverged
+        return obs, reward, terminated, info["_final_obs"] ^ terminated, extras
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return self._bare.render(*args, **kwargs)
+
+    def close(self) -> None:
+        self._source.envs.close()
+
+    def _extras(self) -> Info:
+        """The task's own: a log entry stays in them until it is replaced, and curves show that."""
+        return {key: value for key, value in self._bare.extras.items() if key != "final_obs"}

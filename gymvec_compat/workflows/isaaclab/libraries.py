@@ -1,0 +1,232 @@
+"""What changes in each library's training script: its env, and where it bootstraps from."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.state.hooks import Hook
+from gymvec_compat.workflows.final_obs_env import FinalObsEnv
+from gymvec_compat.workflows.isaaclab.multi_agent_env import MultiAgentFinalObsEnv
+
+_BOOTSTRAP = "time_limit_bootstrap"
+_SKRL_ON_POLICY = ("a2c", "amp", "ippo", "mappo", "ppo", "rpo", "trpo")
+
+
+class Training:
+    """One run of a script. A method named as one of the script's globals takes its place."""
+
+    #: What the stock run bootstraps a time-out from.
+    stock_bootstrap: str
+    replaced: tuple[str, ...] = ("resolve_task_config", "show_run_summary", "create_isaaclab_env")
+
+    def __init__(self, script: ModuleType) -> None:
+        self._script = script
+        self._stock: dict[str, Any] = dict(vars(script))
+        #: What differs from the stock run.
+        self._changes: list[str] = []
+
+    def hooks(self) -> list[Hook]:
+        if missing := [name for name in self.replaced if name not in self._stock]:
+            raise UnsupportedError(
+                f"This Isaac Lab's {self._script.__name__} has no {missing[0]}, so its env cannot "
+                "be replaced. Install isaaclab==3.0.0, or run `isaaclab train`."
+            )
+        return [(self._script, name, getattr(self, name)) for name in self.replaced]
+
+    def resolve_task_config(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        env_cfg, agent_cfg = self._stock["resolve_task_config"](*args, **kwargs)
+        if env_cfg.is_finite_horizon:
+            self._changes = ["the task has a finite horizon, so its time-outs are terminations"]
+        else:
+            self._changes = [
+                f"time-outs bootstrap from the final observation, not {self.stock_bootstrap}"
+            ]
+        self.configure(env_cfg, agent_cfg)
+        return env_cfg, agent_cfg
+
+    def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
+        """Sees the configs after the user's overrides, and before they are saved."""
+
+    def show_run_summary(
+        self, screen: Any, arguments: argparse.Namespace, *args: Any, **kwargs: Any
+    ) -> None:
+        for name in ("frontend", "ml_framework"):
+            if (value := getattr(arguments, name, "torch")) != "torch":
+                raise UnsupportedError(f"--{name} {value} is not served. Pass --{name} torch.")
+        self._stock["show_run_summary"](screen, arguments, *args, **kwargs)
+        close = screen.close
+
+        def close_and_announce() -> None:
+            close()  # Until now, the loading screen swallows what is printed.
+            print(f"gymvec-compat: {'; '.join(self._changes)}.", flush=True)
+
+        screen.close = close_and_announce
+
+    def create_isaaclab_env(self, *args: Any, **kwargs: Any) -> Any:
+        env = self._stock["create_isaaclab_env"](*args, **kwargs)
+        try:
+            return self.convert(env)
+        except BaseException:
+            env.close()
+            raise
+
+    def convert(self, env: Any) -> FinalObsEnv:
+        return FinalObsEnv(env)
+
+
+class Sb3(Training):
+    stock_bootstrap = "the next episode's first"
+
+
+class TorchRl(Training):
+    stock_bootstrap = "that of compute_final_obs, which stays as the task has it"
+
+    def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
+        self._own_flag = env_cfg.compute_final_obs
+
+    def create_isaaclab_env(self, task: str, env_cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        # The script turns it on, which advances every row's filters and noise a second time.
+        env_cfg.compute_final_obs = self._own_flag
+        return super().create_isaaclab_env(task, env_cfg, *args, **kwargs)
+
+
+class RslRl(Training):
+    stock_bootstrap = "the one before it"
+    replaced = (*Training.replaced, "create_rsl_rl_runner")
+
+    def convert(self, env: Any) -> FinalObsEnv:
+        from gymvec_compat.trainers.rsl_rl import NO_ROW_ENDED
+
+        return FinalObsEnv(env, {NO_ROW_ENDED: True})
+
+    def create_rsl_rl_runner(self, env: Any, agent_cfg: Any, **kwargs: Any) -> Any:
+        from rsl_rl.algorithms import PPO, Distillation
+
+        from gymvec_compat.trainers.rsl_rl import use_final_obs
+
+        runner = self._stock["create_rsl_rl_runner"](env, agent_cfg, **kwargs)
+        if isinstance(runner.alg, Distillation):
+            self._changes = ["distillation does not bootstrap, so this is the stock run"]
+            return runner
+        if not isinstance(runner.alg, PPO):
+            raise UnsupportedError(
+                f"{type(runner.alg).__name__} is no subclass of RSL-RL's PPO, so where it "
+                "bootstraps is unknown."
+            )
+        return use_final_obs(runner)
+
+
+class RlGames(Training):
+    stock_bootstrap = "the one before it"
+    replaced = (*Training.replaced, "Runner", "register_rl_games_env")
+
+    def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
+        if not agent_cfg["params"]["config"].get("value_bootstrap", True):
+            self._changes = [
+                "value_bootstrap is off, so this is the stock run. To bootstrap time-outs, pass "
+                "agent.params.config.value_bootstrap=True"
+            ]
+
+    def Runner(self, *args: Any) -> Any:
+        from gymvec_compat.trainers.rl_games import use_final_obs
+
+        return use_final_obs(self._stock["Runner"](*args))
+
+    def register_rl_games_env(self, env: Any) -> None:
+        def group_and_clip(result: Any) -> None:
+            if "final_obs" in (extras := result[-1]):
+                extras["final_obs"] = env._process_obs(extras["final_obs"])
+
+        _after_step(env, group_and_clip)
+        self._stock["register_rl_games_env"](env)
+
+
+class Skrl(Training):
+    stock_bootstrap = "the next episode's first"
+    replaced = (*Training.replaced, "import_skrl_runner", "SkrlVecEnvWrapper")
+
+    def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
+        agent = agent_cfg["agent"]
+        kind = str(agent.get("class")).lower()
+        is_on_policy = kind in _SKRL_ON_POLICY and not env_cfg.is_finite_horizon
+        # The script has left just the overrides in sys.argv.
+        paths = {each.lstrip("+").partition("=")[0] for each in sys.argv[1:]}
+        if is_on_policy and not agent.get(_BOOTSTRAP):
+            if f"agent.agent.{_BOOTSTRAP}" in paths:
+                self._changes = [f"{_BOOTSTRAP} is off as you asked, so returns cross time-outs"]
+            else:
+                agent[_BOOTSTRAP] = True
+                self._changes.append(f"{_BOOTSTRAP} is turned on")
+        if kind == "amp":
+            self._changes.append("an episode's last amp_obs is from before the reset")
+
+    def convert(self, env: Any) -> FinalObsEnv:
+        is_multi_agent = hasattr(env.unwrapped, "possible_agents")
+        return MultiAgentFinalObsEnv(env) if is_multi_agent else FinalObsEnv(env)
+
+    def import_skrl_runner(self, framework: str) -> Callable[..., Any]:
+        from gymvec_compat.trainers.skrl import use_final_obs
+
+        def make_runner(*args: Any) -> Any:
+            runner = self._stock["import_skrl_runner"](framework)(*args)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", f".* has {_BOOTSTRAP}=False")  # Announced.
+                use_final_obs(runner.agent)
+            return runner
+
+        return make_runner
+
+    def SkrlVecEnvWrapper(self, *args: Any, **kwargs: Any) -> Any:
+        from gymvec_compat.trainers.skrl import NEXT_OBSERVATIONS, NEXT_STATES
+
+        env = self._stock["SkrlVecEnvWrapper"](*args, **kwargs)
+
+        def name_next_inputs(result: Any) -> None:
+            observations, *_, extras = result
+            extras[NEXT_OBSERVATIONS], extras[NEXT_STATES] = (
+                skrl_inputs(env, extras["final_obs"], extras.get("final_state"))
+                if "final_obs" in extras
+                else (observations, env.state())
+            )
+
+        _after_step(env, name_next_inputs)
+        return env
+
+
+def skrl_inputs(env: Any, obs: Any, state: Any) -> tuple[Any, Any]:
+    """Observations and states as skrl's wrapper ``env`` gives them. Only agents have ``state``."""
+    from skrl.utils.spaces.torch import flatten_tensorized_space, tensorize_space
+
+    def flat(space: Any, batch: Any) -> Any:
+        return None if batch is None else flatten_tensorized_space(tensorize_space(space, batch))
+
+    if not hasattr(env, "possible_agents"):
+        return flat(env.observation_space, obs["policy"]), flat(env.state_space, obs.get("critic"))
+    return (
+        {agent: flat(env.observation_spaces[agent], each) for agent, each in obs.items()},
+        {agent: flat(env.state_spaces[agent], state) for agent in obs},
+    )
+
+
+def _after_step(env: Any, amend: Callable[[Any], None]) -> None:
+    step = env.step
+
+    def step_and_amend(actions: Any) -> Any:
+        result = step(actions)
+        amend(result)
+        return result
+
+    env.step = step_and_amend
+
+
+LIBRARIES: dict[str, type[Training]] = {
+    "rsl_rl": RslRl,
+    "sb3": Sb3,
+    "skrl": Skrl,
+    "rl_games": RlGames,
+    "torchrl": TorchRl,
+}

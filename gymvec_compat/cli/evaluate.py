@@ -1,4 +1,4 @@
-"""Evaluate a policy on the whole batch, and show or save the report."""
+"""Evaluate checkpoints or policies on the whole batch, and show or save the report."""
 
 import argparse
 import importlib
@@ -13,6 +13,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rich.console import Console
 
+from gymvec_compat.cli.assets import STAND_INS_FLAG, require_stand_ins
 from gymvec_compat.cli.task import add_task_arguments, open_task, positive_integer
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.options import suggestion, takes_keyword
@@ -22,6 +23,14 @@ from gymvec_compat.evaluation import Report, Scenario, evaluate
 from gymvec_compat.evaluation.display import image_format
 from gymvec_compat.evaluation.report import check_writable
 from gymvec_compat.evaluation.scenarios import DEFAULT_SCENARIO
+from gymvec_compat.workflows.checkpoints import load_policy
+from gymvec_compat.workflows.checkpoints.files import (
+    LIBRARIES,
+    TORCHSCRIPT,
+    Checkpoint,
+    read_checkpoint,
+    short_names,
+)
 
 _MOST_ENVS = 1024
 _INTERRUPTED = 130
@@ -31,9 +40,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", help="a task, as id or module:id")
     add = parser.add_argument
     add(
+        "--checkpoint",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a file that train wrote, or an exported TorchScript policy; repeat it to compare",
+    )
+    add(
+        "--rl_library",
+        "--rl-library",
+        type=lambda name: name.strip().lower().replace("-", "_"),
+        choices=LIBRARIES,
+        help="the trainer of a checkpoint whose folder does not name it",
+    )
+    add(
         "--policy",
         action="append",
-        required=True,
+        default=[],
         help="module:callable, which maps a batch of observations to actions, or random; "
         "repeat it to compare policies",
     )
@@ -47,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--info", action="append", default=[], metavar="KEY", help="an entry to keep; repeatable")
     add("--obs-group", metavar="NAME", help="give the policy one group, such as policy")
     add("--array-type", help="what the policy gets: torch (the default) or numpy")
+    add(STAND_INS_FLAG, action="store_true", help="run Isaac Lab's tasks with no download")
     add_task_arguments(parser, num_envs=None)
 
 
@@ -56,13 +80,22 @@ def run(arguments: argparse.Namespace) -> int:
     scenario = Scenario(DEFAULT_SCENARIO, arguments.episode_seed)
     names = [name.strip() for name in arguments.policy]
     _check_before_starting(arguments, names)
+    files = [read_checkpoint(path, arguments.rl_library) for path in arguments.checkpoint]
+    checkpoints = dict(zip(short_names(files), files, strict=True))
+    if checkpoints:
+        _check_fits_checkpoints(arguments, files)
+        seed = 0 if seed is None else seed  # So that all start from the same states.
+    if arguments.stand_ins:
+        require_stand_ins()
 
     console = Console(file=sys.stdout)
     with open_task(arguments) as make_vec, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The evaluation was interrupted")  # The table says so.
         # A policy's module may import parts of Isaac Lab that need its runtime.
-        policies = {name: _load_policy(name) for name in names}
+        policies = {name: _import_policy(name) for name in names}
         with closing(_make_envs(make_vec, arguments, seed)) as envs:
+            task_id = make_vec.args[0]  # type: ignore[attr-defined]
+            policies |= {name: load_policy(c, envs, task_id) for name, c in checkpoints.items()}
             try:
                 report = evaluate(
                     envs,
@@ -110,6 +143,8 @@ def _is_single_env(spec: EnvSpec) -> bool:
 
 
 def _check_before_starting(arguments: argparse.Namespace, policies: list[str]) -> None:
+    if not policies and not arguments.checkpoint:
+        raise ValueError("There is nothing to evaluate. Pass --checkpoint PATH or --policy.")
     for name in policies:
         module, _, attribute = name.rpartition(":")
         if name.lower() != "random" and not (module and attribute):
@@ -125,7 +160,14 @@ def _check_before_starting(arguments: argparse.Namespace, policies: list[str]) -
             raise ValueError(str(error)) from error
 
 
-def _load_policy(name: str) -> Any:
+def _check_fits_checkpoints(arguments: argparse.Namespace, files: list[Checkpoint]) -> None:
+    if (arguments.array_type or "torch").strip().lower() != "torch":
+        raise ValueError("A checkpoint's policy takes tensors. Leave --array-type out.")
+    if arguments.obs_group and any(each.library != TORCHSCRIPT for each in files):
+        raise ValueError("A checkpoint's config names its groups. Leave --obs-group out.")
+
+
+def _import_policy(name: str) -> Any:
     if name.lower() == "random":
         return "random"
     module, _, attribute = name.rpartition(":")

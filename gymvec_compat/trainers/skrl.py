@@ -20,7 +20,11 @@ with needs_extra("skrl"):
     from skrl.agents.torch import Agent
     from skrl.envs.wrappers.torch import Wrapper
     from skrl.multi_agents.torch import MultiAgent
-    from skrl.utils.spaces.torch import unflatten_tensorized_space
+    from skrl.utils.spaces.torch import (
+        flatten_tensorized_space,
+        tensorize_space,
+        unflatten_tensorized_space,
+    )
 
 __all__ = ["SkrlEnv", "use_final_obs"]
 
@@ -126,6 +130,23 @@ def _flatten(space: Any, obs: Tree) -> torch.Tensor:
         return flat.float() if type(space) is spaces.Box else flat
     keys = sorted(obs) if isinstance(obs, Mapping) else range(len(obs))
     return torch.cat([_flatten(space[key], obs[key]) for key in keys], dim=1)
+
+
+def flat_inputs(env: Any, obs: Tree, state: Tree) -> tuple[Any, Any]:
+    """Observations and states as skrl's own wrapper ``env`` gives those of Isaac Lab.
+
+    Only a multi-agent task has a ``state`` apart from its observations.
+    """
+
+    def flat(space: Any, batch: Tree) -> Any:
+        return None if batch is None else flatten_tensorized_space(tensorize_space(space, batch))
+
+    if not hasattr(env, "possible_agents"):
+        return flat(env.observation_space, obs["policy"]), flat(env.state_space, obs.get("critic"))
+    return (
+        {agent: flat(env.observation_spaces[agent], each) for agent, each in obs.items()},
+        {agent: flat(env.state_spaces[agent], state) for agent in obs},
+    )
 
 
 def use_final_obs(agent: A) -> A:

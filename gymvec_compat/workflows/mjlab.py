@@ -31,7 +31,7 @@ def run_train(task_id: str, cfg: Any, log_dir: Any) -> None:
     if cfg.env.is_finite_horizon:
         print("gymvec-compat: the task has a finite horizon, so this is the stock run.")
     else:
-        print("gymvec-compat: time-outs bootstrap from the final observation, not the one before it.")
+        print("gymvec-compat: time-outs bootstrap from the final observation, not the one before.")
     with Hooks([(script, "ManagerBasedRlEnv", _make_env), (script, "load_runner_cls", _runner_of)]):
         _STOCK["run_train"](task_id, cfg, log_dir)
 

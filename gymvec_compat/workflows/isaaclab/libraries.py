@@ -181,35 +181,20 @@ class Skrl(Training):
         return make_runner
 
     def SkrlVecEnvWrapper(self, *args: Any, **kwargs: Any) -> Any:
-        from gymvec_compat.trainers.skrl import NEXT_OBSERVATIONS, NEXT_STATES
+        from gymvec_compat.trainers.skrl import NEXT_OBSERVATIONS, NEXT_STATES, flat_inputs
 
         env = self._stock["SkrlVecEnvWrapper"](*args, **kwargs)
 
         def name_next_inputs(result: Any) -> None:
             observations, *_, extras = result
             extras[NEXT_OBSERVATIONS], extras[NEXT_STATES] = (
-                skrl_inputs(env, extras["final_obs"], extras.get("final_state"))
+                flat_inputs(env, extras["final_obs"], extras.get("final_state"))
                 if "final_obs" in extras
                 else (observations, env.state())
             )
 
         _after_step(env, name_next_inputs)
         return env
-
-
-def skrl_inputs(env: Any, obs: Any, state: Any) -> tuple[Any, Any]:
-    """Observations and states as skrl's wrapper ``env`` gives them. Only agents have ``state``."""
-    from skrl.utils.spaces.torch import flatten_tensorized_space, tensorize_space
-
-    def flat(space: Any, batch: Any) -> Any:
-        return None if batch is None else flatten_tensorized_space(tensorize_space(space, batch))
-
-    if not hasattr(env, "possible_agents"):
-        return flat(env.observation_space, obs["policy"]), flat(env.state_space, obs.get("critic"))
-    return (
-        {agent: flat(env.observation_spaces[agent], each) for agent, each in obs.items()},
-        {agent: flat(env.state_spaces[agent], state) for agent in obs},
-    )
 
 
 def _after_step(env: Any, amend: Callable[[Any], None]) -> None:

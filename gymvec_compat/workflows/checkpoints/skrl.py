@@ -1,0 +1,49 @@
+"""The policy, or each agent's, in an ``agent_*.pt`` of skrl."""
+
+import sys
+from typing import Any
+
+from isaaclab_rl.skrl import SkrlVecEnvWrapper
+from skrl.utils.runner.torch import Runner
+from skrl.utils.spaces.torch import unflatten_tensorized_space
+
+from gymvec_compat.trainers.skrl import flat_inputs
+from gymvec_compat.workflows.checkpoints.files import Checkpoint
+from gymvec_compat.workflows.checkpoints.task import LoadedPolicy, Task
+
+#: Past the random actions with which some agents start.
+_LATE = {"timestep": sys.maxsize, "timesteps": sys.maxsize}
+
+
+def load(checkpoint: Checkpoint, cfg: dict[str, Any], task: Task) -> LoadedPolicy:
+    is_multi_agent = "policy" not in checkpoint.contents
+    env = SkrlVecEnvWrapper(task.isaaclab_env if is_multi_agent else task.single_agent_env)
+    cfg["agent"]["experiment"] = {"write_interval": 0, "checkpoint_interval": 0}
+    cfg["agent"].pop("exploration_noise", None)
+    cfg["trainer"]["close_environment_at_exit"] = False
+    agent = Runner(env, cfg).agent
+    _restore(agent.checkpoint_modules, checkpoint.contents)
+    agent.enable_training_mode(False, apply_to_models=True)
+
+    def mean(space: Any, actions: Any, outputs: dict[str, Any]) -> Any:
+        return unflatten_tensorized_space(space, outputs.get("mean_actions", actions))
+
+    def act(obs: Any) -> Any:
+        state = task.native.state() if is_multi_agent else None
+        actions, outputs = agent.act(*flat_inputs(env, obs, state), **_LATE)
+        if is_multi_agent:
+            return {key: mean(env.action_spaces[key], actions[key], outputs[key]) for key in obs}
+        return mean(env.action_space, actions, outputs)
+
+    return LoadedPolicy(act, is_multi_agent=is_multi_agent)
+
+
+def _restore(modules: dict[str, Any], saved: dict[str, Any]) -> None:
+    """Unlike skrl's own ``load``, this skips nothing, such as a normaliser on one side only."""
+    if modules.keys() != saved.keys():
+        raise ValueError(f"it holds {sorted(saved)}, and the agent has {sorted(modules)}")
+    for name, module in modules.items():
+        if isinstance(module, dict):
+            _restore(module, saved[name])
+        else:
+            module.load_state_dict(saved[name])

@@ -27,7 +27,7 @@ def load_policy(checkpoint: Checkpoint, envs: Any, task_id: str) -> Policy:
     if checkpoint.task not in (None, task_id):
         _notice(f"{checkpoint.path} was trained on {checkpoint.task}, not on {task_id}.")
     obs, _ = envs.reset()
-    task = Task(task_id, envs, describe(envs).native, obs)
+    task = Task(task_id, envs, describe(envs).source, obs)
     agent_cfg = checkpoint.agent_cfg
     if agent_cfg is None and library != TORCHSCRIPT:
         agent_cfg = task.agent_cfg(checkpoint)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import vector
 
-from gymvec_compat.core.env import ConvertedEnv, OwnLayer
+from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.core.layers import OwnLayer, layers_of
 from gymvec_compat.core.options import NO_MASKED_RESETS, parse_mode
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
@@ -154,9 +155,7 @@ class Description:
 
 
 def describe(env: Any) -> Description:
-    layers = [env]
-    while isinstance(layers[-1], VectorWrapper | gym.Wrapper):
-        layers.append(layers[-1].env)
+    layers = layers_of(env)
     base = getattr(env, "unwrapped", env)
     mode = _declared_mode(env, base)
     if not isinstance(base, ConvertedEnv):

@@ -1,7 +1,7 @@
 """The vector env that ``wrap`` and ``make_vec`` return: a simulator, a mode and a boundary."""
 
 import copy
-from typing import Any, ClassVar, TypeVar
+from typing import Any
 
 import torch
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
@@ -14,6 +14,7 @@ from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.autoreset import ResetPlan, Step, WaitingRows, plan_step
+from gymvec_compat.core.layers import OwnLayer
 from gymvec_compat.core.options import NO_MASKED_RESETS, Approximations, Options
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.core.reset_arguments import Seed, parse_reset_options, parse_seed
@@ -23,26 +24,6 @@ from gymvec_compat.state.hooks import outside_inference_mode
 
 _NEVER_RESET = "The env has not been reset yet."
 _INTERRUPTED = "An earlier call failed inside the simulator, so its state is unknown."
-
-Layer = TypeVar("Layer", bound="OwnLayer")
-
-
-class OwnLayer:
-    """What this package's envs and wrappers share, and how they are told from others'."""
-
-    #: Whether it gives info as a list with one dict for each row.
-    lists_info: ClassVar[bool] = False
-    #: A wrapper takes these from the layer beneath, so that they are found only once.
-    _waiting: WaitingRows
-
-    def __enter__(self: Layer) -> Layer:
-        return self
-
-    def __exit__(self: Any, *exception: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        """Leave the simulator open, as it may be the user's. Gymnasium 1.2 closes it here."""
 
 
 class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
@@ -219,6 +200,11 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         return int(self._task.max_episode_length)
 
     @property
+    def step_dt(self) -> float:
+        """Seconds of simulated time in a step."""
+        return float(self._task.step_dt)
+
+    @property
     def finite_horizon(self) -> bool:
         """Whether the task's own time-outs end its return, so that they are not bootstrapped."""
         if hasattr(self._task, "finite_horizon"):
@@ -241,6 +227,9 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
             )
         with torch.inference_mode(counters.is_inference()):
             counters.copy_(value)
+
+    def _converted(self) -> list[Any]:
+        return self._simulator.attribute_owners()
 
     def _full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self._simulator.check_reset(None, seed, options)

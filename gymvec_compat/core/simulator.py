@@ -134,8 +134,12 @@ class Simulator:
             self.native.close()
 
     def find_task(self) -> Any:
-        """The object that has ``cfg``, ``max_episode_length`` and ``episode_length_buf``."""
+        """What has ``cfg``, ``step_dt``, ``max_episode_length`` and ``episode_length_buf``."""
         return self.native
+
+    def attribute_owners(self) -> list[Any]:
+        """Where ``call`` and ``get_attr`` look, in order. ``set_attr`` adds to the last."""
+        return [self.find_task(), self.native]
 
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         """Refuse ``mode``, or declare the approximations it needs, before the first reset."""

@@ -71,7 +71,7 @@ class EmbodiChainSimulator(Simulator):
 
     def find_task(self) -> Any:
         limit = self.native.max_episode_steps
-        return CountedTask(self.native, limit if limit < 2**31 - 1 else None)
+        return CountedTask(self.native, limit if limit < 2**31 - 1 else None, "step_dt")
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         self.layout.check_reset(seed, options)

@@ -114,16 +114,20 @@ class Layout:
 
 
 class CountedTask:
-    """A task whose step counters are called ``elapsed_steps``."""
+    """A task whose step counters are called ``elapsed_steps``. ``step_dt`` is its name for that."""
 
-    def __init__(self, env: Any, limit: int | None) -> None:
-        self._env = env
+    def __init__(self, env: Any, limit: int | None, step_dt: str) -> None:
+        self._env, self._step_dt = env, step_dt
         if limit is not None:
             self.max_episode_length = limit
 
     @property
     def cfg(self) -> Any:
         return self._env.cfg
+
+    @property
+    def step_dt(self) -> float:
+        return float(getattr(self._env, self._step_dt))
 
     @property
     def episode_length_buf(self) -> torch.Tensor:

@@ -64,7 +64,7 @@ class ManiSkillSimulator(Simulator):
         self._reward_dtype = torch.float32
 
     def find_task(self) -> Any:
-        return CountedTask(self.native, self._limit)
+        return CountedTask(self.native, self._limit, "control_timestep")
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         self.layout.check_reset(seed, options)

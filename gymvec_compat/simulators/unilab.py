@@ -173,7 +173,7 @@ class _Task:
     """The env, with the step counters that count. Its ``episode_length_buf`` is only a mirror."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self.cfg = env, env.cfg
+        self._env, self.cfg, self.step_dt = env, env.cfg, env.cfg.ctrl_dt
         if limit := getattr(env, "max_episode_length", env.cfg.max_episode_steps):
             self.max_episode_length = limit
 

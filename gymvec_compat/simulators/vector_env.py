@@ -61,6 +61,9 @@ class VectorEnvSimulator(Simulator):
     def find_task(self) -> Any:
         return self._source.base
 
+    def attribute_owners(self) -> list[Any]:
+        return [self._env]
+
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         if (inner := self._source.simulator) is not None:
             inner.check_reset(rows, parse_seed(seed, self.num_envs, inner.seeds_each_row), options)

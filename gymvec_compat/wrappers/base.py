@@ -17,7 +17,7 @@ from gymvec_compat.arrays.trees import Tree, holds_tensors, tree_leaves, tree_ma
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
-from gymvec_compat.core.env import OwnLayer
+from gymvec_compat.core.layers import OwnLayer
 from gymvec_compat.core.reset_arguments import parse_reset_options
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import outside_inference_mode
@@ -70,6 +70,8 @@ class StepResult:
 class _Forwarded:
     """An attribute of a layer beneath. Gymnasium's own wrappers forward none of them."""
 
+    is_forwarded = True
+
     def __init__(self, settable: bool = False) -> None:
         self._settable = settable
 
@@ -104,7 +106,7 @@ class Wrapper(OwnLayer, _VectorWrapper):
     on tensors, whatever the env's array type, and run outside inference mode. Change an
     episode's state only in the last two, so that a call that the env rejects changes nothing.
 
-    Where the env has them, a wrapper forwards ``native``, ``device``, ``cfg``,
+    Where the env has them, a wrapper forwards ``native``, ``device``, ``cfg``, ``step_dt``,
     ``max_episode_length``, ``finite_horizon``, a settable ``episode_length_buf``,
     ``autoreset_mode``, ``array_type``, ``output_device``, ``final_obs_format`` and
     ``max_episode_steps``.
@@ -128,6 +130,7 @@ class Wrapper(OwnLayer, _VectorWrapper):
     native = _Forwarded()
     device = _Forwarded()
     cfg = _Forwarded()
+    step_dt = _Forwarded()
     max_episode_length = _Forwarded()
     finite_horizon = _Forwarded()
     episode_length_buf = _Forwarded(settable=True)

@@ -20,6 +20,8 @@ from gymvec_compat.evaluation.batch import Batch, Mask
 Policy: TypeAlias = Callable[[Any], Any]
 
 DEFAULT_POLICY = "policy"
+#: The names of the policy's group in Isaac Lab and in mjlab.
+_GROUPS = ("policy", "actor")
 
 
 def per_row(policy: Policy) -> Policy:
@@ -42,7 +44,7 @@ def from_sb3(model: Any, *, deterministic: bool = True, normalize: Any = None) -
     """Adapt a Stable-Baselines3 model, recurrent or not.
 
     Args:
-        model: It sees the ``policy`` group if there is one, as it did under ``to_sb3``.
+        model: It sees the group ``policy`` or ``actor`` if there is one, as under ``to_sb3``.
         deterministic: Whether to take the most likely action rather than a sample.
         normalize: The ``VecNormalize`` that it was trained with, if any. It is not updated.
 
@@ -90,7 +92,7 @@ class _Sb3Policy:
         own = getattr(model, "get_vec_normalize_env", lambda: None)()
         self._normalize = own if normalize is None else normalize
         space = getattr(model, "observation_space", None)
-        self._takes_groups = isinstance(space, spaces.Dict) and "policy" in space.spaces
+        self._takes_groups = isinstance(space, spaces.Dict) and bool(space.keys() & _GROUPS)
         self._download = Transfer(CPU)
         self._state: Any = None
         self._starts: Mask | None = None
@@ -101,8 +103,8 @@ class _Sb3Policy:
             self._state = None
 
     def __call__(self, obs: Tree) -> Any:
-        if isinstance(obs, Mapping) and "policy" in obs and not self._takes_groups:
-            obs = obs["policy"]
+        if isinstance(obs, Mapping) and not self._takes_groups:
+            obs = next((obs[name] for name in _GROUPS if name in obs), obs)
         obs = tree_map(to_numpy, self._download(obs))
         if self._normalize is not None:
             obs = self._normalize.normalize_obs(obs)

@@ -9,6 +9,7 @@ they are given ``wrappers``. Pass that option too if you make their env yourself
 """
 
 import importlib
+from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +25,12 @@ __all__ = ["to_rl_games", "to_rsl_rl", "to_sb3", "to_skrl", "to_torchrl"]
 _MODULES = ("rl_games", "rsl_rl", "sb3", "skrl", "torchrl")
 
 
-def to_sb3(envs: Any, *, all_info: bool = False, **options: Any) -> "Sb3Env":
+def to_sb3(envs: Any, *, all_info: bool = False, monitor: bool = True, **options: Any) -> "Sb3Env":
     """A Stable-Baselines3 ``VecEnv`` that shows the ``policy`` group.
 
-    With ``all_info``, running rows get their info entries too, at the cost of a loop over them.
+    With ``all_info``, running rows get their numeric info entries too, at the cost of a loop over
+    them. With ``monitor=False``, episodes are never counted here: SB3 logs just those that the env
+    reports in ``info["episode"]``.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -39,7 +42,7 @@ def to_sb3(envs: Any, *, all_info: bool = False, **options: Any) -> "Sb3Env":
     """
     from gymvec_compat.trainers.sb3 import Sb3Env
 
-    return Sb3Env(envs, all_info=all_info, **options)
+    return Sb3Env(envs, all_info=all_info, monitor=monitor, **options)
 
 
 def to_skrl(envs: Any, **options: Any) -> "SkrlEnv":
@@ -59,10 +62,14 @@ def to_skrl(envs: Any, **options: Any) -> "SkrlEnv":
     return SkrlEnv(envs, **options)
 
 
-def to_torchrl(envs: Any, **options: Any) -> "TorchRlEnv":
+def to_torchrl(envs: Any, *, info_keys: Iterable[str] = (), **options: Any) -> "TorchRlEnv":
     """A batched TorchRL ``EnvBase``, with one key for each observation group.
 
     On an env made with ``masked_resets=False``, a reset of some running rows is refused.
+
+    Each of ``info_keys`` becomes a key of the rollout. Under ``"next"``, an ended row has the value
+    of its last step. To learn the entries' specs, this resets the env and may step it once, unless
+    ``info_keys`` is a dict from each key to one row's space.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -73,7 +80,7 @@ def to_torchrl(envs: Any, **options: Any) -> "TorchRlEnv":
     """
     from gymvec_compat.trainers.torchrl import TorchRlEnv
 
-    return TorchRlEnv(envs, **options)
+    return TorchRlEnv(envs, info_keys=info_keys, **options)
 
 
 def to_rsl_rl(envs: Any, **options: Any) -> "RslRlEnv":

@@ -71,6 +71,26 @@ class Source:
         raise AttributeError(f"Neither {self.envs} nor its simulator has the attribute {name!r}.")
 
 
+class TaskAccess:
+    """Gives an adapter the task's methods and attributes, as a converted env does."""
+
+    _source: Source
+
+    @property
+    def step_dt(self) -> float:
+        """Seconds of simulated time in a step."""
+        return float(self._source.envs.step_dt)  # type: ignore[attr-defined]
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self._source.envs.call(name, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def get_attr(self, name: str, /) -> Any:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any, /) -> None:
+        self._source.envs.set_attr(name, values)  # type: ignore[attr-defined]
+
+
 def _is_ready(envs: Any, numpy: bool) -> bool:
     if not describe(envs).is_all_ours or envs.autoreset_mode is not AutoresetMode.SAME_STEP:
         return False

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import torch
 
@@ -11,8 +12,8 @@ from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 
 # Trainers mask a terminal value by a product, so a number whose square overflows is as bad as NaN.
 _LARGEST = 1e18
-#: Entries that the adapters work out from the flags.
-_OWN_KEYS = ("time_outs", "cut_short")
+#: Entries that the adapters work out themselves.
+_OWN_KEYS = ("time_outs", "cut_short", "episode")
 
 
 def replace_diverged(last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
@@ -21,14 +22,27 @@ def replace_diverged(last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
     ``first`` is what the bare env shows: the same batch after the resets. An array that is not
     finite there either, such as a depth image, is no sign of divergence. No GPU is waited for.
     """
-    leaves = list(tree_leaves(last))
-    pairs = zip(leaves, tree_leaves(tree_map(lambda _, leaf: leaf, last, first)), strict=True)
-    masks = [_in_range(new) > _in_range(old) for old, new in pairs if old.is_floating_point()]
+    masks = []
+
+    def compare(old: Any, new: Any) -> None:
+        if old is not None and old.is_floating_point():
+            masks.append(_in_range(new) > _in_range(old))
+
+    def replace(old: Any, new: Any) -> Any:
+        return None if old is None else new.where(per_row(diverged, old), old)
+
+    tree_map(compare, last, first)
     if not masks:
-        return last, leaves[0].new_zeros(len(leaves[0]), dtype=torch.bool)
+        leaf = next(tree_leaves(last))
+        return last, leaf.new_zeros(len(leaf), dtype=torch.bool)
     diverged = functools.reduce(operator.or_, masks)
-    sane = tree_map(lambda old, new: new.where(per_row(diverged, old), old), last, first)
-    return sane, diverged
+    return tree_map(replace, last, first), diverged
+
+
+def may_have_diverged(last: Tree) -> bool:
+    """A quick look at NumPy arrays, which spares most steps :func:`replace_diverged`."""
+    floats = (leaf for leaf in tree_leaves(last) if leaf.dtype.kind == "f")
+    return not all(float(abs(leaf).max(initial=0)) < _LARGEST for leaf in floats)
 
 
 def bootstrap_values(values: torch.Tensor, time_outs: torch.Tensor) -> torch.Tensor:
@@ -51,7 +65,9 @@ def _entries_before_reset(info: Info, final: Info) -> Info:
         if is_mask_key(key, final) or key in _OWN_KEYS or f"_{key}" not in final:
             continue
         rows, first = final[f"_{key}"], info.get(key)
-        if isinstance(last, dict) and isinstance(first, dict):
+        if first is None:
+            entries[key], entries[f"_{key}"] = last, rows
+        elif isinstance(last, dict) and isinstance(first, dict):
             entries[key] = first | _entries_before_reset(first, last)
         elif isinstance(last, torch.Tensor) and isinstance(first, torch.Tensor):
             if (last.shape, last.dtype) == (first.shape, first.dtype):

@@ -15,6 +15,7 @@ from gymvec_compat.trainers.common import (
     BOUND_ACTIONS,
     Groups,
     Source,
+    TaskAccess,
     as_floats,
     check_actions,
     for_networks,
@@ -35,7 +36,7 @@ __all__ = ["RlGamesEnv", "use_final_obs"]
 R = TypeVar("R")
 
 
-class RlGamesEnv(IVecEnv):  # type: ignore[misc]
+class RlGamesEnv(TaskAccess, IVecEnv):  # type: ignore[misc]
     """What :func:`~gymvec_compat.trainers.to_rl_games` returns.
 
     The group ``policy`` is rl_games' ``obs``, and ``critic`` its ``states``.

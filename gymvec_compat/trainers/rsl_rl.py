@@ -10,7 +10,13 @@ from gymnasium import spaces
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.trainers.common import Source, check_actions, for_networks, needs_extra
+from gymvec_compat.trainers.common import (
+    Source,
+    TaskAccess,
+    check_actions,
+    for_networks,
+    needs_extra,
+)
 from gymvec_compat.trainers.endings import bootstrap_values, last_step_entries, task_log
 
 with needs_extra("rsl-rl"):
@@ -26,7 +32,7 @@ R = TypeVar("R")
 NO_ROW_ENDED = "no_row_ended"
 
 
-class RslRlEnv(VecEnv):  # type: ignore[misc]
+class RslRlEnv(TaskAccess, VecEnv):  # type: ignore[misc]
     """What :func:`~gymvec_compat.trainers.to_rsl_rl` returns.
 
     The groups of a Dict observation keep their names. Any other is the group ``policy``.

@@ -1,59 +1,63 @@
 """Stable-Baselines3."""
 
 import itertools
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 
 from gymvec_compat.arrays.final_obs import is_object_array
 from gymvec_compat.arrays.final_obs import split_rows as split_batch
-from gymvec_compat.arrays.info import FINAL_KEYS, Info, is_per_row, split_rows
+from gymvec_compat.arrays.info import FINAL_KEYS, Info, split_rows
 from gymvec_compat.arrays.rows import take_rows
-from gymvec_compat.arrays.transfer import CPU, Transfer, to_numpy
+from gymvec_compat.arrays.transfer import CPU, Transfer, as_tensor, as_tensors, to_numpy
 from gymvec_compat.arrays.trees import Tree, tree_map
-from gymvec_compat.core.describe import describe
+from gymvec_compat.core.attributes import Attribute
+from gymvec_compat.core.layers import find_attribute
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers.common import (
     BOUND_ACTIONS,
     Groups,
     Source,
+    TaskAccess,
     check_actions,
     named,
     needs_extra,
 )
+from gymvec_compat.trainers.endings import may_have_diverged, replace_diverged, task_log
+from gymvec_compat.trainers.sb3_cnn import ChannelsLastCNN
+from gymvec_compat.trainers.sb3_episodes import EpisodeLog
 
 with needs_extra("sb3"):
     from stable_baselines3.common.monitor import Monitor
     from stable_baselines3.common.vec_env import VecEnv
 
-__all__ = ["Sb3Env"]
+__all__ = ["ChannelsLastCNN", "Sb3Env"]
 
 _NOT_FOR_ROWS = FINAL_KEYS | {"log", "episode", "_episode", "cut_short", "_cut_short"}
+#: Of a goal env. They take any number of goals and change nothing, so they belong to no row.
+_GOAL_METHODS = ("compute_reward", "compute_terminated", "compute_truncated")
 
 
-class Sb3Env(VecEnv):  # type: ignore[misc]
+class Sb3Env(TaskAccess, VecEnv):  # type: ignore[misc]
     """What :func:`~gymvec_compat.trainers.to_sb3` returns. It does ``Monitor``'s work too."""
 
-    def __init__(self, envs: Any, *, all_info: bool = False, **options: Any) -> None:
+    def __init__(
+        self, envs: Any, *, all_info: bool = False, monitor: bool = True, **options: Any
+    ) -> None:
         self._source = source = Source(envs, options, numpy=True)
-        described = describe(source.envs)
-        self._single_envs: Any = described.source if described.is_made_of_single_envs else None
         self._groups = Groups(source.envs.single_observation_space)
         _check_spaces(self._groups.policy_space, source.envs.single_action_space)
         super().__init__(
             source.num_envs, self._groups.policy_space, source.envs.single_action_space
         )
         self._all_info = all_info
+        self._episodes = EpisodeLog(source.envs, monitor)
         self._download = None if source.device == CPU else Transfer(CPU)
         self._actions: Any = None
-        self._returns = np.zeros(source.num_envs)
-        self._first_steps = np.zeros(source.num_envs, dtype=np.int64)
-        self._steps = 0
-        self._start_time = time.time()
 
     def reset(self) -> Any:
         options = self._options[0]
@@ -65,9 +69,9 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
         obs, info = self._source.envs.reset(seed=self._seeds[0], options=options or None)
         self._reset_seeds()
         self._reset_options()
-        self._returns[:], self._first_steps[:] = 0, self._steps
+        self._episodes.restart()
         obs, info = self._on_host((self._groups.policy(obs), _row_entries(info)))
-        self.reset_infos: list[Info] = split_rows(info, self.num_envs, keep_shared=False)
+        self.reset_infos: list[Info] = self._split(info)
         return obs
 
     def step_async(self, actions: Any) -> None:
@@ -75,20 +79,20 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
 
     def step_wait(self) -> tuple[Any, Any, Any, list[Info]]:
         obs, reward, terminated, truncated, info = self._source.step(self._actions)
-        ending = self._ending(info) if "final_obs" in info else {}
-        entries = _row_entries(info) if self._all_info else {}
+        statistics = self._episodes.find_statistics(info)
+        ending = self._ending(info) | {"statistics": statistics} if "final_obs" in info else {}
+        entries = _row_entries(info if self._all_info else _objects(info))
         obs, reward, terminated, truncated, ending, entries = self._on_host(
             (self._groups.policy(obs), reward, terminated, truncated, ending, entries)
         )
-        self._steps += 1
-        self._returns += reward
+        self._episodes.add_step(reward)
         dones = terminated | truncated
         # One shared dict would be faster, but wrappers and callbacks write into these.
         infos: list[Info] = [{} for _ in itertools.repeat(None, self.num_envs)]
         if entries:
             self._fill(infos, (~dones).nonzero()[0], entries)
         if ending:
-            self._describe_endings(infos, dones.nonzero()[0], terminated, ending)
+            self._describe_endings(infos, dones.nonzero()[0], obs, terminated, ending)
         return obs, reward.astype(np.float32, copy=False), dones, infos
 
     def close(self) -> None:
@@ -100,48 +104,48 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         """Each row's part of a per-row array, and any other value once for each row."""
-        if self._is_in_single_envs(attr_name):
-            values = self._single_envs.get_attr(attr_name)
-        else:
-            value = getattr(self._source.owner_of(attr_name), attr_name)
-            values = self._for_each_row(value)
+        attribute = find_attribute(self._source.envs, attr_name)
+        is_plain = attribute.exists and not attribute.in_single_envs
+        value = getattr(attribute.owner, attribute.name) if is_plain else attribute.call()
+        values = attribute.for_each_row(value, numpy=True)
         return [values[row] for row in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        rows = list(self._get_indices(indices))
-        if self._is_in_single_envs(attr_name):
-            old = enumerate(self.get_attr(attr_name))
-            self._single_envs.set_attr(attr_name, [value if r in rows else v for r, v in old])
-            return
-        owner = self._source.owner_of(attr_name)
-        if is_per_row(current := getattr(owner, attr_name), self.num_envs):
-            is_tensor = isinstance(current, torch.Tensor)
-            current[rows] = torch.as_tensor(value).to(current) if is_tensor else value
-        else:
-            self._check_all_rows(f"set_attr({attr_name!r})", rows)
-            setattr(owner, attr_name, value)
+        attribute, rows = find_attribute(self._source.envs, attr_name), self._get_indices(indices)
+        try:
+            attribute.write([value] * len(rows), rows)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{error} Leave indices out.") from None
 
     def env_method(
         self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any
     ) -> list[Any]:
         """Calls a batched env's method once, for all rows."""
-        self._check_all_rows(f"env_method({method_name!r})", list(self._get_indices(indices)))
-        if self._is_in_single_envs(method_name):
-            return list(self._single_envs.call(method_name, *args, **kwargs))
-        method = getattr(self._source.owner_of(method_name), method_name)
-        return self._for_each_row(method(*args, **kwargs))
+        method, rows = find_attribute(self._source.envs, method_name), self._get_indices(indices)
+        if method.in_single_envs and isinstance(method.owner, SyncVectorEnv):
+            singles = (method.owner.envs[row] for row in rows)
+            return [each.get_wrapper_attr(method_name)(*args, **kwargs) for each in singles]
+        if method_name in _GOAL_METHODS and not method.in_single_envs:
+            return [_call_on_goals(method, *args, **kwargs)] * len(rows)
+        if method_name not in _GOAL_METHODS and set(rows) != set(range(self.num_envs)):
+            raise UnsupportedError(
+                f"env_method({method_name!r}) was asked for the rows {list(rows)}, but it reaches "
+                f"all {self.num_envs} rows of a batched env. Leave indices out."
+            )
+        results = method.for_each_row(method.call(*args, **kwargs), numpy=True)
+        return [results[row] for row in rows]
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
     def _ending(self, info: Info) -> Info:
         """What ended rows need of ``info``. Only their final observations leave a GPU."""
-        ending: Info = {key: info[key] for key in ("log", "episode", "_episode") if key in info}
-        ending["final_info"] = _row_entries(info.get("final_info", {}))
+        final_info = info.get("final_info", {})
+        ending: Info = {"log": task_log(info), "final_info": _row_entries(final_info)}
         final_obs, ended = info["final_obs"], info["_final_obs"]
         if is_object_array(final_obs):
-            each_row = final_obs[self._on_host(ended)]
-            ending["each_final_obs"] = [self._groups.policy(obs) for obs in each_row]
+            each_row = map(self._groups.policy, final_obs[self._on_host(ended)])
+            ending["final_obs"] = tree_map(_stack, *each_row)
         elif self._download is None:
             ids = to_numpy(ended).nonzero()[0]
             ending["final_obs"] = tree_map(
@@ -151,51 +155,70 @@ class Sb3Env(VecEnv):  # type: ignore[misc]
             ending["final_obs"] = take_rows(self._groups.policy(final_obs), ended.nonzero()[:, 0])
         return ending
 
-    def _describe_endings(self, infos: list[Info], ids: Any, terminated: Any, ending: Info) -> None:
+    def _describe_endings(
+        self, infos: list[Info], ids: Any, obs: Tree, terminated: Any, ending: Info
+    ) -> None:
+        last, terminal = ending["final_obs"], terminated[ids]
+        if may_have_diverged(last):
+            first = tree_map(lambda leaf: leaf[ids], obs)
+            last, diverged = tree_map(to_numpy, replace_diverged(*as_tensors((last, first))))
+            terminal |= diverged
         ended = self._fill(infos, ids, ending["final_info"])
-        returns, lengths = self._returns[ids], self._steps - self._first_steps[ids]
-        self._returns[ids], self._first_steps[ids] = 0, self._steps
-        if "_episode" in ending and {"r", "l"} <= ending["episode"].keys():
-            # A wrapper's statistics are from beneath any reward scaling, as Monitor's would be.
-            has, episode = ending["_episode"][ids], ending["episode"]
-            returns = np.where(has, episode["r"][ids], returns)
-            lengths = np.where(has, episode["l"][ids], lengths)
-        now, log = round(time.time() - self._start_time, 6), ending.get("log")
-        each_obs = ending.get("each_final_obs") or split_batch(ending["final_obs"], len(ids))
-        rows = (ended, each_obs, terminated[ids].tolist(), returns.tolist(), lengths.tolist())
-        for info, obs, is_terminal, total, length in zip(*rows, strict=True):
-            info["terminal_observation"] = obs
+        episodes, log = self._episodes.finish(ids, ending["statistics"]), ending["log"]
+        rows = (ended, split_batch(last, len(ids)), terminal.tolist(), episodes)
+        for info, final_obs, is_terminal, episode in zip(*rows, strict=True):
+            info["terminal_observation"] = final_obs
             info["TimeLimit.truncated"] = not is_terminal
-            info["episode"] = {"r": total, "l": length, "t": now}
+            if episode is not None:
+                info["episode"] = episode
             if log:
                 info["log"] = dict(log)
 
     def _fill(self, infos: list[Info], ids: Any, entries: Info) -> list[Info]:
         """Give the rows ``ids`` their own parts of ``entries``, and return their dicts."""
         rows = ids.tolist()
-        parts = split_rows(entries, self.num_envs, rows, keep_shared=False)
+        parts = self._split(entries, rows)
         for row, part in zip(rows, parts, strict=True):
             infos[row] = part
         return parts
 
+    def _split(self, info: Info, rows: list[int] | None = None) -> list[Info]:
+        return split_rows(info, self.num_envs, rows, keep_shared=False, split_lists=True)
+
     def _on_host(self, tree: Tree) -> Tree:
         return tree_map(to_numpy, tree if self._download is None else self._download(tree))
 
-    def _is_in_single_envs(self, name: str) -> bool:
-        owners = self._source.owners
-        return self._single_envs is not None and not any(hasattr(each, name) for each in owners)
 
-    def _for_each_row(self, value: Any) -> list[Any]:
-        if not is_per_row(value, self.num_envs):
-            return [value] * self.num_envs
-        return list(np.array(value.detach().cpu() if isinstance(value, torch.Tensor) else value))
+def _call_on_goals(method: Attribute, *args: Any, **kwargs: Any) -> Any:
+    """A task on a torch device gets the replay buffer's arrays as tensors."""
+    device = getattr(method.owner, "device", None)
 
-    def _check_all_rows(self, call: str, rows: list[int]) -> None:
-        if set(rows) != set(range(self.num_envs)):
-            raise UnsupportedError(
-                f"{call} was asked for the rows {rows}, but it reaches all {self.num_envs} rows "
-                "of a batched env. Leave indices out."
-            )
+    def convert(value: Any) -> Any:
+        is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+        return as_tensor(value).to(device) if is_numeric and device is not None else value
+
+    result = method.call(*map(convert, args), **{k: convert(v) for k, v in kwargs.items()})
+    return to_numpy(result.detach().cpu()) if isinstance(result, torch.Tensor) else result
+
+
+def _objects(info: Info) -> Info:
+    """The entries of text and other objects, which are on the host already, with their masks."""
+    kept: Info = {}
+    for key, value in info.items():
+        if isinstance(value, torch.Tensor) or key in _NOT_FOR_ROWS:
+            continue
+        if isinstance(value, dict):
+            if nested := _objects(value):
+                kept[key] = nested
+        elif isinstance(value, list) or (
+            isinstance(value, np.ndarray) and value.dtype.kind in "OSU"
+        ):
+            kept[key] = value
+    return kept | {f"_{key}": info[f"_{key}"] for key in kept if f"_{key}" in info}
+
+
+def _stack(*rows: Any) -> Any:
+    return torch.stack(rows) if isinstance(rows[0], torch.Tensor) else np.array(rows)
 
 
 def _row_entries(info: Info) -> Info:

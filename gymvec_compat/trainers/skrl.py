@@ -92,9 +92,9 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
         self._restarted = None
         if "final_obs" in info:
             info |= last_step_entries(info)
-            final = [each for each in self._flat_groups(info["final_obs"]) if each is not None]
-            final, diverged = replace_diverged(final, [observations, self._states][: len(final)])
-            info[NEXT_OBSERVATIONS], info[NEXT_STATES], *_ = *final, None
+            last = self._flat_groups(info["final_obs"])
+            final, diverged = replace_diverged(last, (observations, self._states))
+            info[NEXT_OBSERVATIONS], info[NEXT_STATES] = final
             terminated = terminated | diverged
             truncated = info["_final_obs"] ^ terminated
             if self._source.num_envs == 1:

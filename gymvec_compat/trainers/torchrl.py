@@ -1,5 +1,6 @@
 """TorchRL."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,24 @@ from gymnasium.error import ResetNeeded
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import per_row
 from gymvec_compat.arrays.transfer import from_numpy
-from gymvec_compat.arrays.trees import Tree, copy_tree
+from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.trainers.common import Source, named, needs_extra
+from gymvec_compat.trainers.common import Source, TaskAccess, named, needs_extra
+from gymvec_compat.trainers.endings import replace_diverged
+from gymvec_compat.trainers.info_columns import InfoColumns
 
 with needs_extra("torchrl"):
-    from tensordict import TensorDict
-    from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, Unbounded
+    from tensordict import NonTensorStack, TensorDict
+    from torchrl.data import (
+        Binary,
+        Bounded,
+        Categorical,
+        Composite,
+        MultiCategorical,
+        NonTensor,
+        Unbounded,
+    )
     from torchrl.envs import EnvBase
 
 __all__ = ["TorchRlEnv"]
@@ -25,7 +36,7 @@ __all__ = ["TorchRlEnv"]
 _FLAGS = ("done", "terminated", "truncated")
 
 
-class TorchRlEnv(EnvBase):  # type: ignore[misc]
+class TorchRlEnv(TaskAccess, EnvBase):  # type: ignore[misc]
     """What :func:`~gymvec_compat.trainers.to_torchrl` returns.
 
     The groups of a Dict observation keep their names. Any other is under ``"observation"``.
@@ -34,7 +45,7 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
     here, and the first one is held until TorchRL asks for the row's reset.
     """
 
-    def __init__(self, envs: Any, **options: Any) -> None:
+    def __init__(self, envs: Any, *, info_keys: Iterable[str] = (), **options: Any) -> None:
         source = Source(envs, options, masked_resets=True)
         super().__init__(device=source.device, batch_size=torch.Size([source.num_envs]))
         self._source = source
@@ -42,7 +53,8 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         self._has_groups = isinstance(space, spaces.Dict)
         space = space if self._has_groups else spaces.Dict(observation=space)
         self._dtypes = _dtypes(space)
-        self.observation_spec = self._spec(space)
+        self._columns = InfoColumns(source, info_keys)
+        self.observation_spec = self._with_info_specs(self._spec(space))
         self.full_action_spec = self._spec(spaces.Dict(action=source.envs.single_action_space))
         column = (source.num_envs, 1)
         self.reward_spec = Unbounded(column, device=self.device, dtype=torch.float32)
@@ -69,16 +81,16 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         The held batch has the running rows' observations as well as the ended rows' first ones.
         """
         done, waiting = tensordict.get("done", None), self._waiting.mask
-        if waiting is None or done is None or not done.squeeze(-1).equal(waiting):
+        if waiting is None or done is None or not done.squeeze(-1).to(waiting).equal(waiting):
             return super().maybe_reset(tensordict)
         entries = self._held_obs | self._cleared_flags()
         others = {key: value for key, value in tensordict.items() if key not in entries}
         if not all(type(value) is torch.Tensor for value in others.values()):
-            obs, self._held_obs = self._held_obs, {}
-            return super().maybe_reset(tensordict.exclude(*obs, inplace=True)).update(obs)
+            obs, self._held_obs = self._tensordict(self._held_obs), {}
+            return super().maybe_reset(tensordict.exclude(*obs.keys(), inplace=True)).update(obs)
         # TorchRL gives the reset rows zeros for whatever a reset does not return.
         for key, value in others.items():
-            entries[key] = value.masked_fill(per_row(waiting, value), 0)
+            entries[key] = value.masked_fill(per_row(waiting.to(value.device), value), 0)
         self._waiting.remove(None)
         return tensordict.update(self._tensordict(entries))
 
@@ -102,23 +114,26 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
             )
         actions = _actions(self._source.envs.single_action_space, tensordict.get("action"))
         obs, reward, terminated, truncated, self.last_info = self._source.step(actions)
-        done = terminated | truncated
-        if "final_obs" in self.last_info:
+        done, info = terminated | truncated, self.last_info
+        entries, extras = self._entries(obs), self._columns(info)
+        if "final_obs" in info:
             self._waiting.set(done.clone())
-            self._held_obs = self._entries(obs)
-            obs = self.last_info["final_obs"]
+            self._held_obs = entries | extras
+            entries, diverged = replace_diverged(self._entries(info["final_obs"]), entries)
+            terminated = terminated | diverged
+            extras = self._columns.before_reset(info, extras)
         values = zip(
             ("reward", *_FLAGS), (reward.float(), done, terminated, truncated), strict=True
         )
         columns = {key: value.unsqueeze(1) for key, value in values}
-        return self._tensordict(self._entries(obs) | columns)
+        return self._tensordict(entries | extras | columns)
 
     def _reset(
         self, tensordict: Any = None, seed: int | None = None, options: Any = None, **ignored: Any
     ) -> Any:
         mask = None if tensordict is None else tensordict.get("_reset", None)
         if mask is not None:
-            mask = mask.to(self.device).reshape(self.batch_size)
+            mask = mask.to(self._source.device).reshape(self.batch_size)
         # A waiting row has been reset already, which will do unless a seed or options are given.
         waiting = self._waiting.mask if seed is None and not options else None
         due = mask if mask is None or waiting is None else mask & ~waiting
@@ -130,7 +145,7 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
         else:
             obs = self._reset_source(seed, {**(options or {}), "reset_mask": due})
         self._waiting.remove(mask)
-        self._held_obs = {} if self._waiting.rows is None else copy_tree(obs)
+        self._held_obs = {} if self._waiting.rows is None else tree_map(_copy, obs)
         return self._tensordict(obs | self._cleared_flags())
 
     def _set_seed(self, seed: int | None) -> None:
@@ -139,18 +154,41 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
 
     def _reset_source(self, seed: int | None, options: Any) -> Tree:
         obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
-        return self._entries(obs)
+        return self._entries(obs) | self._columns(self.last_info)
 
     def _cleared_flags(self) -> dict[str, torch.Tensor]:
         flags = torch.zeros(3, *self.batch_size, 1, dtype=torch.bool, device=self.device)
         return dict(zip(_FLAGS, flags.unbind(), strict=True))
 
     def _tensordict(self, entries: dict[str, Tree]) -> Any:
-        """Without checks, since shapes and device are the specs' already."""
+        if self._columns.blanks:
+            entries = {
+                key: NonTensorStack(*value) if isinstance(value, list) else value
+                for key, value in entries.items()
+            }
+        if self.device != self._source.device:  # After ``to``.
+            return TensorDict(entries, self.batch_size, self.device)
+        # Without checks, since shapes and device are the specs' already.
         return TensorDict._new_unsafe(entries, self.batch_size, self.device)
 
     def _entries(self, obs: Tree) -> Tree:
         return _conform(self._dtypes, obs if self._has_groups else {"observation": obs})
+
+    def _with_info_specs(self, specs: Any) -> Any:
+        self._columns.look_at_source()
+        for key, blank in self._columns.blanks.items():
+            if key in (*specs.keys(), *_FLAGS, "reward", "action", "next"):
+                raise ValueError(
+                    f"info_keys has {key!r}, which is a key of the rollout already. Leave it out, "
+                    "and read it from env.last_info."
+                )
+            if isinstance(blank, list):
+                specs[key] = NonTensor(self.batch_size, self.device)
+            elif blank.dtype is torch.bool:
+                specs[key] = Categorical(2, blank.shape, self.device, torch.bool)
+            else:
+                specs[key] = Unbounded(blank.shape, self.device, blank.dtype)
+        return specs
 
     def _spec(self, space: Any) -> Any:
         if (parts := named(space)) is not None:
@@ -173,6 +211,10 @@ class TorchRlEnv(EnvBase):  # type: ignore[misc]
             return MultiCategorical(from_numpy(space.nvec), **layout)
         limits = (from_numpy(np.broadcast_to(limit, shape)) for limit in (low, high))
         return Bounded(*limits, **layout)
+
+
+def _copy(leaf: Any) -> Any:
+    return leaf.clone() if isinstance(leaf, torch.Tensor) else leaf
 
 
 def _dtypes(space: Any) -> Tree:

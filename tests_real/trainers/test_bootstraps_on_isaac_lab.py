@@ -6,7 +6,6 @@ The table in docs/trainers.md has the counts asserted here.
 import importlib
 import sys
 from collections import Counter
-from contextlib import contextmanager
 
 import gymnasium
 import pytest
@@ -15,59 +14,15 @@ from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
 from isaaclab_rl.sb3 import Sb3VecEnvWrapper
 from isaaclab_rl.skrl import SkrlVecEnvWrapper
 from isaaclab_rl.torchrl import IsaacLabTorchRLWrapper
-from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
-from isaaclab_tasks.utils import parse_env_cfg
 
 from gymvec_compat import trainers, wrap
-from tests.trainers.counters import STEPS, Truth
+from tests.trainers.counters import STEPS
 from tests_real.trainers import probes
 from tests_real.trainers.probes import PROBES, verdict
+from tests_real.trainers.witness import NUM_ENVS, witnessed_cartpole
 
-NUM_ENVS, EPISODE_STEPS = 16, 4
 TIME_OUTS, ONLY_TERMINATED, BOTH_FLAGS = 32, 20, 16
 TERMINATIONS = ONLY_TERMINATED + BOTH_FLAGS
-
-
-@contextmanager
-def witnessed_cartpole(**settings):
-    """The stock task, and a function that gives what it really went through.
-
-    Of every four rows, one also terminates in the step of its time-out, and one a step earlier.
-    """
-    starts, ends = [], []
-    observe = lambda env: CartpoleEnv._get_observations(env)["policy"]  # noqa: E731
-
-    class Witness(CartpoleEnv):
-        def _pre_physics_step(self, actions):
-            starts.append(observe(self))
-            super()._pre_physics_step(actions)
-
-        def _get_dones(self):
-            terminated, timed_out = super()._get_dones()
-            kind, is_late = torch.arange(NUM_ENVS) % 4, self.episode_length_buf >= EPISODE_STEPS - 1
-            return terminated | (timed_out & (kind == 2)) | (is_late & (kind == 3)), timed_out
-
-        def _get_rewards(self):
-            reward = super()._get_rewards()
-            flags = self.reset_terminated.clone(), self.reset_time_outs.clone()
-            ends.append((observe(self), reward.clone(), *flags))
-            return reward
-
-    def truth():
-        final, reward, terminated, timed_out = map(torch.stack, zip(*ends, strict=True))
-        assert len(final) == STEPS
-        reset = torch.stack([*starts[1:], observe(env)])
-        return Truth(torch.stack(starts), final, reset, reward, terminated, timed_out & ~terminated)
-
-    cfg = parse_env_cfg(probes.TASK_ID, device="cpu", num_envs=NUM_ENVS)
-    cfg.seed, cfg.episode_length_s = 0, (EPISODE_STEPS - 0.5) * cfg.sim.dt * cfg.decimation
-    for name, value in settings.items():
-        setattr(cfg, name, value)
-    env = Witness(cfg)
-    try:
-        yield env, truth
-    finally:
-        env.close()
 
 
 @pytest.mark.parametrize("trainer", PROBES)

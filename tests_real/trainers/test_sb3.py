@@ -4,9 +4,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     VecEnv,
@@ -23,6 +25,7 @@ from gymvec_compat.testing.mocks import (
     counter_vector_env,
 )
 from gymvec_compat.trainers import to_sb3
+from gymvec_compat.trainers.sb3 import ChannelsLastCNN
 from tests.helpers import NEXT_STEP, assert_same
 from tests.trainers.counters import STEPS, TASK, bare, counter_truth
 from tests_real.trainers import probes
@@ -171,3 +174,49 @@ def test_attributes_methods_and_frames_of_single_envs():
     assert env.get_attr("g") == env.env_method("get_wrapper_attr", "g") == [10.0, 1.0]
     env.reset()
     assert env.render().shape == (1000, 500, 3)
+
+
+GOALS = spaces.Dict(observation=VECTOR, achieved_goal=VECTOR, desired_goal=VECTOR)
+
+
+class BatchedGoals(SameStepCounterEnv):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -(achieved_goal - desired_goal).abs().sum(dim=-1)
+
+
+class SingleGoal(CounterEnv):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.abs(achieved_goal - desired_goal).sum(axis=-1)
+
+
+@pytest.mark.parametrize("kind", ["batched", "sync", "async"])
+@pytest.mark.parametrize("relabelled", [ROWS, 20])
+def test_hindsight_replay(kind, relabelled):
+    """A batch of as many goals as there are rows is still one result."""
+    task = CounterTask(TASK.lengths, TASK.endings, GOALS)
+    singles = [lambda row=row: SingleGoal(task, row) for row in range(ROWS)]
+    if kind == "batched":
+        envs = wrappers.RecordEpisodeStatistics(wrap(BatchedGoals(task)))
+    else:
+        envs = (gym.vector.SyncVectorEnv if kind == "sync" else gym.vector.AsyncVectorEnv)(singles)
+    her = {"seed": 0, "replay_buffer_class": sb3.HerReplayBuffer, "buffer_size": 600, "learning_starts": 60}
+    model = sb3.SAC("MultiInputPolicy", to_sb3(envs), batch_size=8, device="cpu", **her).learn(90)
+    model.replay_buffer.her_ratio = (relabelled + 0.5) / (relabelled + 1)
+    sample = model.replay_buffer.sample(relabelled + 1)
+    distances = sample.next_observations["achieved_goal"] - sample.observations["desired_goal"]
+    assert distances[1:].any()
+    assert_same(sample.rewards[1:, 0], -distances[1:].abs().sum(dim=1))
+    envs.close()
+
+
+def test_float_images_with_channels_last():
+    env = to_sb3(bare(observation_space=spaces.Box(-np.inf, np.inf, (36, 40, 3))))
+    cnn = {"features_extractor_class": ChannelsLastCNN}
+    sb3.PPO("CnnPolicy", env, n_steps=4, batch_size=24, policy_kwargs=cnn).learn(1).save("model")
+    extractor = sb3.PPO.load("model", device="cpu").policy.features_extractor
+    reference = NatureCNN(spaces.Box(0, 1, (3, 36, 40)), normalized_image=True)
+    reference.load_state_dict(extractor.state_dict())
+    images = torch.rand(2, 3, 36, 40)
+    torch.testing.assert_close(extractor(images.permute(0, 2, 3, 1)), reference(images))
+    with pytest.raises(UnsupportedError, match="leave it out"):
+        ChannelsLastCNN(PARTS["image"])

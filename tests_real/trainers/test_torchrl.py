@@ -149,3 +149,12 @@ def test_torchrls_own_gym_wrapper_works_on_a_disabled_env(array_type, group, key
     env = GymWrapper(envs)
     check_env_specs(env)
     assert_true_rollout(env.rollout(STEPS, break_when_any_done=False), counter_truth(), key)
+
+
+def test_to_moves_what_it_gives():
+    """The meta device is the one other that every machine has."""
+    env = to_torchrl(bare(), info_keys=["count"]).to("meta")
+    first = env.reset()
+    steps = [env.step(TensorDict(action=torch.zeros(ROWS, 1), batch_size=ROWS)) for _ in range(2)]
+    for each in (first, *(step["next"] for step in steps), env._reset(mask(0))):
+        assert {value.device.type for value in each.values()} == {"meta"}

@@ -92,7 +92,7 @@ def _archive_members(path: Path) -> list[str]:
 
 def _read_contents(path: Path, library: str, members: list[str]) -> Any:
     if library == TORCHSCRIPT:
-        return torch.jit.load(path, map_location="cpu")
+        return torch.jit.load(path, map_location="cpu")  # type: ignore[attr-defined]
     if "policy.pth" in members:
         with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
             return _load_tensors(file, path)
@@ -101,7 +101,7 @@ def _read_contents(path: Path, library: str, members: list[str]) -> Any:
 
 def _load_tensors(file: Any, path: Path) -> Any:
     # rl_games keeps its best reward as a NumPy scalar.
-    scalars = [np.float32(0).__reduce__()[0], np.dtype, *(type(np.dtype(k)) for k in "fdl")]
+    scalars: Any = [np.float32(0).__reduce__()[0], np.dtype, *(type(np.dtype(k)) for k in "fdl")]
     try:
         with torch.serialization.safe_globals(scalars):
             return torch.load(file, map_location="cpu", weights_only=True)
@@ -132,7 +132,7 @@ def _read_settings(path: Path) -> dict[str, Any] | None:
         return None
     import yaml  # It comes with the simulators that write these files.
 
-    class Loader(yaml.SafeLoader):
+    class Loader(yaml.SafeLoader):  # type: ignore[misc]
         pass
 
     Loader.add_constructor(

@@ -79,7 +79,7 @@ class _Inert(SimpleNamespace):
 
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        array = np.zeros(1)
-        makers = (np.ndarray, np.dtype, array.__reduce__()[0], array.__reduce_ex__(5)[0])
+        array: Any = np.zeros(1)
+        makers: Any = (np.ndarray, np.dtype, array.__reduce__()[0], array.__reduce_ex__(5)[0])
         known = {each.__name__: each for each in (*makers, array[0].__reduce__()[0])}
         return known.get(name, _Inert) if module.partition(".")[0] == "numpy" else _Inert

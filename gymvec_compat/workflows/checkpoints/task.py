@@ -90,7 +90,7 @@ class Task:
     def _split(self, actions: Any) -> dict[str, torch.Tensor]:
         agents = self.native.possible_agents
         sizes = [gym.spaces.flatdim(self.native.action_spaces[agent]) for agent in agents]
-        return dict(zip(agents, torch.as_tensor(actions).split(sizes, dim=1), strict=True))
+        return dict(zip(agents, torch.split(torch.as_tensor(actions), sizes, dim=1), strict=True))
 
 
 def clipped(actions: torch.Tensor, limit: float | None) -> torch.Tensor:

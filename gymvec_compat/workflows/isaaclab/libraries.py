@@ -83,15 +83,7 @@ class Sb3(Training):
 
 
 class TorchRl(Training):
-    stock_bootstrap = "that of compute_final_obs, which stays as the task has it"
-
-    def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
-        self._own_flag = env_cfg.compute_final_obs
-
-    def create_isaaclab_env(self, task: str, env_cfg: Any, *args: Any, **kwargs: Any) -> Any:
-        # The script turns it on, which advances every row's filters and noise a second time.
-        env_cfg.compute_final_obs = self._own_flag
-        return super().create_isaaclab_env(task, env_cfg, *args, **kwargs)
+    stock_bootstrap = "that of compute_final_obs, which lacks a history's last frame"
 
 
 class RslRl(Training):

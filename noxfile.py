@@ -122,6 +122,13 @@ def simulators(session: nox.Session) -> None:
 
 
 @nox.session(python="3.12")
+def pools(session: nox.Session) -> None:
+    """EnvPool and ALE, and Next-Step sources into SB3."""
+    session.install("-e", ".[test,envpool,ale,sb3]")
+    _pytest(session, "tests_real/pools")
+
+
+@nox.session(python="3.12")
 @nox.parametrize("simulator", list(_ROBOTS), ids=list(_ROBOTS))
 def robots(session: nox.Session, simulator: str) -> None:
     """Every stock robot task against its bare env. CI runs only those not marked ``full``."""

@@ -1,5 +1,6 @@
 """Spaces that describe what a simulator really returns and accepts."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -54,6 +55,38 @@ def unbatch_space(batched: Space, num_envs: int) -> Space:
         return spaces.MultiDiscrete(leaf.nvec[0], start=leaf.start[0])
 
     return map_space(first_row, batched)
+
+
+def widen_to_rows(single: Space, batched: Any, num_envs: int) -> Space:
+    """``single``, with bounds that hold every row of ``batched``, whose rows may differ."""
+    if isinstance(single, spaces.Dict) and isinstance(batched, spaces.Dict):
+        named = {k: widen_to_rows(sub, batched.get(k), num_envs) for k, sub in single.items()}
+        is_same = all(map(operator.is_, named.values(), single.values()))
+        return single if is_same else spaces.Dict(list(named.items()))
+    if isinstance(single, spaces.Tuple) and isinstance(batched, spaces.Tuple):
+        parts = [widen_to_rows(*pair, num_envs) for pair in zip(single, batched, strict=False)]
+        return single if all(map(operator.is_, parts, single)) else spaces.Tuple(parts)
+
+    own, rows = _bounds(single), _bounds(batched)
+    if own is None or rows is None or rows[0].shape != (num_envs, *own[0].shape):
+        return single
+    low, high = np.minimum(own[0], rows[0].min(0)), np.maximum(own[1], rows[1].max(0))
+    if np.array_equal(low, own[0]) and np.array_equal(high, own[1]):
+        return single
+    if isinstance(single, spaces.Discrete):
+        return spaces.Discrete(int(high - low + 1), start=int(low))
+    if isinstance(single, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete(high - low + 1, own[0].dtype.type, start=low)
+    return spaces.Box(np.asarray(low), np.asarray(high), dtype=own[0].dtype.type)
+
+
+def _bounds(space: Any) -> tuple[Any, Any] | None:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return np.asarray(space.start), np.asarray(space.start + count - 1)
+    return None
 
 
 def fit_space(declared: Space | None, obs: Tree) -> Space:

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.trees import Tree, copy_tensor
+from gymvec_compat.errors import UnsupportedError
 
 
 @dataclass(slots=True)
@@ -56,12 +57,25 @@ class ResetPlan:
 
     def reward(self, reward: torch.Tensor) -> torch.Tensor:
         """A new tensor of shape ``(N,)``: the simulator's reward, zero for filler rows."""
-        reward = copy_tensor(reward if reward.ndim == 1 else reward.reshape(len(reward)))
+        reward = copy_tensor(_one_for_each_row(reward, "reward"))
         return reward if self.restart is None else reward.masked_fill_(self.restart.mask, 0)
 
 
+def _one_for_each_row(batch: torch.Tensor, name: str) -> torch.Tensor:
+    if batch.ndim == 1:
+        return batch
+    if batch.numel() != len(batch):
+        raise UnsupportedError(
+            f"The env's {name} has shape {tuple(batch.shape)}, but Gymnasium's vector API has one "
+            f"{name} for each row, not one for each objective or agent. Combine them before "
+            "converting the env, and put the parts in info. For the rewards of a VectorEnv, "
+            "gymnasium.wrappers.vector.TransformReward(env, lambda reward: reward.sum(1)) does."
+        )
+    return batch.reshape(len(batch))
+
+
 def _as_flag(flag: torch.Tensor) -> torch.Tensor:
-    flag = flag if flag.ndim == 1 else flag.reshape(len(flag))
+    flag = _one_for_each_row(flag, "flag")
     return flag.clone() if flag.dtype is torch.bool else flag.bool()
 
 

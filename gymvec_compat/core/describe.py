@@ -106,6 +106,7 @@ class Description:
             is_vouched_for: The user has passed ``native_reset="mask"``.
         """
         exact = f"autoreset_mode={mode.value!r} is exact without max_episode_steps or masked resets"
+        exact += "" if mode is AutoresetMode.SAME_STEP else ", but serves no trainer adapter"
         blind = next((each for each in self.layers if isinstance(each, _MASK_BLIND)), None)
         if blind is not None and not is_vouched_for:
             return (
@@ -116,11 +117,18 @@ class Description:
             return NO_MASKED_RESETS
         if self.simulator is not None:
             return self.simulator.why_no_masked_reset() if self.simulator.num_envs > 1 else None
+        if type(self.base).__module__.startswith("gymnasium.envs."):
+            return (
+                f"{self.base} resets all its rows whatever the mask, even with "
+                "native_reset='mask'. Make it of single envs, with gymnasium.make_vec(id, "
+                f"num_envs, vectorization_mode='sync'); {exact}."
+            )
         if is_vouched_for or self.knows_reset_mask or mode is AutoresetMode.DISABLED:
             return None
         return (
             f"{self.base} is not known to reset some rows alone. If it honours "
-            f"options['reset_mask'], pass native_reset='mask'; {exact}."
+            f"options['reset_mask'], pass native_reset='mask'. If its rows exist as single envs, "
+            f"put those in a gymnasium.vector.SyncVectorEnv; {exact}."
         )
 
     def refuse_stale_autoresets(self) -> None:

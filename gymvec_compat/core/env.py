@@ -33,7 +33,6 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
     ``unwrapped``. A property that the task cannot answer raises ``AttributeError``.
 
     Attributes:
-        native: The simulator's own env.
         device: The simulator's device.
         output_device: Where returned arrays live.
         autoreset_mode: As in ``metadata``.
@@ -50,7 +49,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
 
     def __init__(self, simulator: Simulator, options: Options) -> None:
         check_complete(simulator)
-        self.native = simulator.native
+        self._simulator = simulator
         self.device = resolve_device(simulator.device)
         self.num_envs = int(simulator.num_envs)
         self.array_type = options.array_type
@@ -73,7 +72,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        self._simulator, self._task = simulator, simulator.find_task()
+        self._task = simulator.find_task()
         self._waiting = WaitingRows()
         self._approximations = Approximations(options.approximate)
         limits = (options.max_episode_steps, simulator.wrapper_time_limit)
@@ -183,6 +182,11 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
     def close_extras(self, **kwargs: Any) -> None:
         self._shown = None
         self._simulator.close()
+
+    @property
+    def native(self) -> Any:
+        """The simulator's own env."""
+        return self._simulator.native
 
     @property
     def cfg(self) -> Any:

@@ -25,6 +25,15 @@ def instances(terms: Iterable[Any]) -> list[Any]:
     return [term for term in terms if hasattr(term, "__dict__") and not hasattr(term, "__code__")]
 
 
+def derives_from(cls: type, package: str, name: str) -> bool:
+    """Whether ``cls`` has the class ``name`` of ``package`` among its bases, with no import."""
+    return any(_is_class(base, package, name) for base in cls.__mro__)
+
+
+def _is_class(cls: type, package: str, name: str) -> bool:
+    return cls.__name__ == name and cls.__module__.split(".")[0] == package
+
+
 @dataclass(frozen=True)
 class Layout:
     """Where a simulator keeps things, in the versions that its adapter was tested on."""
@@ -49,7 +58,7 @@ class Layout:
     seed_limit: int = 2**32
 
     def matches(self, cls: type) -> bool:
-        return any(self._is_base_class(base) for base in cls.__mro__)
+        return derives_from(cls, self.package, self.base_class)
 
     def scope(self, env: Any, terms: Iterable[Any] = (), shown: Iterable[str] = ()) -> Scope:
         """The task's attributes, ``terms``, and those of the simulator's that are ``shown``."""
@@ -110,7 +119,7 @@ class Layout:
         )
 
     def _is_base_class(self, cls: type) -> bool:
-        return cls.__name__ == self.base_class and cls.__module__.split(".")[0] == self.package
+        return _is_class(cls, self.package, self.base_class)
 
 
 class CountedTask:

@@ -16,6 +16,7 @@ from gymvec_compat.arrays.info import (
     select_rows,
 )
 from gymvec_compat.arrays.rows import Rows, copy_rows, put_rows, take_rows
+from gymvec_compat.arrays.spaces import widen_to_rows
 from gymvec_compat.arrays.transfer import CPU, from_numpy, resolve_device, to_numpy
 from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves, tree_map
 from gymvec_compat.core.autoreset import WaitingRows
@@ -33,7 +34,7 @@ class VectorEnvSimulator(Simulator):
     device: torch.device
 
     def __init__(self, env: Envs, options: Options) -> None:
-        self._env, self._source = env, describe(env)
+        self._use_source(env)
         base = self._source.base
         self._mode = self._source.native_mode(options.native_mode)
         self._source.refuse_stale_autoresets()
@@ -42,7 +43,9 @@ class VectorEnvSimulator(Simulator):
         super().__init__(base.native if self._source.converted else env)
         self.num_envs = env.num_envs
         self.device = resolve_device(getattr(base, "output_device", getattr(base, "device", CPU)))
-        self.single_observation_space = env.single_observation_space
+        self.single_observation_space = widen_to_rows(
+            env.single_observation_space, getattr(env, "observation_space", None), self.num_envs
+        )
         self.single_action_space = env.single_action_space
         self.seeds_each_row = self._source.knows_reset_mask
 
@@ -108,7 +111,7 @@ class VectorEnvSimulator(Simulator):
         *arrays, raw_info = self._env.step(self._send(actions))
         obs, reward, terminated, truncated = self._receive(tuple(arrays))
         info = self._read_info(raw_info)
-        ended = (terminated.bool() | truncated.bool()).reshape(self.num_envs)
+        ended = (terminated.bool() | truncated.bool()).reshape(self.num_envs, -1)[:, 0]
         self._shown, self._held_obs, self._held_info = obs, obs, info
         if self._mode is AutoresetMode.NEXT_STEP:
             self._held.set(self._resets_next.mask)
@@ -117,7 +120,7 @@ class VectorEnvSimulator(Simulator):
             self._held.set(ended)
             if rows := self._held.rows:
                 obs = put_rows(copy_tree(obs), rows.ids, self._final_obs(raw_info, rows))
-                final_info = copy_info(raw_info.get("final_info", {}), self.device)
+                final_info = self._read_info(self._final_info(raw_info))
                 info = merge_rows(info, final_info, ended) | episode_entries(info)
         self._held_info = {
             key: value
@@ -140,9 +143,24 @@ class VectorEnvSimulator(Simulator):
         held = self._held.mask
         return torch.zeros_like(rows.mask) if held is None else held & rows.mask
 
+    def _use_source(self, env: Envs) -> None:
+        self._env, self._source = env, describe(env)
+
+    def _call_reset(self, seed: Any, options: dict[str, Any]) -> tuple[Tree, Any]:
+        return self._env.reset(seed=seed, options=dict(options) or None)
+
+    def _final_info(self, info: Info) -> Any:
+        return info.get("final_info", {})
+
     def _reset_source(self, seed: Any, options: dict[str, Any]) -> tuple[Tree, Info]:
-        obs, info = self._env.reset(seed=seed, options=dict(options) or None)
+        obs, info = self._call_reset(seed, options)
         leaf = next(tree_leaves(obs))
+        if "reset_mask" in options and len(leaf) != self.num_envs:
+            raise UnsupportedError(
+                f"The masked reset of {self._env} returned {len(leaf)} rows, not all "
+                f"{self.num_envs}. Have it return the whole batch. If it is an EnvPool inside "
+                "wrappers, convert the pool itself, and pass those in wrappers=."
+            )
         self._source_device = leaf.device if isinstance(leaf, torch.Tensor) else None
         self._shown = self._receive(obs)
         return self._shown, self._read_info(info)

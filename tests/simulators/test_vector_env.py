@@ -240,3 +240,48 @@ def test_a_reset_that_the_source_has_made_already_cannot_take_a_seed_or_options(
     ended = step_through(envs, np.zeros((3, 1)), 2)[-1][3]
     with pytest.raises(UnsupportedError, match="native_reset='mask'"):
         envs.reset(seed=asked.get("seed"), options={"reset_mask": ended} | asked.get("options", {}))
+
+
+def test_gymnasiums_own_vectorised_envs_are_not_believed_to_honour_masks():
+    with pytest.raises(UnsupportedError, match="vectorization_mode='sync'"):
+        wrap(vectorised_cartpoles(), native_reset="mask")
+
+
+class AtItsBounds(gym.Env):
+    """Shows the highest value of a space that grows with the row."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, row):
+        box = spaces.Box(-row, 1 + row, (2,))
+        counts = spaces.Tuple([spaces.Discrete(2 + row), spaces.MultiDiscrete([2, 2 + row])])
+        self.observation_space = spaces.Dict(box=box, counts=counts)
+        self._obs = {"box": box.high, "counts": (1 + row, np.array([1, 1 + row]))}
+
+    def reset(self, *, seed=None, options=None):
+        return self._obs, {}
+
+
+def test_the_space_holds_rows_whose_bounds_differ():
+    rows = [lambda row=row: AtItsBounds(row) for row in range(3)]
+    envs = wrap(gym.vector.SyncVectorEnv(rows, observation_mode="different"), array_type="numpy")
+    assert envs.reset()[0] in envs.observation_space
+    assert envs.single_observation_space == AtItsBounds(2).observation_space
+
+
+class TwoObjectives(gym.vector.VectorWrapper):
+    def step(self, actions):
+        obs, reward, *rest = self.env.step(actions)
+        return obs, np.stack([reward, 2 * reward], axis=1), *rest
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_reward_for_each_objective_is_refused_with_a_remedy(mode):
+    envs = wrap(TwoObjectives(cartpoles(mode)))
+    envs.reset()
+    with pytest.raises(UnsupportedError, match=r"reward has shape \(3, 2\).*TransformReward"):
+        envs.step(PUSH)
+    summed = gym.wrappers.vector.TransformReward(TwoObjectives(cartpoles(mode)), lambda r: r.sum(1))
+    envs = wrap(summed)
+    envs.reset()
+    assert envs.step(PUSH)[1].tolist() == [3, 3, 3]

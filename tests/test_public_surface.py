@@ -13,7 +13,8 @@ PUBLIC = {
     "gymvec_compat.wrappers": """CheckFinite ClipAction ClipReward DictInfoToList FilterObservation
         FlattenObservation FrameStackObservation NormalizeObservation NormalizeReward
         RecordEpisodeStatistics RecordEpisodes RecordVideo RescaleAction TimeLimit TransformAction
-        TransformObservation TransformReward ObservationWrapper StepResult Wrapper""",
+        TransformObservation TransformReward ObservationWrapper StepResult Wrapper
+        frozen load_state_dict state_dict""",
     "gymvec_compat.trainers": "to_rl_games to_rsl_rl to_sb3 to_skrl to_torchrl",
     "gymvec_compat.evaluation": """Episode EpisodeEnd Estimate Report Scenario SingleEnv Summary
         evaluate from_sb3 per_row""",
@@ -27,7 +28,7 @@ PUBLIC = {
 PARAMETERS = {
     "gymvec_compat:evaluate": (
         "envs policy episodes scenarios replicas max_steps seed success info_keys out "
-        "progress share"
+        "progress share success_when"
     ),
     "gymvec_compat:Scenario": ("name seed options setup"),
     "gymvec_compat:SingleEnv": ("envs index"),

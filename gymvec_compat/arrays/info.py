@@ -1,7 +1,7 @@
 """Info dicts: per-row entries, their ``_key`` masks, and the batch-level ``log``."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,6 +45,19 @@ def log_entries(info: Info) -> Info:
 def episode_entries(info: Info) -> Info:
     """Episode statistics, which stay at the top of info when their rows are reset."""
     return {key: info[key] for key in ("episode", "_episode")} if "_episode" in info else {}
+
+
+def without_finals(info: Mapping[Any, Any]) -> Info:
+    return {key: value for key, value in info.items() if key not in FINAL_KEYS}
+
+
+def last_step_info(info: Info, reset_keys: Container[Any]) -> Info:
+    """A Same-Step info as it speaks of the rows that ended. A reset writes ``reset_keys``."""
+    if not isinstance(info.get("final_info"), Mapping):
+        return without_finals(info)
+    # What wrappers add stays at the top. What a reset writes there belongs to the next episode.
+    kept = {key: value for key, value in info.items() if key not in reset_keys}
+    return without_finals(kept) | dict(info["final_info"])
 
 
 def select_rows(info: Info, mask: torch.Tensor) -> Info:

@@ -1,5 +1,6 @@
 """What an env is and what it can do. All other code asks here, and unwraps nothing itself."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -78,6 +79,10 @@ class Description:
     def find(self, name: str, default: Any = None) -> Any:
         """The attribute ``name`` of the outermost layer that has it."""
         return next((getattr(each, name) for each in self.layers if hasattr(each, name)), default)
+
+    def lent(self) -> AbstractContextManager[bool]:
+        """Within this, evaluate on the env. Says whether that interrupts a run of the caller's."""
+        return nullcontext(False) if self.converted is None else self.converted._lent()
 
     def native_mode(
         self, given: AutoresetMode | None = None, default: AutoresetMode | None = None

@@ -1,6 +1,9 @@
 """The vector env that ``wrap`` and ``make_vec`` return: a simulator, a mode and a boundary."""
 
 import copy
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,6 +27,10 @@ from gymvec_compat.state.hooks import outside_inference_mode
 
 _NEVER_RESET = "The env has not been reset yet."
 _INTERRUPTED = "An earlier call failed inside the simulator, so its state is unknown."
+_STALE_OBSERVATION = (
+    "evaluate() has run on this env since its last observation was returned, so this step joins "
+    "two unrelated episodes. Reset the env, or the trainer's adapter of it, after evaluate()."
+)
 
 
 class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
@@ -80,6 +87,10 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self._elapsed = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._shown: Tree = None
         self._needs_full_reset: str | None = _NEVER_RESET
+        #: Whether the caller has stepped since its last full reset, and been interrupted since.
+        self._is_mid_run = self._was_lent = False
+        #: The task's step counters, for the reset with which an interrupted run goes on.
+        self._stagger: torch.Tensor | None = None
 
         simulator.prepare_mode(self.autoreset_mode, self._approximations)
         if not self.masked_resets:
@@ -151,12 +162,15 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         """
         self._check_open("step")
         self._check_running("step")
+        if self._was_lent:
+            warnings.warn(_STALE_OBSERVATION, stacklevel=3)
+        self._was_lent, self._stagger = False, None
         plan = plan_step(self.autoreset_mode, self._waiting)
         actions = self._read_actions(actions, plan.restart)
         reason = self._why_mode_is_inexact()
         plan.end_together = reason is not None and "full_reset" in self._approximations
 
-        self._needs_full_reset = _INTERRUPTED
+        self._needs_full_reset, self._is_mid_run = _INTERRUPTED, True
         if self._step_limit is not None:
             plan.cut = self._elapsed.add_(1) >= self._step_limit
         step = self._simulator.step_and_reset(actions, plan)
@@ -235,6 +249,23 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
     def _converted(self) -> list[Any]:
         return self._simulator.attribute_owners()
 
+    @contextmanager
+    def _lent(self) -> Iterator[bool]:
+        """Within this, an evaluation runs. Says whether that interrupts a run of the caller's."""
+        counters = self.episode_length_buf.clone() if hasattr(self, "episode_length_buf") else None
+        interrupts, stagger = self._is_mid_run or self._was_lent, self._stagger
+        is_callers = stagger is None and not (self._was_lent or self._needs_full_reset)
+        if is_callers and counters is not None and counters.min() < counters.max():
+            waiting = self._waiting.mask
+            stagger = counters if waiting is None else counters.masked_fill(waiting, 0)
+        self._was_lent, self._stagger = False, None
+        try:
+            yield interrupts
+        finally:
+            self._is_mid_run, self._was_lent, self._stagger = False, interrupts, stagger
+            if counters is not None and not self.closed:
+                self.episode_length_buf = counters
+
     def _full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self._simulator.check_reset(None, seed, options)
         self._needs_full_reset = _INTERRUPTED
@@ -249,6 +280,9 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
             )
         self._waiting.remove(None)
         self._elapsed.zero_()
+        if self._stagger is not None and seed is None:
+            self.episode_length_buf = self._stagger
+        self._is_mid_run, self._was_lent, self._stagger = False, False, None
         self._shown = obs
         result = self._outputs.deliver(obs, (), info)
         self._needs_full_reset = None

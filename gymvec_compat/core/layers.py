@@ -1,6 +1,5 @@
 """What this package's envs and wrappers share, and which layer of a stack has an attribute."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, TypeVar
 
 import gymnasium as gym
@@ -82,7 +81,7 @@ def find_attribute(envs: Any, name: str) -> Attribute:
 
     Where nothing has it, it is the task's.
     """
-    owners = list(_owners(envs))
+    owners = whole_stack(envs)
     task = owners[-1]
     if has_single_envs := isinstance(task, SyncVectorEnv | AsyncVectorEnv):
         # An error would end an asynchronous worker, so ask before reading.
@@ -98,11 +97,11 @@ def find_attribute(envs: Any, name: str) -> Attribute:
     return Attribute(task, name, envs.num_envs, in_single_envs=has_single_envs, exists=False)
 
 
-def _owners(env: Any) -> Iterator[Any]:
-    *wrappers, base = layers_of(env)
-    yield from (*wrappers, base)
-    for each in base._converted() if isinstance(base, OwnLayer) else ():
-        yield from _owners(each)
+def whole_stack(env: Any) -> list[Any]:
+    """As :func:`layers_of`, and on through every conversion, down to the task."""
+    layers = layers_of(env)
+    converted = layers[-1]._converted() if isinstance(layers[-1], OwnLayer) else ()
+    return layers + [layer for each in converted for layer in whole_stack(each)]
 
 
 def _adds(layer: OwnLayer, name: str) -> bool:

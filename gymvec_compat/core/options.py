@@ -127,11 +127,13 @@ def parse_mode(name: str, value: Any) -> AutoresetMode:
     )
 
 
-def parse_count(name: str, value: Any) -> int:
+def parse_count(name: str, value: Any, limit: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name}={value!r} is not an integer. Pass a whole number, 1 or more.")
     if int(value) < 1:
         raise ValueError(f"{name}={value} is too small. Pass a whole number, 1 or more.")
+    if limit is not None and int(value) > limit:
+        raise ValueError(f"{name}={value} is too large. The limit is {limit:,}.")
     return int(value)
 
 

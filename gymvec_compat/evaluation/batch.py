@@ -1,21 +1,28 @@
 """The user's env as evaluation drives it: in its own mode and array type, wrappers and all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import torch
 from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import vector
 
 from gymvec_compat.arrays.final_obs import read_final_obs
-from gymvec_compat.arrays.info import FINAL_KEYS, Info, split_rows
+from gymvec_compat.arrays.info import Info, last_step_info, split_rows, without_finals
+from gymvec_compat.arrays.rows import per_row
 from gymvec_compat.arrays.transfer import CPU, Transfer, as_array, as_tensors, like
 from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
+from gymvec_compat.core.layers import whole_stack
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.rng import GeneratorStates, process_generators
+from gymvec_compat.wrappers import NormalizeReward, frozen
 
 Mask: TypeAlias = npt.NDArray[np.bool_]
 Ids: TypeAlias = npt.NDArray[np.intp]
@@ -48,6 +55,19 @@ class Batch:
         self._waiting = WaitingRows()
         self._download = Transfer(CPU)
         self._is_warm = not (described.is_simulator and hasattr(described.base, "cfg"))
+        self._raw_reward: Any = None
+
+    @contextmanager
+    def borrowed(self, is_seeded: bool) -> Iterator[None]:
+        """Within this, use the env. A run that this interrupts can go on after one reset."""
+        with self.described.lent() as interrupts, frozen(self.envs), Hooks(self._reward_taps()):
+            # Or training would draw the same numbers after every evaluation.
+            device = self.described.base.device if interrupts and is_seeded else None
+            draws = GeneratorStates(() if device is None else process_generators(device))
+            try:
+                yield
+            finally:
+                draws.restore()
 
     @property
     def waiting(self) -> Mask:
@@ -82,7 +102,9 @@ class Batch:
 
     def step(self, actions: Any) -> tuple[Any, Mask, Mask, Info]:
         self.obs, *outcome, info = self.envs.step(actions)
-        if self.device != CPU:
+        if self._raw_reward is not None:
+            outcome[0] = self._raw_reward
+        if self.device != CPU or self._raw_reward is not None:
             outcome = self._download(outcome)
         reward, *flags = [np.asarray(as_array(each)).ravel() for each in outcome]
         terminated, truncated = [flag.astype(bool, copy=False) for flag in flags]
@@ -97,11 +119,22 @@ class Batch:
 
     def before_autoreset(self, info: Info) -> Info:
         """A Same-Step env's info as it speaks of the rows that the step has reset."""
-        if not isinstance(info.get("final_info"), Mapping):
-            return without_finals(info)
-        # What wrappers add stays at the top. What a reset writes there belongs to the next episode.
-        kept = {key: value for key, value in info.items() if key not in self.reset_keys}
-        return without_finals(kept) | dict(info["final_info"])
+        return last_step_info(info, self.reset_keys)
+
+    def hide_diverged(self) -> None:
+        """A policy may reject a NaN, even in a row whose action will be ignored."""
+        if (waiting := self._waiting.mask) is None or not waiting.any():
+            return
+
+        def finite(leaf: torch.Tensor) -> torch.Tensor:
+            return leaf.masked_fill(per_row(waiting, leaf) & ~(leaf.abs() < 1e18), 0)
+
+        def convert(leaf: Any) -> Any:
+            is_float = isinstance(leaf, torch.Tensor) and leaf.is_floating_point()
+            is_float = is_float or (isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f")
+            return like(finite(as_tensors(leaf)), leaf) if is_float else leaf
+
+        self.obs = tree_map(convert, self.obs)
 
     def final_obs(self, info: Info) -> Tree:
         """The batch of observations from before a Same-Step env's resets."""
@@ -127,6 +160,21 @@ class Batch:
         copied = array.copy()
         return copied if self.device is None else torch.from_numpy(copied).to(self.device)
 
+    def _reward_taps(self) -> list[Hook]:
+        """Returns are sums of the rewards that enter the first reward normaliser, if any."""
+        kinds = (NormalizeReward, vector.NormalizeReward)
+        inputs = [each.env for each in whole_stack(self.envs) if isinstance(each, kinds)]
+        if not inputs:
+            return []
+        step = inputs[-1].step
+
+        def step_and_note(actions: Any) -> Any:
+            result = step(actions)
+            self._raw_reward = result[1]
+            return result
+
+        return [(inputs[-1], "step", step_and_note)]
+
     def _reset(self, seed: Any, options: dict[str, Any]) -> Info:
         self.obs, raw_info = self.envs.reset(seed=seed, options=options or None)
         leaf = next(tree_leaves(self.obs), None)
@@ -140,10 +188,6 @@ class Batch:
         converted = self.described.converted
         if converted is not None and hasattr(converted, "episode_length_buf"):
             converted.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
-
-
-def without_finals(info: Mapping[Any, Any]) -> Info:
-    return {key: value for key, value in info.items() if key not in FINAL_KEYS}
 
 
 def _as_dict(info: Any) -> Info:

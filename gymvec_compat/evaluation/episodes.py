@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.arrays.info import Info, is_per_row
+from gymvec_compat.arrays.info import Info, is_per_row, without_finals
 from gymvec_compat.core.options import suggestion
-from gymvec_compat.evaluation.batch import Batch, Ids, Mask, without_finals
+from gymvec_compat.evaluation.batch import Batch, Ids, Mask
 from gymvec_compat.evaluation.policies import Actor
 from gymvec_compat.evaluation.report import plain
 from gymvec_compat.evaluation.scenarios import Scheduler, Workload
@@ -32,6 +32,8 @@ class Rollout:
         self._steps = 0
         self._returns = np.zeros(batch.num_envs)
         self._first_steps = np.zeros(batch.num_envs, dtype=np.int64)
+        #: The rows whose episodes have had a success before their last step, where that counts.
+        self._succeeded = np.zeros(batch.num_envs, dtype=bool)
         #: Columns of finished episodes. One append adds them, so Ctrl-C leaves none half-written.
         self._finished: list[tuple[Any, ...]] = []
 
@@ -73,7 +75,9 @@ class Rollout:
         scheduler.refill()
         if (fresh := self._batch.fresh).any():
             self._returns[fresh], self._first_steps[fresh] = 0, self._steps
+            self._succeeded[fresh] = False
             actor.restart(fresh)
+        self._batch.hide_diverged()
 
     def _step_until_change(self, running: Mask, actor: Actor) -> tuple[Mask, Mask, Info]:
         """Step until a row ends, restarts or reaches ``max_steps``."""
@@ -87,7 +91,12 @@ class Rollout:
             reward, terminated, truncated, info = batch.step(actor.act())
             self._steps += 1
             self._returns += reward
-            if self._steps == last_step or (terminated | truncated).any():
+            ended = terminated | truncated
+            if self._read_endings.reads_every_step:
+                ids = np.flatnonzero(running & ~ended & ~self._succeeded)
+                columns = self._returns, self._steps - self._first_steps, terminated, truncated
+                self._succeeded[ids] = self._read_endings.successes(ids, info, columns)
+            if self._steps == last_step or ended.any():
                 return terminated, truncated, info
 
     def _finish(self, scheduler: Scheduler, terminated: Mask, truncated: Mask, info: Info) -> int:
@@ -98,7 +107,8 @@ class Rollout:
         if not len(ids):
             return 0
         columns = self._returns, lengths, terminated, truncated | cut
-        details = self._read_endings(ids, cut, info, columns)
+        successes, values = self._read_endings(ids, cut, info, columns)
+        details = None if successes is None else successes | self._succeeded[ids], values
         self._finished.append((scheduler.jobs_of(ids), *(each[ids] for each in columns), *details))
         if self._recorders and cut.any():
             for recorder in self._recorders:
@@ -111,7 +121,8 @@ class Rollout:
 class EpisodeEnd:
     """What a ``success`` function gets: whole batches, in the env's array type.
 
-    Only the rows whose episodes end here are read from its result.
+    Only the rows whose episodes end here are read from its result. With ``success_when="any"``
+    it is also called after every other step, with the episodes as they stand.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -135,7 +146,13 @@ class EpisodeEnd:
 class EndingReader:
     """Reads success and the chosen info values from an episode's last step."""
 
-    def __init__(self, batch: Batch, success: Any, info_keys: Any) -> None:
+    def __init__(self, batch: Batch, success: Any, success_when: Any, info_keys: Any) -> None:
+        if success_when not in ("end", "any"):
+            raise ValueError(f"success_when={success_when!r} is not known. Use 'end' or 'any'.")
+        #: Whether a success on any step counts.
+        self.reads_every_step: bool = success_when == "any"
+        if self.reads_every_step and success is None:
+            raise ValueError("success_when='any' needs success=, a key of info or a function.")
         if not (success is None or isinstance(success, str) or callable(success)):
             raise TypeError(f"success={success!r} is neither a key of info nor a function.")
         is_list = isinstance(info_keys, Iterable) and not isinstance(info_keys, str)
@@ -148,6 +165,8 @@ class EndingReader:
         self._batch = batch
         self._success: str | Callable[[EpisodeEnd], Any] | None = success
         self._unseen = set(self._keys)
+        if self.reads_every_step and isinstance(success, str):
+            self._unseen.add(success)
         self._last_info: Info | None = None
 
     def __call__(
@@ -167,7 +186,9 @@ class EndingReader:
             last_info = batch.before_autoreset(info) if was_reset else without_finals(info)
             self._last_info = last_info
             if isinstance(self._success, str):
-                successes[places] = self._success_in(last_info, self._success, rows, is_cut)
+                # Many envs give a verdict only as an episode ends, which one that is cut has not.
+                may_be_absent = is_cut or self.reads_every_step
+                successes[places] = self._success_in(last_info, self._success, rows, may_be_absent)
             elif self._success is not None:
                 obs = batch.final_obs(info) if was_reset else batch.obs
                 end = EpisodeEnd(obs, last_info, *map(batch.to_env, columns))
@@ -179,20 +200,33 @@ class EndingReader:
                         self._unseen.discard(key)
         return (None if self._success is None else successes), values
 
+    def successes(self, rows: Ids, info: Info, columns: tuple[Any, ...]) -> Any:
+        """Whether each of ``rows``, which the step has not ended, is a success now."""
+        if isinstance(self._success, str):
+            return self._success_in(info, self._success, rows, may_be_absent=True)
+        assert self._success is not None
+        batch = self._batch
+        end = EpisodeEnd(batch.obs, without_finals(info), *map(batch.to_env, columns))
+        return self._verdicts(self._success(end))[rows]
+
     def warn_of_unseen_keys(self) -> None:
         for key in sorted(self._unseen) if self._last_info is not None else ():
             message = f"No episode's last step had info[{key!r}]. {_known(self._last_info, key)}"
             warnings.warn(message, stacklevel=3)
 
-    def _success_in(self, info: Info, key: str, rows: Ids, is_cut: bool) -> list[bool]:
+    def _success_in(self, info: Info, key: str, rows: Ids, may_be_absent: bool) -> list[bool]:
         verdicts = []
         for value in self._read(info, key, rows):
-            # Many envs give their verdict only as an episode ends, which one that is cut has not.
-            if value is _ABSENT and not is_cut:
+            if value is not _ABSENT:
+                self._unseen.discard(key)
+            elif not may_be_absent:
                 raise ValueError(
                     f"success={key!r}, but an episode's last step has no such info. "
                     f"{_known(info, key)} If its absence means failure, pass a function."
                 )
+            if isinstance(value, np.bool_):  # The usual case, and many times quicker.
+                verdicts.append(bool(value))
+                continue
             verdict = plain(False if value is _ABSENT else value)
             if verdict not in (0, 1, [0], [1]):
                 raise ValueError(

@@ -1,5 +1,6 @@
 """The result of an evaluation, and its file. A release must read every version up to its own."""
 
+import io
 import json
 import math
 import os
@@ -127,21 +128,14 @@ class Report:
         target = None if path is None else check_writable(path)
         figure = as_figure(self._groups(), self._shortfall())
         if target is not None:
-            figure.savefig(target, format=image_format(target), dpi=130)
+            image = io.BytesIO()
+            figure.savefig(image, format=image_format(target), dpi=130)
+            _replace(target, image.getvalue())
         return figure
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write strict JSON. A file that is there already is replaced whole or not at all."""
-        target, text = check_writable(path), self._text()
-        temporary = _beside(target)
-        try:
-            with temporary.open("w", encoding="utf-8") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        _replace(check_writable(path), self._text().encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
@@ -242,6 +236,19 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         message = f"Cannot write {target}: {error.strerror}. Choose another path."
         raise type(error)(message) from error
     return target
+
+
+def _replace(target: Path, content: bytes) -> None:
+    """Whole or not at all."""
+    temporary = _beside(target)
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def _beside(target: Path) -> Path:

@@ -12,6 +12,7 @@ import numpy as np
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.evaluation.batch import Batch
 from gymvec_compat.evaluation.episodes import EndingReader, EpisodeEnd, Rollout
+from gymvec_compat.evaluation.interrupts import Interrupts
 from gymvec_compat.evaluation.policies import Actor, named_policies
 from gymvec_compat.evaluation.ranks import Ranks, join_ranks
 from gymvec_compat.evaluation.report import Report, check_writable
@@ -32,8 +33,12 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     share: bool = True,
+    success_when: str = "end",
 ) -> Report:
     """Run a policy on the whole batch, and count every episode that it starts.
+
+    Normalisers are frozen meanwhile, and returns are from beneath ``NormalizeReward``. Reset the
+    env afterwards: if its episode lengths were staggered, an unseeded reset keeps them so.
 
     Ctrl-C returns the finished episodes as an incomplete report. An exception is raised again,
     with that report as its attribute ``report``. Either way it is written to ``out``.
@@ -54,6 +59,7 @@ def evaluate(
         progress: Whether to show a progress bar. By default, only on a terminal.
         share: Under ``torchrun``, whether the ranks share the episodes. Then all must make this
             call, and all get the whole report.
+        success_when: ``"end"`` judges an episode by its last step, ``"any"`` by every step.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -65,8 +71,9 @@ def evaluate(
     workload = parse_workload(episodes, scenarios, replicas, max_steps)
     seed = parse_single_seed(seed)
     batch = Batch(envs)
-    read_endings = EndingReader(batch, success, info_keys)
-    with join_ranks(share) as ranks:
+    read_endings = EndingReader(batch, success, success_when, info_keys)
+    interrupts = Interrupts()
+    with interrupts.handled(), join_ranks(share) as ranks:
         seed = ranks.own_seed(seed, batch.num_envs)
         policies = named_policies(policy, batch, seed)
         path = _writable_on_first_rank(ranks, out)
@@ -76,22 +83,23 @@ def evaluate(
         rollouts = {name: Rollout(batch, workload, jobs, read_endings) for name in policies}
         failure: BaseException | None = None
         try:
-            shown = progress if ranks.rank == 0 else False
-            with _progress_bar(len(jobs) * len(rollouts), shown) as advance:
+            bar = _progress_bar(len(jobs) * len(rollouts), progress if ranks.rank == 0 else False)
+            with batch.borrowed(is_seeded=seed is not None), bar as advance:
                 for name, rollout in rollouts.items():
                     rollout.play(Actor(name, policies[name], batch), seed, advance)
+                interrupts.ignores_one = True
         except (Exception, KeyboardInterrupt) as error:
-            failure = error
+            failure, interrupts.ignores_one = error, True
         report, failed_rank = _merge(ranks, workload, rollouts, failure)
 
-    if failed_rank is not None and failure is None:
-        failure = RuntimeError(f"Rank {failed_rank} failed, so the report is incomplete.")
-    # A run that failed at once must not replace an earlier report with an empty one.
-    if path is not None and report.episodes:
-        try:
-            report.save(path)
-        except OSError as error:
-            failure = failure if isinstance(failure, Exception) else error
+        if failed_rank is not None and failure is None:
+            failure = RuntimeError(f"Rank {failed_rank} failed, so the report is incomplete.")
+        # A run that failed at once must not replace an earlier report with an empty one.
+        if path is not None and report.episodes:
+            try:
+                report.save(path)
+            except OSError as error:
+                failure = failure if isinstance(failure, Exception) else error
     if isinstance(failure, Exception):
         with suppress(AttributeError):
             failure.report = report  # type: ignore[attr-defined]

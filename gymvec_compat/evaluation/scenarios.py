@@ -22,6 +22,8 @@ from gymvec_compat.wrappers import RecordEpisodes
 
 DEFAULT_SCENARIO = "default"
 
+#: A report holds every episode in memory.
+_MOST_EPISODES = 10_000_000
 _DISABLED = AutoresetMode.DISABLED
 
 
@@ -93,7 +95,8 @@ def parse_workload(episodes: Any, scenarios: Any, replicas: Any, max_steps: Any)
             raise ValueError("There is nothing to run. Pass episodes=K, or scenarios=[...].")
         if replicas not in (None, 1):
             raise ValueError(f"replicas={replicas!r} repeats scenarios. Pass episodes= alone.")
-        return Workload((Scenario(DEFAULT_SCENARIO),), parse_count("episodes", episodes), limit)
+        count = parse_count("episodes", episodes, _MOST_EPISODES)
+        return Workload((Scenario(DEFAULT_SCENARIO),), count, limit)
     if episodes is not None:
         raise ValueError(
             "Both episodes and scenarios were given. To run each scenario K times, pass "
@@ -113,7 +116,9 @@ def parse_workload(episodes: Any, scenarios: Any, replicas: Any, max_steps: Any)
             f"{count} scenarios are named {name!r}. Give each its own name, or repeat one with "
             "replicas=K."
         )
-    return Workload(listed, parse_count("replicas", 1 if replicas is None else replicas), limit)
+    most = _MOST_EPISODES // len(listed)
+    count = parse_count("replicas", 1 if replicas is None else replicas, most)
+    return Workload(listed, count, limit)
 
 
 class Scheduler:

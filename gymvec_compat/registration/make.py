@@ -29,6 +29,7 @@ from gymvec_compat.simulators.registry import close_unconverted
 from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.state.rng import seed_generators
 
+_MOST_ENVS = 10_000_000
 _MAKE_KEYWORDS = ("num_envs", "device", "seed", "cfg", "overrides", "render_mode")
 
 
@@ -40,7 +41,7 @@ def make_vector_env(
     if options.max_episode_steps and _counts_steps_itself(vector_creator):
         keywords["max_episode_steps"] = options.max_episode_steps
         options = dataclasses.replace(options, max_episode_steps=None)
-    num_envs = parse_count("num_envs", num_envs)
+    num_envs = parse_count("num_envs", num_envs, _MOST_ENVS)
     seed = parse_single_seed(keywords.pop("seed", None))
     device = keywords.pop("device", None)
     device = None if device is None else resolve_device(device)

@@ -16,6 +16,7 @@ from gymvec_compat.wrappers.record_episode_statistics import RecordEpisodeStatis
 from gymvec_compat.wrappers.record_episodes import RecordEpisodes
 from gymvec_compat.wrappers.record_video import RecordVideo
 from gymvec_compat.wrappers.rewards import ClipReward, TransformReward
+from gymvec_compat.wrappers.stack_state import frozen, load_state_dict, state_dict
 from gymvec_compat.wrappers.time_limit import TimeLimit
 
 __all__ = [
@@ -39,4 +40,7 @@ __all__ = [
     "TransformObservation",
     "TransformReward",
     "Wrapper",
+    "frozen",
+    "load_state_dict",
+    "state_dict",
 ]

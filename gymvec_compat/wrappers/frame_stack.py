@@ -15,13 +15,15 @@ from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.options import parse_count
 from gymvec_compat.wrappers.observations import ObservationWrapper
 
+_MOST_FRAMES = 100_000
+
 
 class FrameStackObservation(ObservationWrapper):
     """Each array becomes ``(N, stack_size, ...)``, with the newest frame last.
 
     Args:
         env: The vector env.
-        stack_size: How many frames to keep.
+        stack_size: How many frames to keep, up to 100,000.
         padding_type: What stands before an episode's first frame: ``"reset"`` repeats that
             frame, ``"zero"`` is the value nearest to zero in the space, or one row's observation.
 
@@ -36,7 +38,7 @@ class FrameStackObservation(ObservationWrapper):
 
     def __init__(self, env: Envs, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env)
-        self.stack_size = parse_count("stack_size", stack_size)
+        self.stack_size = parse_count("stack_size", stack_size, _MOST_FRAMES)
         self._padding = _parse_padding(env.single_observation_space, padding_type)
         self.set_observation_space(batch_space(env.single_observation_space, self.stack_size))
         self._needs_full_reset = "has seen no reset yet"

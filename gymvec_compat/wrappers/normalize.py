@@ -17,7 +17,7 @@ from gymvec_compat.core.describe import Envs
 from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.wrappers.base import StepResult, Wrapper
 from gymvec_compat.wrappers.observations import ObservationWrapper
-from gymvec_compat.wrappers.running_mean_std import Moments, RunningMeanStd, pool
+from gymvec_compat.wrappers.running_mean_std import Moments, RunningMeanStd, Sample, pool
 
 _VERSION = 1
 _FIELDS = ("mean", "var", "count")
@@ -42,27 +42,31 @@ class Normalizer(Wrapper):
         }
         return {"version": _VERSION, "statistics": statistics}
 
-    @outside_inference_mode
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take over saved statistics, from any number of rows, device or array type."""
+        self._prepare_load(state_dict)()
+
+    @outside_inference_mode
+    def _prepare_load(self, state_dict: Mapping[str, Any]) -> Callable[[], None]:
+        """Check the state, and give the call that loads it."""
         own, name = self._statistics(), type(self).__name__
         remedy = f"Pass the state_dict() of a {name} on an env with the same spaces."
         if not isinstance(state_dict, Mapping) or "statistics" not in state_dict:
             got = list(state_dict) if isinstance(state_dict, Mapping) else type(state_dict).__name__
             raise ValueError(f"Got {got}, which is not a normaliser's state. {remedy}")
-        if state_dict.get("version") != _VERSION:
-            raise ValueError(
-                f"The state has format version {state_dict.get('version')!r}, but version "
-                f"{_VERSION} is expected. Upgrade gymvec-compat to the release that saved it."
-            )
+        check_version(state_dict, _VERSION)
         saved = state_dict["statistics"]
         if set(saved) != set(own):
             raise ValueError(f"The state is for {list(saved)}, not {list(own)}. {remedy}")
         loaded = {
             key: _read_moments(key, saved[key], each.moments, remedy) for key, each in own.items()
         }
-        for key, moments in loaded.items():
-            own[key].moments = own[key].shared = moments
+
+        def load() -> None:
+            for key, moments in loaded.items():
+                own[key].moments = own[key].shared = moments
+
+        return load
 
     @outside_inference_mode
     def pool_statistics(self, group: Any = None) -> None:
@@ -86,7 +90,8 @@ class Normalizer(Wrapper):
 class NormalizeObservation(Normalizer, ObservationWrapper):
     """Centres and scales every array of the observation, and returns float32.
 
-    Each observation is counted once, final ones included, before it is normalised.
+    Each observation is counted once, final ones included, before it is normalised. A row
+    that has diverged is not counted.
 
     Args:
         env: The vector env.
@@ -118,8 +123,16 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
         return self._normalize(obs)[0]
 
     def _observe_reset(self, obs: Tree, rows: torch.Tensor | None) -> Tree:
+        return self._count_and_normalize(obs, rows, None)
+
+    def _count_and_normalize(
+        self, obs: Tree, rows: torch.Tensor | None, ended: torch.Tensor | None
+    ) -> Tree:
+        def count(batch: torch.Tensor, rms: RunningMeanStd) -> None:
+            rms.update_with([Sample(batch, rows, ended)])
+
         if self.update_running_mean:
-            tree_map(lambda batch, rms: rms.update(batch, rows), obs, self.obs_rms)
+            tree_map(count, obs, self.obs_rms)
         return self.observation(obs)
 
     def _observe_step(
@@ -127,10 +140,10 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
     ) -> tuple[Tree, Tree]:
         if final is None:
             # A filler row counts too: no other call shows that first observation.
-            return self._observe_reset(obs, None), None
+            return self._count_and_normalize(obs, None, self._waiting.mask), None
 
         def count(batch: torch.Tensor, last: torch.Tensor, rms: RunningMeanStd) -> None:
-            rms.update_with([(batch, None), (last, final.mask)])
+            rms.update_with([Sample(batch), Sample(last, final.mask, final.mask)])
 
         if self.update_running_mean:
             tree_map(count, obs, final.batch, self.obs_rms)
@@ -212,12 +225,20 @@ class NormalizeReward(Normalizer):
             sums = torch.where(step.filler, before, sums)
         elif self.autoreset_mode is AutoresetMode.SAME_STEP:
             sums.masked_fill_(step.ended, 0)
-        self._sums = sums
+        self._sums = sums.nan_to_num_(0.0, 0.0, 0.0)  # Or a diverged row would never count again.
         scaled = reward.double() / (self.return_rms.on(reward.device).var + self.epsilon).sqrt()
         return scaled.to(reward.dtype if reward.is_floating_point() else torch.float32)
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
         return {"return": self.return_rms}
+
+
+def check_version(state: Mapping[str, Any], expected: int) -> None:
+    if state.get("version") != expected:
+        raise ValueError(
+            f"The state has format version {state.get('version')!r}, but version {expected} is "
+            "expected. Upgrade gymvec-compat to the release that saved it."
+        )
 
 
 def _check_epsilon(epsilon: float) -> float:

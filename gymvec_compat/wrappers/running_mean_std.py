@@ -11,6 +11,16 @@ from gymvec_compat.arrays.transfer import Gatherer, as_tensor, on_host
 
 # Gymnasium starts from mean 0 and variance 1, with this weight.
 _PRIOR_COUNT = 1e-4
+#: A final observation further from the mean than this, in units of sqrt(var + 1), has diverged.
+_FARTHEST = 1e3
+
+
+class Sample(NamedTuple):
+    batch: torch.Tensor
+    #: A mask of the rows that count; ``None`` means all.
+    rows: torch.Tensor | None = None
+    #: A mask of the rows that are final observations, which a bare env would have hidden.
+    finals: torch.Tensor | None = None
 
 
 class Moments(NamedTuple):
@@ -65,12 +75,12 @@ class RunningMeanStd:
 
     def update(self, batch: Any, rows: torch.Tensor | None = None) -> None:
         """Count the rows of ``batch``: those of the mask ``rows``, or all."""
-        self.update_with([(as_tensor(batch), rows)])
+        self.update_with([Sample(as_tensor(batch), rows)])
 
-    def update_with(self, samples: list[tuple[torch.Tensor, torch.Tensor | None]]) -> None:
-        """Count several batches, each with its mask, in one update."""
-        mean, var, weight = self.on(samples[0][0].device)
-        sums = [_sums_about(mean, batch, rows) for batch, rows in samples]
+    def update_with(self, samples: list[Sample]) -> None:
+        """Count several batches in one update, without the rows that have diverged."""
+        mean, var, weight = moments = self.on(samples[0].batch.device)
+        sums = [_sums_about(moments, *each) for each in samples]
         count, gaps, squares = (reduce(operator.add, each) for each in zip(*sums, strict=True))
         if isinstance(count, int) and not count:
             return
@@ -91,17 +101,23 @@ class RunningMeanStd:
 
 
 def _sums_about(
-    mean: torch.Tensor, batch: torch.Tensor, rows: torch.Tensor | None
+    moments: Moments, batch: torch.Tensor, rows: torch.Tensor | None, finals: torch.Tensor | None
 ) -> tuple[Any, torch.Tensor, torch.Tensor]:
-    """How many rows count, and the float64 sums of their gaps to ``mean`` and of the squares."""
+    """How many rows count, and the float64 sums of their gaps to the mean and of the squares."""
     if rows is not None and on_host(batch.device):
-        batch, rows = take_tensor_rows(batch, rows.cpu().nonzero().squeeze(1)), None
-    gaps = batch.detach().to(torch.float64, copy=True).sub_(mean)
+        ids, rows = rows.cpu().nonzero().squeeze(1), None
+        batch, finals = take_tensor_rows(batch, ids), None if finals is None else finals.cpu()[ids]
+    gaps = batch.detach().to(torch.float64, copy=True).sub_(moments.mean)
+    if finals is not None and batch.is_floating_point() and batch.numel():
+        distances = gaps.square().div_(moments.var + 1).reshape(len(gaps), -1).amax(1)
+        sound = (distances < _FARTHEST**2) >= finals.to(gaps.device)  # Near, or not final.
+        rows = sound if rows is None else sound & rows.to(gaps.device)
     count: Any = len(batch)
     if rows is not None:
         # Picking the rows out would make the host wait to learn how many there are.
         gaps.masked_fill_(~per_row(rows, gaps), 0)
         count = rows.sum().to(batch.device)
+    gaps.nan_to_num_(0.0, 0.0, 0.0)  # In a running row, such a value counts as the mean.
     return count, gaps.sum(0), gaps.square_().sum(0)
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import gymnasium as gym
 import numpy as np
 import pytest
+from matplotlib.axes import Axes
 from scipy import stats
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -70,3 +71,22 @@ def test_a_plot_tells_what_it_lacks(tmp_path):
     assert "Incomplete: 3 of 4" in title
     assert "not drawn: 1" in title
     assert "0 of 4" in dataclasses.replace(report, episodes=[]).plot().get_suptitle()
+
+
+def test_a_plot_that_fails_to_draw_leaves_the_old_file(tmp_path, monkeypatch):
+    report, path = Report.load(VERSION_1), tmp_path / "plot.svg"
+    report.plot(path)
+    before = path.read_bytes()
+
+    def draw(axes, renderer, draw=Axes.draw):
+        draw(axes, renderer)
+        drawn.append(axes)
+        if drawn.count(axes) > 1:
+            raise RuntimeError("No font.")
+
+    drawn = []  # The first round only lays the figure out.
+    monkeypatch.setattr(Axes, "draw", draw)
+    with pytest.raises(RuntimeError, match="No font"):
+        report.plot(path)
+    assert path.read_bytes() == before
+    assert [*tmp_path.iterdir()] == [path]

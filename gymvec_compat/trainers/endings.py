@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gymvec_compat.arrays.info import Info, is_mask_key, is_per_row
-from gymvec_compat.arrays.rows import choose, per_row
+from gymvec_compat.arrays.rows import per_row
 from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 
 # Trainers mask a terminal value by a product, so a number whose square overflows is as bad as NaN.
@@ -26,7 +26,7 @@ def replace_diverged(last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
 
     def compare(old: Any, new: Any) -> None:
         if old is not None and old.is_floating_point():
-            masks.append(_in_range(new) > _in_range(old))
+            masks.append(_diverged(old, new))
 
     def replace(old: Any, new: Any) -> Any:
         return None if old is None else new.where(per_row(diverged, old), old)
@@ -50,8 +50,10 @@ def bootstrap_values(values: torch.Tensor, time_outs: torch.Tensor) -> torch.Ten
     return values.where(time_outs & (values.abs() < _LARGEST), 0.0)
 
 
-def _in_range(batch: torch.Tensor) -> torch.Tensor:
-    return (batch.abs() < _LARGEST).reshape(len(batch), -1).all(dim=1)
+def _diverged(last: torch.Tensor, first: torch.Tensor) -> torch.Tensor:
+    is_in_range = torch.stack([last, first]).abs_() < _LARGEST
+    last_is, first_is = is_in_range.reshape(2, len(last), -1).all(dim=2)
+    return first_is > last_is  # type: ignore[no-any-return]
 
 
 def last_step_entries(info: Info) -> Info:
@@ -71,7 +73,8 @@ def _entries_before_reset(info: Info, final: Info) -> Info:
             entries[key] = first | _entries_before_reset(first, last)
         elif isinstance(last, torch.Tensor) and isinstance(first, torch.Tensor):
             if (last.shape, last.dtype) == (first.shape, first.dtype):
-                entries[key] = replace_diverged(choose(rows, last, first), first)[0]
+                kept = rows > _diverged(last, first) if last.is_floating_point() else rows
+                entries[key] = last.where(per_row(kept, last), first)
         elif is_per_row(first, len(rows), or_list=True) and not isinstance(first, torch.Tensor):
             entries[key] = merged = first.copy()
             for row in rows.nonzero()[:, 0].tolist():

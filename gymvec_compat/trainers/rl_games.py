@@ -22,7 +22,12 @@ from gymvec_compat.trainers.common import (
     named,
     needs_extra,
 )
-from gymvec_compat.trainers.endings import bootstrap_values, last_step_entries, task_log
+from gymvec_compat.trainers.endings import (
+    bootstrap_values,
+    last_step_entries,
+    replace_diverged,
+    task_log,
+)
 
 with needs_extra("rl-games"):
     from rl_games.algos_torch.a2c_continuous import A2CAgent
@@ -98,11 +103,13 @@ class RlGamesEnv(TaskAccess, IVecEnv):  # type: ignore[misc]
             self._check_first_actions(actions)
         obs, reward, terminated, truncated, info = self._source.step(actions)
         dones = terminated | truncated
-        info["time_outs"] = dones ^ terminated
         log = task_log(info)
         if "final_obs" in info:
             info |= last_step_entries(info)
-            info["final_obs"] = self._observation(info["final_obs"])
+            # Its model draws an action with each value, and fails on NaN.
+            final_obs, diverged = replace_diverged(info["final_obs"], obs)
+            info["final_obs"], terminated = self._observation(final_obs), terminated | diverged
+        info["time_outs"] = dones ^ terminated
         info.pop("episode", None)
         info.pop("_episode", None)
         if log:
@@ -212,7 +219,10 @@ class _FinalObsBootstrap:
 
     def _value_of(self: Any, obs: Any) -> Any:
         if not self.has_central_value:
-            return self.get_values(obs)
+            # The action that comes with each value must not use up the run's random numbers.
+            device = torch.device(self.ppo_device)
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                return self.get_values(obs)
         # A recurrent central critic would remember the observation.
         memory = self.central_value_net.rnn_states
         values = self.get_values(obs)

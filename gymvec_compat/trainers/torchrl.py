@@ -19,7 +19,7 @@ from gymvec_compat.trainers.endings import replace_diverged
 from gymvec_compat.trainers.info_columns import InfoColumns
 
 with needs_extra("torchrl"):
-    from tensordict import NonTensorStack, TensorDict
+    from tensordict import NonTensorData, NonTensorStack, TensorDict
     from torchrl.data import (
         Binary,
         Bounded,
@@ -161,13 +161,13 @@ class TorchRlEnv(TaskAccess, EnvBase):  # type: ignore[misc]
         return dict(zip(_FLAGS, flags.unbind(), strict=True))
 
     def _tensordict(self, entries: dict[str, Tree]) -> Any:
-        if self._columns.blanks:
-            entries = {
-                key: NonTensorStack(*value) if isinstance(value, list) else value
-                for key, value in entries.items()
-            }
-        if self.device != self._source.device:  # After ``to``.
-            return TensorDict(entries, self.batch_size, self.device)
+        objects = {
+            key: NonTensorStack(*(NonTensorData(each, device=self.device) for each in entries[key]))
+            for key in self._columns.blanks
+            if isinstance(entries[key], list)
+        }
+        if objects or self.device != self._source.device:  # They differ after ``to``.
+            return TensorDict(entries | objects, self.batch_size, self.device)
         # Without checks, since shapes and device are the specs' already.
         return TensorDict._new_unsafe(entries, self.batch_size, self.device)
 

@@ -199,7 +199,12 @@ def test_hindsight_replay(kind, relabelled):
         envs = wrappers.RecordEpisodeStatistics(wrap(BatchedGoals(task)))
     else:
         envs = (gym.vector.SyncVectorEnv if kind == "sync" else gym.vector.AsyncVectorEnv)(singles)
-    her = {"seed": 0, "replay_buffer_class": sb3.HerReplayBuffer, "buffer_size": 600, "learning_starts": 60}
+    her = {
+        "seed": 0,
+        "replay_buffer_class": sb3.HerReplayBuffer,
+        "buffer_size": 600,
+        "learning_starts": 60,
+    }
     model = sb3.SAC("MultiInputPolicy", to_sb3(envs), batch_size=8, device="cpu", **her).learn(90)
     model.replay_buffer.her_ratio = (relabelled + 0.5) / (relabelled + 1)
     sample = model.replay_buffer.sample(relabelled + 1)

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 from gymvec_compat.arrays.info import Info
+from gymvec_compat.core.describe import describe
 from gymvec_compat.trainers.common import Source
 from gymvec_compat.trainers.endings import last_step_entries, replace_diverged
 
@@ -32,6 +33,10 @@ class FinalObsEnv(gym.Env[Any, Any]):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_bare"), name)
+
+    @property
+    def approximations(self) -> frozenset[str]:
+        return describe(self._source.envs).approximations
 
     @property
     def unwrapped(self) -> Any:

@@ -8,6 +8,7 @@ from unittest import mock
 
 import gymnasium as gym
 import isaaclab_tasks  # noqa: F401
+import skrl
 import torch
 from isaaclab_rl.entrypoints import dispatch
 
@@ -38,7 +39,7 @@ LIBRARIES = {
 
 
 def register(name, task, entry_point=None, **kwargs):
-    """``task`` under another name. It takes Cartpole's config for a library that it has none for."""
+    """``task`` under another name, with Cartpole's config for each library that it lacks."""
     spec = gym.spec(task)
     kwargs = gym.spec(CARTPOLE).kwargs | spec.kwargs | kwargs
     gym.register(name, entry_point or spec.entry_point, disable_env_checker=True, kwargs=kwargs)
@@ -58,6 +59,7 @@ def arguments(action, library, task, *more):
 def train(command, folder, library, task, *more, iterations=2):
     """Returns the run's last checkpoint."""
     Path(folder).mkdir(exist_ok=True)
+    skrl.config.torch.key = 0  # As in a new process. Its wrapper resets with the last run's seed.
     with contextlib.chdir(folder):
         argv = arguments("train", library, task, "--max_iterations", str(iterations), *more)
         assert command(argv) == 0

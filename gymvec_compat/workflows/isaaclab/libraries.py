@@ -7,13 +7,17 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.state.hooks import Hook
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 from gymvec_compat.workflows.isaaclab.multi_agent_env import MultiAgentFinalObsEnv
 
 _BOOTSTRAP = "time_limit_bootstrap"
 _SKRL_ON_POLICY = ("a2c", "amp", "ippo", "mappo", "ppo", "rpo", "trpo")
+_APPROXIMATIONS = {
+    "commands": "a final observation lacks its step's update of a command that writes to the simulation",
+    "interval_events": "a final observation lacks an interval event that is due on its very step",
+}
 
 
 class Training:
@@ -69,10 +73,15 @@ class Training:
     def create_isaaclab_env(self, *args: Any, **kwargs: Any) -> Any:
         env = self._stock["create_isaaclab_env"](*args, **kwargs)
         try:
-            return self.convert(env)
+            with warnings.catch_warnings():
+                # Its remedies are options that a command does not have.
+                warnings.simplefilter("ignore", ApproximationWarning)
+                converted = self.convert(env)
         except BaseException:
             env.close()
             raise
+        self._changes += [_APPROXIMATIONS[name] for name in sorted(converted.approximations)]
+        return converted
 
     def convert(self, env: Any) -> FinalObsEnv:
         return FinalObsEnv(env)

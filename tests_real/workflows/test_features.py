@@ -1,0 +1,107 @@
+"""The stock command's other features under ours, and what is refused."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests_real.workflows.commands import CARTPOLE, arguments, ours, stock, train
+
+SHORT_EPISODES = "env.episode_length_s=0.1"
+RANK = """
+import os, sys, torch
+from rsl_rl.algorithms import PPO
+from skrl.agents.torch.ppo import PPO as SkrlPPO
+from gymvec_compat.cli import main
+
+def keep(owner, describe):
+    update = owner.update
+    def update_and_keep(self, *args, **kwargs):
+        result = update(self, *args, **kwargs)
+        torch.save(describe(self), f"rank{os.environ['RANK']}.pt")
+        return result
+    owner.update = update_and_keep
+
+keep(PPO, lambda self: (list(self.actor.parameters()), self.storage.rewards))
+keep(SkrlPPO, lambda self: (list(self.policy.parameters()), self.memory.tensors["rewards"]))
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def run(*command, **variables):
+    options = {"capture_output": True, "text": True, "timeout": 600, "env": os.environ | variables}
+    return subprocess.run([sys.executable, *command], **options, check=False)
+
+
+def test_the_curves_have_the_stock_commands_tags():
+    def tags(command, folder):
+        checkpoint = train(command, folder, "rsl_rl", CARTPOLE, SHORT_EPISODES)
+        events = EventAccumulator(str(checkpoint.parent)).Reload()
+        return set(events.Tags()["scalars"])
+
+    found = tags(ours, "ours")
+    assert found == tags(stock, "stock")
+    assert {"Train/mean_reward", "Episode_Reward/alive"} <= found
+
+
+def test_sb3_with_all_info_and_the_prefix_that_means_nothing_here():
+    task = f"gymvec_compat.auto:{CARTPOLE}"
+    checkpoint = train(ours, "run", "sb3", task, "--keep_all_info", SHORT_EPISODES)
+    assert checkpoint.parent.parent.name == CARTPOLE
+
+
+def test_sensor_frames_are_captured():
+    capture = ("--capture_env_sensors", "1", "--capture_env_sensors_format", "file")
+    more = (*capture, "--num_envs", "2", "agent.num_steps_per_env=8", SHORT_EPISODES)
+    run = train(ours, "run", "rsl_rl", "Isaac-Cartpole-Camera-Direct", *more, iterations=1).parent
+    assert len(list(run.glob("sensor_frames/train/**/*.png"))) == 9
+
+
+def test_a_video_of_a_task_without_a_camera():
+    video = ("--video", "--video_length", "6", "--viz", "newton_gl", "--max_iterations", "1")
+    done = run("-m", "gymvec_compat", *arguments("train", "rsl_rl", CARTPOLE, *video))
+    assert done.returncode == 0, done.stderr
+    (path,) = Path().rglob("*.mp4")
+    _, *frames = imageio_ffmpeg.read_frames(str(path))
+    first, last = (np.frombuffer(frames[at], np.uint8) for at in (0, -1))
+    assert len(frames) == 6
+    assert first.std() > 5
+    assert (first != last).any()
+
+
+@pytest.mark.parametrize("library", ["rsl_rl", pytest.param("skrl", marks=pytest.mark.full)])
+def test_two_ranks_share_weights_and_not_episodes(library):
+    Path("rank.py").write_text(RANK)
+    more = ("--distributed", "--max_iterations", "2", SHORT_EPISODES)
+    torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "rank.py")
+    done = run(*torchrun, *arguments("train", library, CARTPOLE, *more))
+    assert done.returncode == 0, done.stderr
+    (weights, rewards), (other_weights, other_rewards) = (torch.load(f"rank{r}.pt") for r in (0, 1))
+    torch.testing.assert_close(weights, other_weights, rtol=0, atol=0)
+    assert not torch.equal(rewards, other_rewards)
+
+
+def test_the_stock_command_with_our_prefix_says_what_to_run():
+    argv = arguments("train", "rsl_rl", f"gymvec_compat.auto:{CARTPOLE}")
+    done = run(str(Path(sys.executable).with_name("isaaclab")), *argv)
+    assert done.returncode != 0
+    assert f"Run `gymvec-compat train --task {CARTPOLE}`" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("argv", "remedy"),
+    [
+        (["train", "--rl_library", "rlinf"], "Run `isaaclab train`"),
+        (arguments("train", "rl_games", CARTPOLE, "--distributed"), "use rsl_rl or skrl"),
+        (arguments("train", "rsl_rl", CARTPOLE, "--frontend", "warp"), "--frontend torch"),
+    ],
+)
+def test_what_is_not_served_names_a_remedy(argv, remedy, capsys):
+    assert ours(argv) == 2
+    assert remedy in capsys.readouterr().err

@@ -14,23 +14,18 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests_real.workflows.commands import CARTPOLE, arguments, ours, stock, train
 
 SHORT_EPISODES = "env.episode_length_s=0.1"
+#: Our command, which also saves the weights after its last update, and a network's last input.
 RANK = """
 import os, sys, torch
-from rsl_rl.algorithms import PPO
-from skrl.agents.torch.ppo import PPO as SkrlPPO
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from gymvec_compat.cli import main
 
-def keep(owner, describe):
-    update = owner.update
-    def update_and_keep(self, *args, **kwargs):
-        result = update(self, *args, **kwargs)
-        torch.save(describe(self), f"rank{os.environ['RANK']}.pt")
-        return result
-    owner.update = update_and_keep
-
-keep(PPO, lambda self: (list(self.actor.parameters()), self.storage.rewards))
-keep(SkrlPPO, lambda self: (list(self.policy.parameters()), self.memory.tensors["rewards"]))
-sys.exit(main(sys.argv[1:]))
+seen = {}
+register_optimizer_step_post_hook(lambda it, *_: seen.update(weights=it.param_groups[0]["params"]))
+torch.nn.modules.module.register_module_forward_pre_hook(lambda _, args: seen.update(inputs=args))
+status = main(sys.argv[1:])
+torch.save((seen["weights"], seen["inputs"][0]), f"rank{os.environ['RANK']}.pt")
+sys.exit(status)
 """
 
 
@@ -60,7 +55,7 @@ def test_sensor_frames_are_captured():
     capture = ("--capture_env_sensors", "1", "--capture_env_sensors_format", "file")
     more = (*capture, "--num_envs", "2", "agent.num_steps_per_env=8", SHORT_EPISODES)
     run = train(ours, "run", "rsl_rl", "Isaac-Cartpole-Camera-Direct", *more, iterations=1).parent
-    assert len(list(run.glob("sensor_frames/train/**/*.png"))) == 9
+    assert len(list(run.glob("sensor_frames/train/*/rgb/*.png"))) == 9
 
 
 def test_a_video_of_a_task_without_a_camera():
@@ -82,9 +77,9 @@ def test_two_ranks_share_weights_and_not_episodes(library):
     torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "rank.py")
     done = run(*torchrun, *arguments("train", library, CARTPOLE, *more))
     assert done.returncode == 0, done.stderr
-    (weights, rewards), (other_weights, other_rewards) = (torch.load(f"rank{r}.pt") for r in (0, 1))
+    (weights, inputs), (other_weights, other_inputs) = (torch.load(f"rank{r}.pt") for r in (0, 1))
     torch.testing.assert_close(weights, other_weights, rtol=0, atol=0)
-    assert not torch.equal(rewards, other_rewards)
+    assert not torch.equal(inputs, other_inputs)
 
 
 def test_the_stock_command_with_our_prefix_says_what_to_run():

@@ -80,6 +80,9 @@ def _archive_members(path: Path) -> list[str]:
         raise ValueError(f"--checkpoint {path} does not exist.{suggestion(path.name, beside)}")
     try:
         with zipfile.ZipFile(path) as archive:
+            # A cut archive that holds another, as SB3's does, would open as that one.
+            if min((each.header_offset for each in archive.infolist()), default=1):
+                raise zipfile.BadZipFile("its directory is missing")
             if (damaged := archive.testzip()) is not None:
                 raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
             return archive.namelist()

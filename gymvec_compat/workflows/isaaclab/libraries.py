@@ -15,7 +15,7 @@ from gymvec_compat.workflows.isaaclab.multi_agent_env import MultiAgentFinalObsE
 _BOOTSTRAP = "time_limit_bootstrap"
 _SKRL_ON_POLICY = ("a2c", "amp", "ippo", "mappo", "ppo", "rpo", "trpo")
 _APPROXIMATIONS = {
-    "commands": "a final observation lacks its step's update of a command that writes to the simulation",
+    "commands": "a final observation lacks the update of a command that writes to the simulation",
     "interval_events": "a final observation lacks an interval event that is due on its very step",
 }
 

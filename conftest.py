@@ -8,6 +8,7 @@ import torch
 
 #: The examples in these modules run in the nox sessions that install these packages.
 _NEEDS = {
+    "simulators/brax/batch.py": ("brax",),
     "trainers/*": ("rl_games", "rsl_rl", "skrl", "stable_baselines3", "torchrl"),
     "wrappers/minari_writer.py": ("minari",),
     "wrappers/record_episodes.py": ("minari",),

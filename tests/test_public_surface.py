@@ -21,7 +21,7 @@ PUBLIC = {
     "gymvec_compat.testing": """CheckFailed CheckReport CounterEnv CounterTask DisabledCounterEnv
         IdResetCounterEnv MaskResetCounterEnv RuleResult SameStepCounterEnv Status check_vector_env
         counter_vector_env mocks""",
-    "gymvec_compat.simulators": "ResetPlan Rows Simulator Step",
+    "gymvec_compat.simulators": "BraxSimulator ResetPlan Rows Simulator Step",
     "gymvec_compat.tasks": "ISAAC_ASSET_ROOT",
     "gymvec_compat.tasks.stand_ins": "stand_in_asset_root",
 }

@@ -1,4 +1,4 @@
-"""The task registries of mjlab, UniLab, ManiSkill and EmbodiChain, and how each builds a task."""
+"""The simulators' own task registries, and how each builds a task."""
 
 import functools
 import importlib
@@ -13,7 +13,7 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators import unilab_tasks
+from gymvec_compat.simulators import BraxSimulator, unilab_tasks
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,41 @@ class EmbodiChain(Catalog):
         return _creator(spec)(cfg=cfg, **request.keywords)
 
 
-CATALOGS = (Mjlab(), UniLab(), ManiSkill(), EmbodiChain())
+class Playground(Catalog):
+    package, registry_module = "mujoco_playground", "mujoco_playground._src.registry"
+    keywords = ("config_overrides",)
+
+    def import_tasks(self) -> None:
+        importlib.import_module(self.registry_module)
+
+    def build(self, spec: EnvSpec, request: Request) -> Any:
+        _reject_unknown(spec, request, self.keywords)
+        env = sys.modules[self.registry_module].load(spec.name, request.cfg, **request.keywords)
+        return _on_device(BraxSimulator(env, request.num_envs or 1), request)
+
+    def _ids(self, registry: Any) -> Iterable[str]:
+        suites = (registry.dm_control_suite, registry.locomotion, registry.manipulation)
+        return [f"Playground/{name}" for suite in suites for name in suite.ALL_ENVS]
+
+
+class Brax(Catalog):
+    package, registry_module = "brax", "brax.envs"
+    keywords = ("backend", "episode_length", "action_repeat")
+
+    def import_tasks(self) -> None:
+        importlib.import_module(self.registry_module)
+
+    def build(self, spec: EnvSpec, request: Request) -> Any:
+        if request.cfg is not None:
+            raise ValueError("Brax's tasks take no cfg. Pass keywords, such as backend.")
+        env = sys.modules[self.registry_module].create(spec.name, **request.keywords)
+        return _on_device(BraxSimulator(env, request.num_envs), request)
+
+    def _ids(self, registry: Any) -> Iterable[str]:
+        return [f"Brax/{name}" for name in registry._envs]
+
+
+CATALOGS = (Mjlab(), UniLab(), ManiSkill(), EmbodiChain(), Playground(), Brax())
 
 
 def catalog_of(spec: EnvSpec) -> Catalog | None:
@@ -166,6 +200,15 @@ def catalog_of(spec: EnvSpec) -> Catalog | None:
 def _creator(spec: EnvSpec) -> "functools.partial[Any]":
     assert isinstance(spec.entry_point, functools.partial)
     return spec.entry_point
+
+
+def _on_device(simulator: BraxSimulator, request: Request) -> BraxSimulator:
+    if request.device not in (None, simulator.device):
+        raise ValueError(
+            f"device={str(request.device)!r} was given, but JAX runs on {simulator.device}. Choose "
+            "with JAX_PLATFORMS, or move the results with output_device."
+        )
+    return simulator
 
 
 def _reject_unknown(spec: EnvSpec, request: Request, known: tuple[str, ...]) -> None:

@@ -13,7 +13,7 @@ from gymvec_compat.core.describe import describe
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators import ale, envpool, isaac_style, isaaclab
+from gymvec_compat.simulators import ale, brax, envpool, isaac_style, isaaclab
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator, close_without_exit
 from gymvec_compat.simulators.maniskill import ManiSkillSimulator
 from gymvec_compat.simulators.mjlab import MjlabSimulator
@@ -38,6 +38,8 @@ def adapt(env: Any, options: Options) -> Simulator:
         if built_in.layout.matches(env_class):
             return built_in(env)
 
+    if brax.is_functional(env):
+        return brax.BraxSimulator(env)
     if envpool.is_pool(env):
         return envpool.EnvPoolSimulator(env, options)
     if ale.is_atari_vector_env(env):

@@ -23,6 +23,10 @@ def _pytest(session: nox.Session, *paths: str) -> None:
     session.run("pytest", *quiet, *(session.posargs or paths))
 
 
+def _keep_what_jax_compiles(session: nox.Session) -> None:
+    session.env["JAX_COMPILATION_CACHE_DIR"] = str(Path(session.virtualenv.location, "jax"))
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """The quick tests, on the newest Gymnasium, NumPy and torch."""
@@ -129,6 +133,29 @@ def pools(session: nox.Session) -> None:
 
 
 @nox.session(python="3.12")
+def brax(session: nox.Session) -> None:
+    """Brax's hopper, and Playground's wrappers and ids."""
+    session.install("-e", ".[test,brax,playground,sb3]")
+    _keep_what_jax_compiles(session)
+    _pytest(session, "tests_real/brax", *_NOT_FULL)
+
+
+@nox.session(python="3.12")
+def playground(session: nox.Session) -> None:
+    """Playground's tasks on MJX and on Warp, with the newest MuJoCo. Not in CI: it is slow."""
+    session.install("-e", ".[test,playground,sb3]")
+    _keep_what_jax_compiles(session)
+    _pytest(session, "tests_real/brax", "-m", "full")
+
+
+@nox.session(python="3.12")
+def genesis(session: nox.Session) -> None:
+    """legged_gym's style on Genesis's Go2. Not in CI: its kernels take minutes to compile."""
+    session.install("-e", ".[test,genesis,rsl-rl]")
+    _pytest(session, "tests_real/genesis")
+
+
+@nox.session(python="3.12")
 @nox.parametrize("simulator", list(_ROBOTS), ids=list(_ROBOTS))
 def robots(session: nox.Session, simulator: str) -> None:
     """Every stock robot task against its bare env. CI runs only those not marked ``full``."""
@@ -151,7 +178,8 @@ def extras(session: nox.Session) -> None:
     """Each simulator can be installed with all the other extras. RSL-RL trains without one."""
     scratch = Path(session.create_tmp())
     others = f"{_TRAINERS},video,record,plot,test"
-    wanted = [("3.12", f".[{each},{others}]") for each in ("isaaclab,maniskill", "mjlab,unilab")]
+    together = ("isaaclab,maniskill", "mjlab,unilab", "genesis,brax,playground,envpool,ale")
+    wanted = [("3.12", f".[{each},{others}]") for each in together]
     wanted += [("3.11", f".[{others}]\nisaaclab[rsl-rl]==2.3.2")]
     wanted += [(python, f".[{others}]") for python in ("3.10", "3.13")]
     # Isaac Lab 2.3.2 pins a flatdict whose build imports pkg_resources.

@@ -20,7 +20,7 @@ from gymvec_compat.core.reset_arguments import Seed, first_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.extras import ExtrasReader
-from gymvec_compat.state.hooks import Hooks
+from gymvec_compat.state.hooks import call_after
 from gymvec_compat.state.isolation import RowIsolation
 from gymvec_compat.state.rng import seed_generators, seeded_once
 
@@ -167,15 +167,8 @@ class Simulator:
         By default that takes a task with a ``_reset_idx``. Without one, ``call`` never runs.
         """
         task = self.find_task()
-        if (reset_rows := getattr(task, "_reset_idx", None)) is None:
-            return nullcontext()
-
-        def reset_then_call(*args: Any, **kwargs: Any) -> Any:
-            result = reset_rows(*args, **kwargs)
-            call()
-            return result
-
-        return Hooks([(task, "_reset_idx", reset_then_call)])
+        has_reset = getattr(task, "_reset_idx", None) is not None
+        return call_after(task, "_reset_idx", call) if has_reset else nullcontext()
 
     def info_from_extras(self, extras: Info) -> Info:
         """A copy of the simulator's own dict, whose logs hold only what is new."""

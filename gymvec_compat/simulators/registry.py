@@ -13,7 +13,7 @@ from gymvec_compat.core.describe import describe
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators import ale, brax, envpool, isaac_style, isaaclab
+from gymvec_compat.simulators import ale, brax, envpool, isaac_style, isaaclab, legged_gym
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator, close_without_exit
 from gymvec_compat.simulators.maniskill import ManiSkillSimulator
 from gymvec_compat.simulators.mjlab import MjlabSimulator
@@ -52,7 +52,8 @@ def adapt(env: Any, options: Options) -> Simulator:
             "a gymnasium.vector.VectorEnv; gymnasium.make_vec makes one of a single env."
         )
     env, time_limit = described.bare(allows_foreign_wrappers=True)
-    adapter = isaaclab.adapt if isaaclab.is_env_class(type(env)) else isaac_style.adapt
+    adapter = legged_gym.adapt if legged_gym.is_env(env, options.native_mode) else isaac_style.adapt
+    adapter = isaaclab.adapt if isaaclab.is_env_class(type(env)) else adapter
     return _limited(adapter(env, options), time_limit)
 
 

@@ -28,6 +28,7 @@ _OPAQUE_TYPES = (
 # Objects of these packages front memory, files or threads that Python cannot put back.
 _ENGINE_MODULES = (
     *("warp", "newton", "mujoco", "mujoco_warp", "sapien", "pxr", "omni", "carb", "isaacsim"),
+    *("genesis", "quadrants", "isaacgym"),
     *("threading", "queue", "multiprocessing", "concurrent", "pathlib", "unittest.mock"),
 )
 

@@ -76,6 +76,18 @@ class Hooks(TemporaryChange):
         self._replaced = []
 
 
+def call_after(owner: Any, name: str, call: Callable[[], None]) -> Hooks:
+    """A context in which ``call`` follows each call of that method."""
+    method = getattr(owner, name)
+
+    def method_then_call(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        call()
+        return result
+
+    return Hooks([(owner, name, method_then_call)])
+
+
 def do_nothing(*args: Any, **kwargs: Any) -> None:
     """A hook that swallows a call."""
 

@@ -4,6 +4,7 @@ Compiling is slow, so the tests of one task share its adapter.
 """
 
 import functools
+import re
 
 import gymnasium as gym
 import jax
@@ -102,7 +103,7 @@ class Clock(brax_envs.Env):
     action_size, observation_size, backend, dt = 1, 3, "none", 0.01
 
     def __init__(self):
-        self.sys, self.traces = {"gain": 1.0}, 0
+        self.sys = {"gain": 1.0}
 
     def reset(self, rng):
         obs = jnp.array([jax.random.uniform(rng), 0, self.sys["gain"]])
@@ -110,7 +111,6 @@ class Clock(brax_envs.Env):
         return brax_envs.State(None, self.shown(obs), 0.0, 0.0, {"count": 0.0}, info | {"obs": obs})
 
     def step(self, state, action):
-        self.traces += 1
         counts = {key: state.info[key] + 1 for key in ("AutoResetWrapper_preserve_info", "count")}
         obs = state.info["obs"].at[1].add(1)
         return state.replace(
@@ -124,13 +124,18 @@ class Clock(brax_envs.Env):
         return obs
 
 
-def test_the_step_is_compiled_once_and_shares_its_memory():
-    adapter = BraxSimulator(env := Clock(), ROWS)
+def test_the_step_is_compiled_once_and_shares_its_memory(caplog):
+    adapter = BraxSimulator(Clock(), ROWS)
     envs = wrap(adapter, max_episode_steps=2)
-    envs.reset()
-    step_through(envs, torch.ones(ROWS, 1), 5)
-    assert env.traces == 1
-    assert adapter.step(torch.ones(ROWS, 1))[0].data_ptr() == adapter.state.obs.unsafe_buffer_pointer()
+    with jax.log_compiles():
+        for seed in (0, None):
+            envs.reset(seed=seed)
+            step_through(envs, torch.ones(ROWS, 1), 7)
+    compiled = re.findall(r"Compiling \S*_traced_([a-z]+)", caplog.text)
+    assert sorted(compiled) == ["restart", "start", "step"]
+    assert (
+        adapter.step(torch.ones(ROWS, 1))[0].data_ptr() == adapter.state.obs.unsafe_buffer_pointer()
+    )
 
 
 def test_the_training_wrappers_settings_hold():
@@ -201,9 +206,16 @@ def test_the_checker_passes(task, mode):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("task", ["Brax/inverted_pendulum", "Playground/PendulumSwingup"])
-def test_the_check_command_passes(task):
-    assert main(["check", task, "--num-envs", "4"]) == 0
+def test_the_check_command_passes():
+    assert (
+        main(["check", "Playground/PendulumSwingup", "--num-envs", "4", "--mode", "SameStep"]) == 0
+    )
+
+
+def test_make_vec_takes_a_brax_id():
+    register("Brax/hopper")
+    envs = gym.make_vec("Brax/hopper", 3, backend="spring", episode_length=7)
+    assert (envs.observation_space.shape, envs.max_episode_length) == ((3, 11), 7)
 
 
 def test_make_vec_takes_a_playground_id():

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import torch
 from brax.envs.wrappers import training
+from torch.utils.dlpack import from_dlpack
 
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.state.hooks import Hooks
@@ -44,13 +45,16 @@ class Batch:
         self.state: Any = None
         self._spare: Any = None
         self._keys = self.keys_of(int(torch.randint(2**31, ())))
-        self.device = torch.from_dlpack(jnp.zeros(1)).device
+        self.device = from_dlpack(jnp.zeros(1)).device
         self._is_used = torch.ones(num_envs, dtype=torch.bool, device=self.device)
 
     def keys_of(self, seed: int | Sequence[Any]) -> Any:
         if isinstance(seed, int):
-            return jax.random.split(jax.random.PRNGKey(seed), self._num_envs)
-        return jnp.stack([jax.random.PRNGKey(each) for each in seed])
+            keys = jax.random.split(jax.random.PRNGKey(seed), self._num_envs)
+        else:
+            keys = jnp.stack([jax.random.PRNGKey(each) for each in seed])
+        # Arrays from torch are bound to a device, and unbound ones would be compiled for again.
+        return jax.device_put(keys, keys.device)
 
     def sample_observation(self) -> Tree:
         """Zeros of the observation's shapes. Nothing is compiled for this."""
@@ -124,4 +128,4 @@ def _strongly_typed(state: Any) -> Any:
 
 def _to_torch(tree: Any) -> Any:
     """Views of the same memory, which must not be written to."""
-    return jax.tree.map(torch.from_dlpack, tree)
+    return jax.tree.map(from_dlpack, tree)

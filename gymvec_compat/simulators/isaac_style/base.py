@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.arrays.trees import Tree, copy_tensor, copy_tree, tree_leaves, tree_map
 from gymvec_compat.core.options import Approximations, takes_keyword
@@ -27,7 +28,6 @@ from gymvec_compat.state.rng import seed_generators
 T = TypeVar("T")
 #: A call of ``_get_observations``, with its arguments.
 PassCall = functools.partial[Tree]
-_METHODS = ("_get_observations", "_reset_idx")
 
 CODE_BETWEEN = "changes what it observes between _reset_idx() and _get_observations()"
 _CODE_AFTER = "keeps state for the next observation after _get_observations() has returned"
@@ -43,6 +43,8 @@ class IsaacStyleSimulator(Simulator):
     device: torch.device
     #: What to tell the user if observing cannot be repeated.
     remedy = "A reset of some rows has to observe again, so _get_observations() must allow that."
+    #: Of the env's pass and of its reset of some rows.
+    method_names = ("_get_observations", "_reset_idx")
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -73,18 +75,18 @@ class IsaacStyleSimulator(Simulator):
 
         with self._inference_context():
             sample = self._sample_observation()
-        self.single_observation_space, self.single_action_space = single_spaces(env, sample)
+        self.single_observation_space, self.single_action_space = self._spaces(sample)
 
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if self._resets_by_index():
             with self._inference_context(), suppress(Exception):  # as in _sample_observation
-                self._observer.verify(self._native_pass)
+                self._observer.verify(self._run_native_pass)
             self._observer.require_repeatable()
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         by_index = rows is not None and self._resets_by_index()
         if options and (by_index or not self._reset_takes("options")):
-            method = "_reset_idx" if by_index else "reset"
+            method = self.method_names[1] if by_index else "reset"
             raise ValueError(
                 f"The reset options {list(options)} cannot be passed to "
                 f"{type(self.native).__name__}.{method}(), which takes none. Leave them out."
@@ -103,6 +105,13 @@ class IsaacStyleSimulator(Simulator):
         )
         self._learn_passes(obs)
         return obs, self.info_from_extras(self._extras)
+
+    def _spaces(self, sample: Tree) -> tuple[Space, Space]:
+        return single_spaces(self.native, sample)
+
+    def _refusal(self, message: str) -> UnsupportedError:
+        """For a message that names the env's methods."""
+        return UnsupportedError(message)
 
     def _resets_by_index(self) -> bool:
         """Whether rows are reset with ``_reset_idx``, and then observed by us."""
@@ -141,14 +150,20 @@ class IsaacStyleSimulator(Simulator):
 
     def _call_step(self, actions: Tree, on_reset: Callable[..., Any]) -> tuple[Any, ...]:
         self._observer.forget()
-        result = self._call(lambda: self.native.step(actions), on_reset)
+        result = self._read_step(self._call(lambda: self._native_step(actions), on_reset))
+        self._in_inference_mode |= _is_inference(result[0])
+        self._extras = result[4]
+        return result
+
+    def _native_step(self, actions: Tree) -> Any:
+        return self.native.step(actions)
+
+    def _read_step(self, result: Any) -> tuple[Any, ...]:
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise UnsupportedError(
                 f"{type(self.native).__name__}.step() must return five values: observation, "
                 "reward, terminated, truncated and info."
             )
-        self._in_inference_mode |= _is_inference(result[0])
-        self._extras = result[4]
         return tuple(result)
 
     def _on_own_reset(self, call: ResetCall, reset: Callable[[], T]) -> T:
@@ -221,7 +236,7 @@ class IsaacStyleSimulator(Simulator):
                 self._returned_pass = index
                 return
         if self._resets_by_index():
-            raise UnsupportedError(
+            raise self._refusal(
                 f"{type(self.native).__name__} changes the observation after _get_observations() "
                 "returns it, so the first one after a reset would lack that change. Move the "
                 "change into _get_observations()."
@@ -265,17 +280,17 @@ class IsaacStyleSimulator(Simulator):
 
     def _refuse_if(self, has_code: bool, code: str) -> None:
         if has_code:
-            raise UnsupportedError(
+            raise self._refusal(
                 f"{type(self.native).__name__} {code}, and no look or reset from outside can run "
                 "that code. Move it into _get_observations(), and call that as a method of self."
             )
 
     def _find_methods(self) -> None:
         """Before each call, since a user can replace one at any time."""
-        found = [getattr(self.native, name, _no_pass) for name in _METHODS]
+        found = [getattr(self.native, name, _no_pass) for name in self.method_names]
         if found != [self._native_pass, self._native_reset]:
             self._native_pass, self._native_reset = found
-            pass_names, self._reset_names = map(self._names_of, _METHODS)
+            pass_names, self._reset_names = map(self._names_of, self.method_names)
             self._pass_hooks = [(self.native, name, self._on_pass) for name in pass_names]
 
     def _run_native_pass(self, *args: Any, **kwargs: Any) -> Tree:
@@ -287,11 +302,14 @@ class IsaacStyleSimulator(Simulator):
     def _reset_takes(self, name: str) -> bool:
         return takes_keyword(self.native.reset, name)
 
-    def _call_reset(self, seed: Seed, options: dict[str, Any], **rows: Any) -> tuple[Tree, Any]:
+    def _reset_keywords(self, seed: Seed, options: dict[str, Any]) -> dict[str, Any]:
         keywords: dict[str, Any] = {"options": options} if options else {}
         if seed is not None and self._reset_takes("seed"):
             keywords["seed"] = seed
-        result = self.native.reset(**keywords, **rows)
+        return keywords
+
+    def _call_reset(self, seed: Seed, options: dict[str, Any], **rows: Any) -> tuple[Tree, Any]:
+        result = self.native.reset(**self._reset_keywords(seed, options), **rows)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UnsupportedError(
                 f"{type(self.native).__name__}.reset() must return (observation, info)."
@@ -302,7 +320,7 @@ class IsaacStyleSimulator(Simulator):
         """An observation to fit the space to, taken without a trace."""
         # Many tasks can observe only once a reset has made their buffers.
         with suppress(Exception):
-            return self._observer.probe(self._native_pass)
+            return self._observer.probe(self._run_native_pass)
         return self._observer.look(lambda: tree_map(_copy_leaf, self._call_reset(None, {})[0]))
 
 

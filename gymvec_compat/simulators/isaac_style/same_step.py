@@ -15,7 +15,6 @@ from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.autoreset import ResetPlan, Step
 from gymvec_compat.core.options import Approximations
 from gymvec_compat.core.reset_arguments import Seed
-from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaac_style.base import (
     CODE_BETWEEN,
     UNSEEN_PASS,
@@ -338,7 +337,7 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
             final_obs, first_obs = look.obs_before, observer.look(self._repeat_passes)
             step.obs = copy_rows(copy_tree(step.obs), ended.ids, first_obs)
         elif real_calls and not same_calls(real_calls, look.calls):
-            raise UnsupportedError(
+            raise self._refusal(
                 f"{type(self.native).__name__}.step() called _get_observations() in another way "
                 "than before, so its final observation was taken wrongly. Call it the same way in "
                 f"every step. {self.remedy}"
@@ -374,12 +373,12 @@ class SameStepStyleSimulator(IsaacStyleSimulator):
             return
         name = type(self.native).__name__
         if missed := Rows.where(ended & ~asked):
-            raise UnsupportedError(
+            raise self._refusal(
                 f"Rows {missed} ended, but {name}.step() did not call self._reset_idx() for them. "
                 "If it never resets by itself, pass native_mode='Disabled'. If it resets in "
                 "another way, have it call self._reset_idx(env_ids) instead."
             )
-        raise UnsupportedError(
+        raise self._refusal(
             f"{name}.step() resets rows {Rows.where(asked & ~ended)} without reporting them as "
             "terminated or truncated. Report every row that it resets, in the step that resets it."
         )

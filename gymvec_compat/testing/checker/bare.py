@@ -17,11 +17,11 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from gymvec_compat.arrays.spaces import unbatch_space
+from gymvec_compat.arrays.spaces import fit_space, unbatch_space
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.describe import describe, has_isaac_methods
 from gymvec_compat.core.options import takes_keyword
-from gymvec_compat.simulators import isaaclab
+from gymvec_compat.simulators import isaaclab, legged_gym
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
 from gymvec_compat.simulators.isaaclab.workflow import column_for_discrete
 
@@ -47,6 +47,10 @@ def patched(patches: list[Patch]) -> Iterator[None]:
 
 class BareEnv(VectorEnv[Any, Any, Any]):
     """An Isaac-style env under a ``VectorEnv``'s names, with all its faults."""
+
+    reset_name = "_reset_idx"
+    #: Whether the last replayed step had its reset held off.
+    is_held = False
 
     def __init__(self, native: Any) -> None:
         self.native, self.num_envs = native, int(native.num_envs)
@@ -93,14 +97,14 @@ class BareEnv(VectorEnv[Any, Any, Any]):
         ``late`` names the approximations whose update the step leaves out.
         """
         due = torch.zeros(self.num_envs, dtype=torch.bool, device=self.native.device)
-        reset_rows = getattr(self.task, "_reset_idx", None)
+        reset_rows, self.is_held = getattr(self.task, self.reset_name, None), hold
 
         def note_reset(env_ids: Any = None) -> None:
             due[slice(None) if env_ids is None else env_ids] = True
             if not hold and reset_rows is not None:
                 reset_rows(env_ids)
 
-        with patched([(self.task, "_reset_idx", note_reset), *self._replay_patches(late)]):
+        with patched([(self.task, self.reset_name, note_reset), *self._replay_patches(late)]):
             obs, reward, terminated, truncated, _ = self._step(copy.deepcopy(native_actions))
         return obs, reward, terminated, truncated, due
 
@@ -156,6 +160,30 @@ class BareMultiAgent(BareIsaacLab):
         return spaces.Dict(list(getattr(self.native, f"{kind}_spaces").items()))
 
 
+class BareLeggedGym(BareEnv):
+    """Its observation groups and its two flags are read as the adapter reads them."""
+
+    def __init__(self, native: Any) -> None:
+        self._style = legged_gym.Style(native)
+        self._groups = list(self._style.observation())
+        self.reset_name = self._style.reset_name
+        super().__init__(native)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        return self._style.observation(super().reset(seed=seed, options=options)), {}
+
+    def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        returned = self._style.read(self._style.step(native_actions), self._groups)
+        flags = legged_gym.flags(returned.dones, self._style.time_outs(returned, not self.is_held))
+        return returned.obs, returned.reward, *flags, returned.extras
+
+    def _single_space(self, kind: str) -> gym.Space[Any]:
+        style = self._style
+        return style.action_space if kind == "action" else fit_space(None, style.observation())
+
+
 def bare_env(env: Any) -> BareEnv | None:
     """``env`` for the checker, if it is of a simulator that the oracle knows."""
     env = describe(env).layers[-1] if isinstance(env, gym.Wrapper) else env
@@ -169,6 +197,8 @@ def bare_class(env: Any) -> type[BareEnv] | None:
         return BareMultiAgent if is_multi_agent else BareIsaacLab
     if not (hasattr(env, "num_envs") and hasattr(env, "device")):
         return None
+    if not isinstance(env, VectorEnv) and legged_gym.is_env(env):
+        return BareLeggedGym
     mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
     never_resets = mode is AutoresetMode.DISABLED and not isinstance(env, VectorEnv)
     return BareEnv if has_isaac_methods(env) or never_resets else None

@@ -48,6 +48,9 @@ class Elements:
         starts = np.stack([self.matrix(call.obs) for call in (calls[0], *sample_resets)])
         self._low, self._high = starts.min(0), starts.max(0)
         self._margin = self._high - self._low + 1e-5 * (1 + np.abs(starts).max(0))
+        if calls[0].native_actions is not None:
+            # legged_gym's reset() takes a step, so it does not show how other episodes begin.
+            self._margin = np.full_like(self._margin, np.inf)
         #: Whether a reset always gave a row another observation than it had.
         self.resets_always_show = bool((self._high > self._low).any()) and all(
             self.has_changed(call).all() for call in sample_resets

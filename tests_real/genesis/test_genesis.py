@@ -73,7 +73,8 @@ def test_same_step_is_the_bare_run(style):
 
 @pytest.mark.parametrize(("style", "mode"), CASES)
 def test_every_mode_has_the_bare_episodes(style, mode):
-    assert_has_the_bare_episodes(on_go2(style), mode)
+    # Genesis rounds a row's last bit differently when another row is placed a step later.
+    assert_has_the_bare_episodes(on_go2(style), mode, atol=1e-5 * (mode is NEXT_STEP))
 
 
 @pytest.mark.parametrize(("style", "mode"), CASES)

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Any other exception is from a task or a trainer, and keeps its traceback.
             refusals: tuple[type[Exception], ...] = (gym.error.Error, ModuleNotFoundError)
             return workflow.run(argv[0], argv[1:])
-        refusals = (gym.error.Error, ValueError, OSError)
+        refusals = (gym.error.Error, ValueError, OSError, ModuleNotFoundError)
         arguments = _parser().parse_args(argv)
         return int(_COMMANDS[arguments.command].run(arguments))
     except refusals as error:

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests_real.workflows.commands import CARTPOLE, arguments, ours, stock, train
 
 SHORT_EPISODES = "env.episode_length_s=0.1"
-#: Our command, which also saves the weights after its last update, and a network's last input.
+#: Our command, with episodes that differ by rank. It saves the last weights and network input.
 RANK = """
 import os, sys, torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -23,8 +23,9 @@ from gymvec_compat.cli import main
 seen = {}
 register_optimizer_step_post_hook(lambda it, *_: seen.update(weights=it.param_groups[0]["params"]))
 torch.nn.modules.module.register_module_forward_pre_hook(lambda _, args: seen.update(inputs=args))
-status = main(sys.argv[1:])
-torch.save((seen["weights"], seen["inputs"][0]), f"rank{os.environ['RANK']}.pt")
+rank = int(os.environ["RANK"])
+status = main([*sys.argv[1:], f"env.episode_length_s={0.1 + 0.05 * rank}"])
+torch.save((seen["weights"], seen["inputs"][0]), f"rank{rank}.pt")
 sys.exit(status)
 """
 
@@ -71,9 +72,9 @@ def test_a_video_of_a_task_without_a_camera():
 
 
 @pytest.mark.parametrize("library", ["rsl_rl", pytest.param("skrl", marks=pytest.mark.full)])
-def test_two_ranks_share_weights_and_not_episodes(library):
+def test_two_ranks_keep_the_same_weights(library):
     Path("rank.py").write_text(RANK)
-    more = ("--distributed", "--max_iterations", "2", SHORT_EPISODES)
+    more = ("--distributed", "--max_iterations", "2")
     torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "rank.py")
     done = run(*torchrun, *arguments("train", library, CARTPOLE, *more))
     assert done.returncode == 0, done.stderr

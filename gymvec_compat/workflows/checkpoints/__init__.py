@@ -52,7 +52,7 @@ def _fitting(checkpoint: Checkpoint, task_id: str) -> Iterator[None]:
         raise
     except (RuntimeError, ValueError, KeyError, TypeError, AssertionError) as error:
         # TorchScript puts its own traceback before the cause.
-        cause = " ".join(str(error).rpartition("RuntimeError: ")[2].split())
+        cause = " ".join(str(error).rpartition("RuntimeError: ")[2].split()) or repr(error)
         cause = f"there is no {cause}" if isinstance(error, KeyError) else cause
         trained_on = f" It was trained on {checkpoint.task}." if checkpoint.task else ""
         raise UnsupportedError(

@@ -5,6 +5,7 @@ import os
 import pickle
 import zipfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,12 @@ def _archive_members(path: Path) -> list[str]:
 
 def _read_contents(path: Path, library: str, members: list[str]) -> Any:
     if library == TORCHSCRIPT:
-        return torch.jit.load(path, map_location="cpu")  # type: ignore[attr-defined]
+        if not hasattr(torch.jit, "load"):
+            raise ValueError(
+                f"{path} is TorchScript, which torch {torch.__version__} has dropped. Pass the "
+                "run's model_*.pt, or use the torch that exported it."
+            )
+        return torch.jit.load(path, map_location="cpu")
     if "policy.pth" in members:
         with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
             return _load_tensors(file, path)
@@ -106,7 +112,7 @@ def _load_tensors(file: Any, path: Path) -> Any:
     # rl_games keeps its best reward as a NumPy scalar.
     scalars: Any = [np.float32(0).__reduce__()[0], np.dtype, *(type(np.dtype(k)) for k in "fdl")]
     try:
-        with torch.serialization.safe_globals(scalars):
+        with getattr(torch.serialization, "safe_globals", nullcontext)(scalars):  # From torch 2.5.
             return torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise ValueError(

@@ -14,6 +14,7 @@ from isaaclab_rl.sb3 import Sb3VecEnvWrapper, process_sb3_cfg
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
+from gymvec_compat.arrays.trees import tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.workflows.checkpoints.files import Checkpoint
@@ -56,7 +57,7 @@ def _normalized(env: Any, model: Path) -> Any:
         with path.open("rb") as file:
             saved = _ArraysOnly(file).load()
         normalized = VecNormalize(env, clip_obs=saved.clip_obs, epsilon=saved.epsilon)
-        normalized.obs_rms = saved.obs_rms
+        tree_map(lambda own, its: vars(own).update(vars(its)), normalized.obs_rms, saved.obs_rms)
     except (pickle.UnpicklingError, EOFError, AttributeError) as error:
         raise UnsupportedError(
             f"{path} is truncated or damaged ({error}). Copy it again."

@@ -38,7 +38,7 @@ def ranks_on_cpus(library: str, argv: list[str]) -> Iterator[None]:
     hooks = [
         (torch.distributed, "init_process_group", join_on_gloo),
         (torch.cuda, "set_device", do_nothing),
-        (sim_launcher, "_resolve_distributed_device", do_nothing),
+        (sim_launcher, "_resolve_distributed_device", _use_cpu),
         (common, "validate_distributed_device", do_nothing),
     ]
     with ExitStack() as stack:
@@ -48,6 +48,10 @@ def ranks_on_cpus(library: str, argv: list[str]) -> Iterator[None]:
             names = ("OnPolicyRunner", "DistillationRunner")
             stack.enter_context(Hooks((runners, n, _on_cpu(getattr(runners, n))) for n in names))
         yield
+
+
+def _use_cpu(cfg: Any, arguments: Any) -> None:
+    cfg.sim.device = "cpu"
 
 
 def _on_cpu(runner: Any) -> type:

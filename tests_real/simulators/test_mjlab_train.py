@@ -1,0 +1,91 @@
+"""``train`` and ``evaluate --checkpoint`` on mjlab's Go1."""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from mjlab.envs import ManagerBasedRlEnv
+from mjlab.rl import MjlabOnPolicyRunner
+from mjlab.scripts import train as script
+from rsl_rl.algorithms import PPO
+from tensordict import TensorDict
+
+from gymvec_compat.cli import main
+
+TASK, NUM_ENVS, STEPS = "Mjlab-Velocity-Flat-Unitree-Go1", 4, 6
+OPTIONS = (
+    f"{TASK} --env.scene.num-envs {NUM_ENVS} --gpu-ids None --agent.logger tensorboard "
+    f"--agent.max-iterations 2 --agent.num-steps-per-env {STEPS} --agent.upload-model False"
+).split()
+
+
+@pytest.fixture(autouse=True)
+def _apart_from_other_tests(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(script, "configure_torch_backends", lambda: None)
+
+
+def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them():
+    never = ["--env.episode-length-s", "100000"]
+    assert main(["train", *OPTIONS, *never, "--log-root", "logs/rsl_rl"]) == 0
+    runners, learn = [], MjlabOnPolicyRunner.learn
+
+    def keep(runner, **arguments):
+        runners.append(runner)
+        learn(runner, **arguments)
+
+    with (
+        mock.patch.object(sys, "argv", ["train", *OPTIONS, *never, "--log-root", "stock"]),
+        mock.patch.object(MjlabOnPolicyRunner, "learn", keep),
+    ):
+        script.main()
+    (checkpoint,) = Path("logs").rglob("model_1.pt")
+    actor = runners[0].get_inference_policy()
+    saved = torch.load(checkpoint)["actor_state_dict"]
+    torch.testing.assert_close(saved, dict(actor.state_dict()), rtol=0, atol=0)
+
+    step, checked = ManagerBasedRlEnv.step, []
+
+    def step_and_check(env, actions):
+        torch.testing.assert_close(actions, actor(TensorDict(env.obs_buf, NUM_ENVS)))
+        checked.append(actions)
+        return step(env, actions)
+
+    sizes = ["--episodes", str(NUM_ENVS), "--max-steps", "3", "--device", "cpu"]
+    with mock.patch.object(ManagerBasedRlEnv, "step", step_and_check):
+        assert main(["evaluate", TASK, "--checkpoint", str(checkpoint), *sizes]) == 0
+    assert len(checked) == 3
+
+
+def test_a_time_out_bootstraps_from_what_a_longer_episode_shows():
+    """The critic's group has no noise, and both runs are the same until the first time-out."""
+
+    class Stop(Exception):
+        pass
+
+    def first_rollout(*more):
+        def stop(algorithm, obs):
+            raise Stop(algorithm)
+
+        def learn(runner, **arguments):
+            original(runner, num_learning_iterations=1)
+
+        with (
+            mock.patch.object(PPO, "compute_returns", stop),
+            mock.patch.object(MjlabOnPolicyRunner, "learn", learn),
+            pytest.raises(Stop) as stopped,
+        ):
+            main(["train", *OPTIONS, "--agent.critic.obs-normalization", "False", *more])
+        return stopped.value.args[0]
+
+    original = MjlabOnPolicyRunner.learn
+    cut, whole = first_rollout("--env.episode-length-s", "0.05"), first_rollout()
+    last = int(cut.storage.dones[:, 0, 0].argmax())
+    assert last == 2
+    assert cut.storage.dones[last].all()
+    expected = whole.storage.rewards[last] + whole.gamma * whole.storage.values[last + 1]
+    torch.testing.assert_close(cut.storage.rewards[last], expected)
+    assert not torch.allclose(whole.storage.values[last], whole.storage.values[last + 1])

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from mjlab.envs import ManagerBasedRlEnv
+from mjlab.managers.action_manager import ActionManager
 from mjlab.rl import MjlabOnPolicyRunner
 from mjlab.scripts import train as script
 from rsl_rl.algorithms import PPO
@@ -47,15 +47,15 @@ def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them():
     saved = torch.load(checkpoint)["actor_state_dict"]
     torch.testing.assert_close(saved, dict(actor.state_dict()), rtol=0, atol=0)
 
-    step, checked = ManagerBasedRlEnv.step, []
+    process, checked = ActionManager.process_action, []
 
-    def step_and_check(env, actions):
-        torch.testing.assert_close(actions, actor(TensorDict(env.obs_buf, NUM_ENVS)))
+    def check_and_process(manager, actions):
+        torch.testing.assert_close(actions, actor(TensorDict(manager._env.obs_buf, NUM_ENVS)))
         checked.append(actions)
-        return step(env, actions)
+        process(manager, actions)
 
     sizes = ["--episodes", str(NUM_ENVS), "--max-steps", "3", "--device", "cpu"]
-    with mock.patch.object(ManagerBasedRlEnv, "step", step_and_check):
+    with mock.patch.object(ActionManager, "process_action", check_and_process):
         assert main(["evaluate", TASK, "--checkpoint", str(checkpoint), *sizes]) == 0
     assert len(checked) == 3
 

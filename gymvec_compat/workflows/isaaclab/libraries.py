@@ -126,6 +126,8 @@ class RlGames(Training):
     replaced = (*Training.replaced, "Runner", "register_rl_games_env")
 
     def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
+        if agent_cfg.get("pbt", {}).get("enabled"):
+            raise UnsupportedError("Population-based training restarts its script, without us.")
         if not agent_cfg["params"]["config"].get("value_bootstrap", True):
             self._changes = [
                 "value_bootstrap is off, so this is the stock run. To bootstrap time-outs, pass "

@@ -38,8 +38,20 @@ def is_mask_key(key: Any, info: Mapping[str, Any]) -> bool:
     return isinstance(key, str) and key.startswith("_") and key[1:] in info
 
 
+def is_log(key: Any, info: Mapping[Any, Any]) -> bool:
+    """Tasks in the style of legged_gym call their log "episode". With a mask, it is statistics."""
+    if key == "episode":
+        return "_episode" not in info and isinstance(info[key], Mapping)
+    return bool(key == "log")
+
+
 def log_entries(info: Info) -> Info:
-    return {"log": info["log"]} if "log" in info else {}
+    return {key: value for key, value in info.items() if is_log(key, info)}
+
+
+def with_logs(info: Info, logs: Info) -> Info:
+    """``info`` with ``logs`` in place of its own."""
+    return {key: value for key, value in info.items() if not is_log(key, info)} | logs
 
 
 def episode_entries(info: Info) -> Info:
@@ -64,7 +76,7 @@ def select_rows(info: Info, mask: torch.Tensor) -> Info:
     """Copies of the per-row entries that ``mask``'s rows have, each with its ``_key`` mask."""
     selected: Info = {}
     for key, value, own_mask in _entries(info):
-        if key == "log" or not (isinstance(value, dict) or is_per_row(value, len(mask))):
+        if key == "log" or not (isinstance(value, dict) or is_per_row(value, len(mask), True)):
             continue
         rows = mask.clone() if own_mask is None else own_mask & mask
         if own_mask is not None and not rows.any():
@@ -159,8 +171,9 @@ def is_per_row(value: Any, num_envs: int, or_list: bool = False) -> bool:
 def _merge_unmasked(key: str, old: Any, new: Any, mask: torch.Tensor) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return old | new if key == "log" else merge_rows(old, new, mask)
-    if is_per_row(old, len(mask)) and is_per_row(new, len(mask)):
-        return _where(mask, new, old)
+    if is_per_row(old, len(mask), True) and is_per_row(new, len(mask), True):
+        merged = _where(mask, new, old)
+        return merged.tolist() if isinstance(old, list) or isinstance(new, list) else merged
     return old if new is None else new
 
 

@@ -7,6 +7,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from gymvec_compat.core.attributes import Attribute
 from gymvec_compat.core.autoreset import WaitingRows
+from gymvec_compat.core.set_state import HOW_TO_SET_STATE
 
 Layer = TypeVar("Layer", bound="OwnLayer")
 
@@ -35,6 +36,8 @@ class OwnLayer:
         """
         if name in ("reset", "step", "close"):
             raise ValueError(f"call({name!r}) would bypass this env. Use its own {name}().")
+        if name == "reset_to":
+            raise ValueError(f"call({name!r}) would bypass this env. Use {HOW_TO_SET_STATE}.")
         attribute = find_attribute(self, name)
         numpy = getattr(self, "array_type", "numpy") == "numpy"
         return attribute.for_each_row(attribute.call(*args, **kwargs), numpy)
@@ -50,6 +53,14 @@ class OwnLayer:
         """
         attribute = find_attribute(self, name)
         attribute.write(attribute.one_for_each_row(values))
+
+    @property
+    def _max_episode_steps(self) -> int:
+        """The longest episode, under the name that LeRobot asks for."""
+        limits = [getattr(self, each, None) for each in ("max_episode_steps", "max_episode_length")]
+        if not any(limits):
+            raise AttributeError("This env has no time limit. Pass max_episode_steps=.")
+        return int(min(filter(None, limits)))
 
     def __len__(self) -> int:
         return self.num_envs
@@ -91,7 +102,8 @@ def find_attribute(envs: Any, name: str) -> Attribute:
         return Attribute(envs, f"single_{name}", envs.num_envs)
     ours = [each for each in owners if isinstance(each, OwnLayer)]
     others = [each for each in owners if not isinstance(each, OwnLayer) or _adds(each, name)]
-    for owner in (*others, *([] if name.startswith("_") else ours)):
+    is_private = name.startswith("_") and name != "_max_episode_steps"
+    for owner in (*others, *([] if is_private else ours)):
         if hasattr(owner, name):
             return Attribute(owner, name, envs.num_envs)
     return Attribute(task, name, envs.num_envs, in_single_envs=has_single_envs, exists=False)

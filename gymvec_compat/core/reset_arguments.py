@@ -16,14 +16,9 @@ Seed: TypeAlias = int | list[int | None] | None
 _FOREIGN_ROW_KEYS = ("env_ids", "env_idx", "reset_ids")
 
 
-def parse_seed(seed: Any, num_envs: int, seeds_each_row: bool) -> Seed:
-    if not isinstance(seed, list | tuple | np.ndarray):
+def parse_seed(seed: Any, num_envs: int) -> Seed:
+    if not isinstance(seed, list | tuple | range | np.ndarray):
         return parse_single_seed(seed)
-    if not seeds_each_row:
-        raise TypeError(
-            f"Got a list of {len(seed)} seeds, but all rows of this simulator share one random "
-            "generator. Pass one integer."
-        )
     if len(seed) != num_envs:
         raise ValueError(
             f"Got {len(seed)} seeds for {num_envs} rows. Pass one for each row, or one integer."
@@ -57,7 +52,7 @@ def parse_reset_options(options: Any, num_envs: int) -> tuple[torch.Tensor | Non
         )
     others = {key: value for key, value in options.items() if key != "reset_mask"}
     for key in others:
-        if key in _FOREIGN_ROW_KEYS or suggestion(key, ["reset_mask"], cutoff=0.85):
+        if key in _FOREIGN_ROW_KEYS or _is_misspelt_mask(key, others[key]):
             raise ValueError(
                 f"{key!r} is not a reset option here. To reset some rows, pass "
                 f"options={{'reset_mask': mask}} with {num_envs} booleans."
@@ -65,6 +60,16 @@ def parse_reset_options(options: Any, num_envs: int) -> tuple[torch.Tensor | Non
     if "reset_mask" not in options:
         return None, others
     return parse_mask(options["reset_mask"], num_envs), others
+
+
+def _is_misspelt_mask(key: Any, value: Any) -> bool:
+    """A task's own option, such as ``reset_task``, may be as close a match as a slip is."""
+    if not suggestion(key, ["reset_mask"], cutoff=0.85):
+        return False
+    if isinstance(value, torch.Tensor | np.ndarray):
+        value = value.tolist()
+    is_mask = isinstance(value, list | tuple) and all(isinstance(v, bool | np.bool_) for v in value)
+    return is_mask or "mask" in str(key).lower()
 
 
 def parse_mask(mask: Any, num_envs: int) -> torch.Tensor:
@@ -84,11 +89,11 @@ def parse_mask(mask: Any, num_envs: int) -> torch.Tensor:
 
 
 def refuse_options(simulator: str, options: dict[str, Any]) -> None:
-    """For a simulator that reads none."""
+    """For a task that reads none."""
     if options:
         raise ValueError(
-            f"{simulator} would ignore the reset options {list(options)}. The one option is "
-            "'reset_mask'; leave the others out."
+            f"{simulator} would ignore the reset options {list(options)}. Leave them out, or "
+            "give the task a reset() that reads them. Beside 'reset_mask', use 'set_state'."
         )
 
 

@@ -10,7 +10,14 @@ import gymnasium as gym
 import torch
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.arrays.info import Info, episode_entries, log_entries, merge_rows, select_rows
+from gymvec_compat.arrays.info import (
+    Info,
+    episode_entries,
+    log_entries,
+    merge_rows,
+    select_rows,
+    with_logs,
+)
 from gymvec_compat.arrays.rows import Rows, copy_rows, take_rows
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
@@ -87,7 +94,7 @@ class Simulator:
         """Reset every row, and return the observation and info.
 
         With a seed, the process's generators and :meth:`generators` have been seeded already.
-        Refuse bad options in :meth:`check_reset`, where that costs no running episode.
+        Refuse bad options in :meth:`check_reset`, or here before anything is changed.
         """
         raise NotImplementedError
 
@@ -224,8 +231,7 @@ class Simulator:
         copy_rows(step.obs, due.ids, first_obs)
         if episode_log is not None:
             # The second reset logged the filler step as an episode of its own.
-            reset_info.pop("log", None)
-            reset_info |= episode_log
+            reset_info = with_logs(reset_info, episode_log)
         step.info = merge_rows(info, reset_info, due.mask)
         if plan.reset_ended:
             step.info |= episode_entries(info)

@@ -23,6 +23,7 @@ from gymvec_compat.core.options import (
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration.catalogs import Catalog, Request, catalog_of
+from gymvec_compat.registration.keywords import KeywordWatch
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import check_can_start, task_config
 from gymvec_compat.simulators.registry import close_unconverted
@@ -46,6 +47,7 @@ def make_vector_env(
     device = keywords.pop("device", None)
     device = None if device is None else resolve_device(device)
 
+    watch = KeywordWatch(keywords, exempt={*_MAKE_KEYWORDS, *OPTION_NAMES, *spec.kwargs})
     if catalog := catalog_of(spec):
         env = _build_listed(catalog, spec, num_envs, device, seed, options, keywords)
     elif vector_creator is None and isaaclab.is_task(spec):
@@ -53,6 +55,12 @@ def make_vector_env(
     else:
         env = _build_other(spec, vector_creator, num_envs, device, seed, keywords)
     try:
+        if unread := watch.unread():
+            hint = suggestion(unread[0], (*OPTION_NAMES, *_MAKE_KEYWORDS))
+            raise TypeError(
+                f"Neither make_vec() nor {spec.id} reads the keywords {unread}.{hint} Leave them "
+                "out. A setting of the task's config goes in cfg= or overrides=."
+            )
         envs = convert(env, options)
         if num_envs not in (1, envs.num_envs):
             raise ValueError(
@@ -176,7 +184,7 @@ def _load(entry_point: Any) -> Callable[..., Any]:
 
 
 def _reject_misspelt(spec: EnvSpec, keywords: dict[str, Any], accepted: tuple[str, ...]) -> None:
-    """Many tasks swallow unknown keywords, so a slip in one of ours would go unnoticed."""
+    """A slip in one of ours is found before the task is built, which can take minutes."""
     ours = (*OPTION_NAMES, *_MAKE_KEYWORDS)
     for name in keywords.keys() - {*ours, *accepted, *spec.kwargs}:
         if hint := suggestion(name, ours, cutoff=0.75):

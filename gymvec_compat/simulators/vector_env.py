@@ -22,7 +22,7 @@ from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves, tree_map
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.core.options import Options
-from gymvec_compat.core.reset_arguments import Seed, parse_seed
+from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.core.simulator import Simulator, Transition
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.mask_check import MaskCheck
@@ -68,8 +68,8 @@ class VectorEnvSimulator(Simulator):
         return [self._env]
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        if (inner := self._source.simulator) is not None:
-            inner.check_reset(rows, parse_seed(seed, self.num_envs, inner.seeds_each_row), options)
+        if (inner := self._source.converted) is not None:
+            inner._check_reset(rows, seed, options)
 
     def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
         if rows is not None and self._held_among(rows)[rows.ids].all():

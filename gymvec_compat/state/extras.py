@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.arrays.info import FINAL_KEYS, Info, copy_value
+from gymvec_compat.arrays.info import FINAL_KEYS, Info, copy_value, is_log
 from gymvec_compat.state.tensors import version_of
 
 
@@ -51,7 +51,7 @@ class ExtrasReader:
                 continue
             if not isinstance(value, dict):
                 fresh[key] = copy_value(value, self._device)
-            elif _is_log(key, extras):
+            elif is_log(key, extras):
                 if entries := self._new_entries(value, (*path, key)):
                     fresh[key] = entries
             else:
@@ -89,13 +89,8 @@ def without_logs(extras: Mapping[str, Any]) -> Info:
     return {
         key: without_logs(value) if isinstance(value, dict) else value
         for key, value in extras.items()
-        if not _is_log(key, extras)
+        if not is_log(key, extras)
     }
-
-
-def _is_log(key: str, extras: Mapping[str, Any]) -> bool:
-    # Tasks in the style of legged_gym call their log "episode".
-    return key == "log" or (key == "episode" and "_episode" not in extras)
 
 
 def _stand_in(value: Any) -> Any:

@@ -13,8 +13,8 @@ from gymvec_compat.wrappers.base import StepResult, Wrapper
 class DictInfoToList(Wrapper):
     """Returns info as a list with one dict for each row. Put it last.
 
-    A row's dict has the entries whose masks are true for it. An entry that is not per row, such
-    as ``log``, is in every dict.
+    A row's dict has the entries whose masks are true for it, and its item of a list of
+    ``num_envs`` items. An entry that is not per row, such as ``log``, is in every dict.
 
     Example:
         >>> from gymvec_compat import testing, wrap, wrappers
@@ -27,7 +27,7 @@ class DictInfoToList(Wrapper):
     lists_info = True
 
     def _process_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
-        return obs, split_rows(info, self.num_envs)
+        return obs, split_rows(info, self.num_envs, split_lists=True)
 
     def _process_step(self, step: StepResult) -> StepResult:
-        return replace(step, info=split_rows(step.info, self.num_envs))
+        return replace(step, info=split_rows(step.info, self.num_envs, split_lists=True))

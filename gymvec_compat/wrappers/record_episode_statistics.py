@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.vector import AutoresetMode
 
+from gymvec_compat.arrays.info import Info, is_log
 from gymvec_compat.arrays.transfer import CPU, as_array, as_tensor, on_host
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.describe import Envs
@@ -21,7 +23,8 @@ class RecordEpisodeStatistics(Wrapper):
     """Adds ``info["episode"]`` and its mask ``info["_episode"]`` on steps where a row ends.
 
     The entry holds each ended row's return ``r``, length ``l`` and duration ``t`` in seconds, and
-    zeros for other rows. An episode that a reset abandons is not recorded.
+    zeros for other rows. In Same-Step it is in ``info["final_info"]`` too. A task's own log under
+    ``"episode"`` moves to ``"log"``. An episode that a reset abandons is not recorded.
 
     On a GPU, ``episode_count`` and the queues stay on the device until one of them is read. So read
     the attribute each time: a queue that is kept in a variable does not fill by itself.
@@ -92,7 +95,7 @@ class RecordEpisodeStatistics(Wrapper):
         self._counters.restart(rows)
 
     def after_step(self, step: StepResult) -> None:
-        info = step.info
+        info = self._with_log_moved(step.info)
         self._counters.add(step.reward)
         if not self._any_ended(step):
             return
@@ -104,6 +107,19 @@ class RecordEpisodeStatistics(Wrapper):
                 "RecordEpisodeStatistics another stats_key."
             )
         info[self._key], info[self._mask_key] = step.as_output((entry, ended))
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            statistics = {key: info[key] for key in (self._key, self._mask_key)}
+            info["final_info"] = {**info.get("final_info", {}), **statistics}
+            info.setdefault("_final_info", info[self._mask_key])
+
+    def _process_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
+        return super()._process_reset(obs, self._with_log_moved(info), rows)
+
+    def _with_log_moved(self, info: Info) -> Info:
+        """A task's log goes under ``log``, if it has the key that the statistics need."""
+        if self._key == "episode" and self._key in info and is_log(self._key, info):
+            info["log"] = {**info.get("log", {}), **info.pop(self._key)}
+        return info
 
     def _learn_arrays(self, obs: Tree) -> None:
         super()._learn_arrays(obs)

@@ -7,13 +7,14 @@ import torch
 
 from gymvec_compat.arrays.final_obs import FinalObs, format_final_obs, read_final_obs
 from gymvec_compat.arrays.info import (
-    FINAL_KEYS,
     Info,
     copy_info,
     episode_entries,
     log_entries,
     merge_rows,
     select_rows,
+    with_logs,
+    without_finals,
 )
 from gymvec_compat.arrays.rows import Rows, choose
 from gymvec_compat.arrays.transfer import as_tensor, as_tensors, like
@@ -58,8 +59,7 @@ def take_filler_step(
 
     first_obs, first_info = _reset_exactly(reset, rows.mask)
     if episode_log is not None:
-        first_info.pop("log", None)
-        first_info |= episode_log
+        first_info = with_logs(first_info, episode_log)
     obs = like(choose(rows.mask, first_obs, last_obs), obs)
     info = like(merge_rows(last_info, first_info, rows.mask), reward)
     reward, terminated, truncated = like(values, reward)
@@ -78,4 +78,4 @@ def _reset_exactly(reset: ResetRows, mask: torch.Tensor) -> tuple[Tree, Info]:
 
 def _without_finals(info: Info, device: torch.device) -> Info:
     """A copy, as the env's next call may overwrite its buffers."""
-    return copy_info({key: info[key] for key in info if key not in FINAL_KEYS}, device)
+    return copy_info(without_finals(info), device)

@@ -114,7 +114,7 @@ class IsaacLabSimulator(Simulator):
         self._observer.keeps_passes = False
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        if rows is not None or is_isaac_code(self.native.reset):
+        if rows is not None or all(map(is_isaac_code, (self.native.reset, self._env.reset))):
             refuse_options("Isaac Lab", options)
         check_seed_limit("Isaac Lab", seed, 2**32)
         if rows is not None and rows.is_partial:

@@ -95,12 +95,13 @@ class MjlabSimulator(Simulator):
         self._observer.keeps_passes = False
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        self.layout.check_reset(seed, options)
+        reads_options = not getattr(self.native.reset, "__module__", "").startswith("mjlab.")
+        self.layout.check_reset(seed, {} if reads_options else options)
 
     def reset(self, seed: int | None, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._physics.forget_ended()
         self._past_their_end = None
-        obs, extras = self.native.reset(seed=seed)
+        obs, extras = self.native.reset(seed=seed, **_as_keyword(options))
         return obs, extras
 
     def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
@@ -111,7 +112,7 @@ class MjlabSimulator(Simulator):
             # mjlab tells its recorder of an episode's end only when it resets by itself.
             self.native.recorder_manager.record_pre_reset(rows.ids.clone())
             with self._delays_held(rows):
-                return self.native.reset(env_ids=rows.ids.clone())
+                return self.native.reset(env_ids=rows.ids.clone(), **_as_keyword(options))
 
         obs, extras = self.row_isolation.masked_reset(rows, first_seed(seed), reset)
         return obs, self.info_from_extras(extras)
@@ -225,6 +226,10 @@ class MjlabSimulator(Simulator):
         for actuator in delayed:
             self.layout.require(actuator, ("_delay_buffer.backfill", "_delay_buffer.peek"))
         return list({id(each._delay_buffer): each._delay_buffer for each in delayed}.values())
+
+
+def _as_keyword(options: dict[str, Any]) -> dict[str, Any]:
+    return {"options": options} if options else {}
 
 
 def _gym_space(space: Any) -> Space:

@@ -1,7 +1,7 @@
 """Info dicts: per-row entries, their ``_key`` masks, and the batch-level ``log``."""
 
 import copy
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +31,14 @@ def copy_value(value: Any, device: torch.device) -> Any:
     if isinstance(value, Mapping | tuple | list):
         return tree_map(lambda leaf: copy_value(leaf, device), value)
     return copy.copy(value) if isinstance(value, set | bytearray) else value
+
+
+def parse_info_keys(given: Any) -> list[str]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    keys = list(given) if is_list else [given]
+    if not all(isinstance(key, str) for key in keys):
+        raise TypeError(f"info_keys={given!r} is not a list of strings, such as ['cost'].")
+    return keys
 
 
 def is_mask_key(key: Any, info: Mapping[str, Any]) -> bool:

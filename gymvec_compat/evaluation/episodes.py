@@ -1,14 +1,14 @@
 """Playing one policy's episodes, from the first reset to the last ending."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gymvec_compat.arrays.info import Info, is_per_row, without_finals
+from gymvec_compat.arrays.info import Info, is_per_row, parse_info_keys, without_finals
 from gymvec_compat.core.options import suggestion
 from gymvec_compat.evaluation.batch import Batch, Ids, Mask
 from gymvec_compat.evaluation.policies import Actor
@@ -155,10 +155,7 @@ class EndingReader:
             raise ValueError("success_when='any' needs success=, a key of info or a function.")
         if not (success is None or isinstance(success, str) or callable(success)):
             raise TypeError(f"success={success!r} is neither a key of info nor a function.")
-        is_list = isinstance(info_keys, Iterable) and not isinstance(info_keys, str)
-        self._keys = list(info_keys) if is_list else [info_keys]
-        if not all(isinstance(key, str) for key in self._keys):
-            raise TypeError(f"info_keys={info_keys!r} is not a list of strings, such as ['cost'].")
+        self._keys = parse_info_keys(info_keys)
         for key in (*self._keys, success):
             if isinstance(key, str) and key.partition("/")[0] == "log":
                 raise _not_per_row(key)

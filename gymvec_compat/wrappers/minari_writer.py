@@ -62,7 +62,12 @@ class DatasetWriter:
             namespace.create_namespace(own_namespace)
 
     def add(
-        self, columns: list[NDArray[Any]], terminated: bool, truncated: bool, about: Any
+        self,
+        columns: list[NDArray[Any]],
+        terminated: bool,
+        truncated: bool,
+        about: Any,
+        infos: Mapping[str, Any] | None = None,
     ) -> None:
         """Write one episode: the leaves of T + 1 observations and actions, then the rewards.
 
@@ -77,6 +82,7 @@ class DatasetWriter:
                 "rewards": next(leaves),
                 "terminations": is_last & terminated,
                 "truncations": is_last & truncated,
+                **({"infos": _encode_infos(infos)} if infos else {}),
             }
         )
         stream = pa.BufferOutputStream()
@@ -108,6 +114,22 @@ def _encode(space: Any, leaves: Iterator[NDArray[Any]]) -> Any:
     if isinstance(space, spaces.Discrete):
         return pa.array(values)
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.size // len(values))
+
+
+def _encode_infos(infos: Mapping[str, Any]) -> Any:
+    arrays, fields = [], []
+    for key, values in infos.items():
+        about = None
+        if isinstance(values, Mapping):
+            array = _encode_infos(values)
+        elif values.ndim == 1:
+            array = pa.array(values)
+        else:
+            array = pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+            about = {"shape": ",".join(map(str, values.shape[1:]))}
+        arrays.append(array)
+        fields.append(pa.field(key, array.type, metadata=about))
+    return pa.StructArray.from_arrays(arrays, fields=fields)
 
 
 def _check_lossless(space: Any) -> Any:

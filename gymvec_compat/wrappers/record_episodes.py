@@ -3,16 +3,16 @@
 import numbers
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.final_obs import read_final_obs
+from gymvec_compat.arrays.info import last_step_info
 from gymvec_compat.arrays.rows import take_rows
 from gymvec_compat.arrays.spaces import check_array_space
 from gymvec_compat.arrays.transfer import CPU, Transfer, as_array, as_tensors
@@ -20,11 +20,8 @@ from gymvec_compat.arrays.trees import Tree, copy_tree, tree_map
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers.base import StepResult, Wrapper
-
-Array: TypeAlias = npt.NDArray[Any]
-
-_BLOCK_STEPS = 32
-_NO_BLOCK = -1
+from gymvec_compat.wrappers.episode_buffer import Array, EpisodeBuffer
+from gymvec_compat.wrappers.recorded_info import RecordedInfo
 
 
 class RecordEpisodes(Wrapper):
@@ -40,6 +37,7 @@ class RecordEpisodes(Wrapper):
             ``/``, ``.`` or ``~``.
         keep_unfinished: Write episodes that a reset or ``close`` abandons, marked as truncated.
         metadata: More entries for the dataset's metadata, such as ``description``.
+        info_keys: Entries of info to store beside each observation, as the episode's ``infos``.
 
     Example:
         >>> from gymvec_compat import testing, wrap, wrappers
@@ -61,6 +59,7 @@ class RecordEpisodes(Wrapper):
         *,
         keep_unfinished: bool = False,
         metadata: Mapping[str, Any] | None = None,
+        info_keys: Iterable[str] = (),
     ) -> None:
         from gymvec_compat.wrappers.minari_writer import DatasetWriter
 
@@ -69,6 +68,8 @@ class RecordEpisodes(Wrapper):
         layouts = [(leaf.shape, leaf.dtype) for leaf in _leaves(check_array_space(both), both)]
         self._buffer = EpisodeBuffer(self.num_envs, [*layouts, ((), np.float64)])
         self._obs_columns = len(list(_leaves(both[0], both[0])))
+        self._columns = len(self._buffer.columns)
+        self._info, self._reset_keys = RecordedInfo(info_keys, self._buffer), set[Any]()
         self._writer = DatasetWriter(dataset_id, both[0], both[1], metadata)
         #: The dataset's folder. ``minari.MinariDataset(path / "data")`` opens it.
         self.path = self._writer.folder
@@ -124,6 +125,8 @@ class RecordEpisodes(Wrapper):
         ids = np.arange(self.num_envs) if rows is None else np.flatnonzero(rows.cpu().numpy())
         self._abandon(ids, warn=rows is not None)
         self._put_obs(ids, self._on_host(take_rows(as_tensors(obs), self._to_device(ids))))
+        self._reset_keys.update(info)
+        self._info.put(ids, info)
         self._note_seeds(ids)
         return obs, info
 
@@ -136,20 +139,30 @@ class RecordEpisodes(Wrapper):
         restarted = np.flatnonzero(() if filler is None else filler)
         self._abandon(restarted, warn=True)
         values = (*_leaves(self.single_action_space, actions), reward.reshape(self.num_envs))
-        for column, value in zip(buffer.columns[self._obs_columns :], values, strict=True):
+        for column, value in zip(
+            buffer.columns[self._obs_columns : self._columns], values, strict=True
+        ):
             column[buffer.cursors] = value
         buffer.advance()
         self._put_obs(slice(None), obs)
+        self._info.put(np.arange(self.num_envs), step.info)
 
         ended = np.flatnonzero(terminated | truncated)
         if len(ended):
             if self.autoreset_mode is AutoresetMode.SAME_STEP:
                 self._put_obs(ended, self._final_obs(step, ended))
+                self._info.put(ended, last_step_info(step.info, self._reset_keys))
                 restarted = ended
             self._write(ended, terminated.reshape(-1), truncated.reshape(-1))
         if len(restarted):
             buffer.clear(restarted)
             self._put_obs(restarted, tree_map(lambda leaf: leaf[restarted], obs))
+            # What else the step's info has is not about the new episodes.
+            own = {key: step.info[key] for key in step.info if self._is_of_resets(key)}
+            self._info.put(restarted, own)
+
+    def _is_of_resets(self, key: Any) -> bool:
+        return key in self._reset_keys or str(key).removeprefix("_") in self._reset_keys
 
     def _abandon(self, ids: Array, warn: bool) -> None:
         running = self._wanted(ids)
@@ -168,10 +181,11 @@ class RecordEpisodes(Wrapper):
         wanted = self._wanted(ids).tolist()
         for row in wanted:
             columns = self._buffer.read(row)
+            infos, columns = self._info.nest(columns), columns[: self._columns]
             for column in columns[self._obs_columns :]:
                 column[-1] = 0
             about = {"row": row} | ({"seed": self._seeds[row]} if row in self._seeds else {})
-            self._writer.add(columns, bool(terminated[row]), bool(truncated[row]), about)
+            self._writer.add(columns, bool(terminated[row]), bool(truncated[row]), about, infos)
         if wanted:
             self._writer.commit()
         self._forget(ids)
@@ -227,63 +241,3 @@ def _leaves(space: Any, tree: Any) -> Iterator[Any]:
             yield from _leaves(part, tree[key])
     else:
         yield tree
-
-
-class EpisodeBuffer:
-    """Host memory for running episodes: columns, in which each row owns a chain of blocks.
-
-    A buffer of rows by steps would have to be as long as the longest episode for every row. Blocks
-    hold what is in flight and no more, and a step is still one indexed write for each column.
-    """
-
-    def __init__(self, num_envs: int, layouts: list[tuple[tuple[int, ...], Any]]) -> None:
-        self.columns = [np.empty((0, *shape), dtype) for shape, dtype in layouts]
-        #: How many times each row has advanced since it was cleared.
-        self.lengths = np.zeros(num_envs, dtype=np.int64)
-        self._previous = np.empty(0, dtype=np.int64)
-        self._free = np.empty(0, dtype=np.int64)
-        #: Each row's place in the columns.
-        self.cursors = self._take_blocks(np.full(num_envs, _NO_BLOCK)) * _BLOCK_STEPS
-
-    def advance(self) -> None:
-        self.lengths += 1
-        self.cursors += 1
-        full = np.flatnonzero(self.lengths % _BLOCK_STEPS == 0)
-        if len(full):
-            last_blocks = self.cursors[full] // _BLOCK_STEPS - 1
-            self.cursors[full] = self._take_blocks(last_blocks) * _BLOCK_STEPS
-
-    def read(self, row: int) -> list[Array]:
-        """Copies of a row's values, up to and including those at its cursor."""
-        blocks = [self.cursors[row] // _BLOCK_STEPS]
-        while (previous := self._previous[blocks[-1]]) != _NO_BLOCK:
-            blocks.append(previous)
-        places = np.array(blocks[::-1])[:, None] * _BLOCK_STEPS + np.arange(_BLOCK_STEPS)
-        return [column[places.ravel()[: self.lengths[row] + 1]] for column in self.columns]
-
-    def clear(self, rows: Array) -> None:
-        """Each of ``rows`` keeps its last block, and gives back the others."""
-        kept = self.cursors[rows] // _BLOCK_STEPS
-        freed, blocks = [self._free], self._previous[kept]
-        while len(blocks := blocks[blocks != _NO_BLOCK]):
-            freed.append(blocks)
-            blocks = self._previous[blocks]
-        self._free = np.concatenate(freed)
-        self._previous[kept] = _NO_BLOCK
-        self.cursors[rows], self.lengths[rows] = kept * _BLOCK_STEPS, 0
-
-    def _take_blocks(self, previous: Array) -> Array:
-        if len(previous) > len(self._free):
-            self._grow(max(len(previous) - len(self._free), len(self._previous) // 2))
-        blocks, self._free = self._free[: len(previous)], self._free[len(previous) :]
-        self._previous[blocks] = previous
-        return blocks
-
-    def _grow(self, blocks: int) -> None:
-        old = len(self._previous)
-        for index, column in enumerate(self.columns):
-            grown = np.empty(((old + blocks) * _BLOCK_STEPS, *column.shape[1:]), column.dtype)
-            grown[: len(column)] = column
-            self.columns[index] = grown
-        self._previous = np.concatenate([self._previous, np.full(blocks, _NO_BLOCK)])
-        self._free = np.concatenate([self._free, np.arange(old, old + blocks)])

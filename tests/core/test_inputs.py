@@ -153,7 +153,7 @@ def test_action_bounds_are_declared_and_enforced(bounds):
         ({"options": {"env_ids": [0]}}, ValueError, "'reset_mask'"),
         ({"options": {"reset_mask": [True] * 3, "level": 2}}, ValueError, "level"),
         ({"options": [True] * 3}, TypeError, "must be a dict"),
-        ({"seed": [1, 2, 3]}, TypeError, "share one random generator"),
+        ({"seed": [1, 2]}, ValueError, "2 seeds for 3 rows"),
         ({"seed": 1.5}, TypeError, "not an integer"),
         ({"seed": True}, TypeError, "not an integer"),
         ({"seed": -1}, ValueError, "out of range"),

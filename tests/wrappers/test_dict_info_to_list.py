@@ -25,7 +25,8 @@ def test_listed_info_splits_final_obs_and_shares_the_log(array_type, final_obs_f
     envs.reset()
     ended, running, _ = step_through(envs, ZEROS, 2)[-1][4]
     assert_same(ended["final_obs"], {"policy": np.full(2, 2), "critic": (np.full(2, 2),)})
-    assert (ended["count"], ended["final_info"], ended["episode"]["l"]) == (0, {"count": 2}, 2)
+    assert (ended["count"], ended["episode"]["l"]) == (0, 2)
+    assert ended["final_info"] == {"count": 2, "episode": ended["episode"]}
     assert running == {"count": 2, "log": {"episode_return": 2}}
     with pytest.raises(UnsupportedError, match="Put DictInfoToList after it"):
         wrappers.FlattenObservation(envs)

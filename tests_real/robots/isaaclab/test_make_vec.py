@@ -117,3 +117,12 @@ def test_stand_in_go2_as_it_is_registered_gives_the_final_observation(stock_time
     assert ours.outcome[3].tolist() == [True, False, True, False]
     assert_same(ours.outcome[1:], stock_time_out.outcome[1:])
     assert_same(ours.final["policy"][::2], doubled(stock_time_out.final)["policy"][::2])
+
+
+def test_a_keyword_that_the_task_swallows_is_refused():
+    def make():
+        with pytest.raises(TypeError, match=r"reads the keywords \['episode_length_s'\]"):
+            gym.make_vec(GO2, num_envs=2, episode_length_s=1.0)
+        return gym.make_vec(GO2, 2, autoreset_mode="NextStep").num_envs  # The first was closed.
+
+    assert forked(make) == 2

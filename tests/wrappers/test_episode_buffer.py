@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gymvec_compat.wrappers.record_episodes import EpisodeBuffer
+from gymvec_compat.wrappers.episode_buffer import EpisodeBuffer
 
 
 def test_rows_read_back_what_they_wrote_in_memory_that_follows_what_is_in_flight():

@@ -5,9 +5,11 @@ import operator
 from typing import Any
 
 import torch
+from torch.linalg import vector_norm
 
 from gymvec_compat.arrays.info import Info, is_mask_key, is_per_row
 from gymvec_compat.arrays.rows import per_row
+from gymvec_compat.arrays.transfer import as_tensor, on_host
 from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 
 # Trainers mask a terminal value by a product, so a number whose square overflows is as bad as NaN.
@@ -22,6 +24,9 @@ def replace_diverged(last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
     ``first`` is what the bare env shows: the same batch after the resets. An array that is not
     finite there either, such as a depth image, is no sign of divergence. No GPU is waited for.
     """
+    if not may_have_diverged(last):
+        leaf = next(tree_leaves(last))
+        return last, leaf.new_zeros(len(leaf), dtype=torch.bool)
     masks = []
 
     def compare(old: Any, new: Any) -> None:
@@ -32,17 +37,15 @@ def replace_diverged(last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
         return None if old is None else new.where(per_row(diverged, old), old)
 
     tree_map(compare, last, first)
-    if not masks:
-        leaf = next(tree_leaves(last))
-        return last, leaf.new_zeros(len(leaf), dtype=torch.bool)
     diverged = functools.reduce(operator.or_, masks)
     return tree_map(replace, last, first), diverged
 
 
 def may_have_diverged(last: Tree) -> bool:
-    """A quick look at NumPy arrays, which spares most steps :func:`replace_diverged`."""
-    floats = (leaf for leaf in tree_leaves(last) if leaf.dtype.kind == "f")
-    return not all(float(abs(leaf).max(initial=0)) < _LARGEST for leaf in floats)
+    """On the host, one quick look spares most steps the rest. On a GPU it would mean a wait."""
+    leaves = (as_tensor(leaf) for leaf in tree_leaves(last) if leaf is not None)
+    floats = (leaf for leaf in leaves if leaf.is_floating_point())
+    return not all(on_host(each.device) and vector_norm(each) < _LARGEST for each in floats)
 
 
 def bootstrap_values(values: torch.Tensor, time_outs: torch.Tensor) -> torch.Tensor:
@@ -73,7 +76,7 @@ def _entries_before_reset(info: Info, final: Info) -> Info:
             entries[key] = first | _entries_before_reset(first, last)
         elif isinstance(last, torch.Tensor) and isinstance(first, torch.Tensor):
             if (last.shape, last.dtype) == (first.shape, first.dtype):
-                kept = rows > _diverged(last, first) if last.is_floating_point() else rows
+                kept = rows > _diverged(last, first) if may_have_diverged(last) else rows
                 entries[key] = last.where(per_row(kept, last), first)
         elif is_per_row(first, len(rows), or_list=True) and not isinstance(first, torch.Tensor):
             entries[key] = merged = first.copy()

@@ -164,7 +164,7 @@ class TorchRlEnv(TaskAccess, EnvBase):  # type: ignore[misc]
         objects = {
             key: NonTensorStack(*(NonTensorData(each, device=self.device) for each in entries[key]))
             for key in self._columns.blanks
-            if isinstance(entries[key], list)
+            if isinstance(entries.get(key), list)
         }
         if objects or self.device != self._source.device:  # They differ after ``to``.
             return TensorDict(entries | objects, self.batch_size, self.device)

@@ -9,6 +9,7 @@ from rsl_rl.runners import OnPolicyRunner
 
 from benchmarks.measure import Work, count_work
 from gymvec_compat import trainers, wrap
+from gymvec_compat.arrays import transfer
 from tests.trainers.counters import TASK, bare, finite
 from tests_real.trainers import probes
 
@@ -24,14 +25,19 @@ def test_only_torchrl_pays_for_masked_resets(name):
 @pytest.mark.parametrize(
     ("name", "make", "operations"),
     [
-        ("rsl_rl", bare, [1, 2]),
-        ("rsl_rl", finite, [1, 5]),
-        ("skrl", bare, [0, 1]),
-        ("skrl", finite, [0, 4]),
+        ("rsl_rl", bare, [1, 3]),
+        ("rsl_rl", finite, [1, 6]),
+        ("skrl", bare, [0, 16]),
+        ("skrl", finite, [0, 19]),
+        ("rl_games", bare, [2, 17]),
     ],
 )
-def test_a_step_adds_few_operations_and_no_wait(name, make, operations):
-    """No row ends in the first step, and one times out in the second."""
+def test_a_step_adds_few_operations_and_no_wait(name, make, operations, monkeypatch):
+    """No row ends in the first step, and one times out in the second.
+
+    Then an entry of info takes one operation, and each group that is guarded from NaN takes seven.
+    """
+    monkeypatch.setattr(transfer, "HOST_TYPES", ())  # the path of a GPU
     env, reference = getattr(trainers, f"to_{name}")(make()), wrap(make(), masked_resets=False)
     env.reset()
     reference.reset()

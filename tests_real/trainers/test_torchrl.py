@@ -153,8 +153,10 @@ def test_torchrls_own_gym_wrapper_works_on_a_disabled_env(array_type, group, key
 
 def test_to_moves_what_it_gives():
     """Every machine has the meta device, but TorchRL's own checks cannot run on it."""
-    env = to_torchrl(bare(), info_keys=["count"]).to("meta")
+    env = to_torchrl(bare(action_space=LEAVES[0]), info_keys=["count"]).to("meta")
     first = env._reset()
-    steps = [env._step(TensorDict(action=torch.zeros(ROWS, 1), batch_size=ROWS)) for _ in range(2)]
+    steps = [
+        env._step(TensorDict(action=torch.zeros(ROWS, 2, 3), batch_size=ROWS)) for _ in range(2)
+    ]
     for each in (first, *steps, env._reset(mask(0))):
         assert {value.device.type for value in each.values()} == {"meta"}

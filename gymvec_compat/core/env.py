@@ -2,8 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,15 +12,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gymvec_compat.arrays.info import (
-    Info,
     episode_entries,
-    log_entries,
-    merge_rows,
     select_rows,
-    with_logs,
 )
-from gymvec_compat.arrays.rows import Rows, copy_rows, take_rows
-from gymvec_compat.arrays.spaces import check_array_space, layout_mismatch
+from gymvec_compat.arrays.rows import Rows, take_rows
+from gymvec_compat.arrays.spaces import check_array_space
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.actions import ActionReader
@@ -28,13 +24,10 @@ from gymvec_compat.core.autoreset import ResetPlan, Step, WaitingRows, plan_step
 from gymvec_compat.core.layers import OwnLayer
 from gymvec_compat.core.options import NO_MASKED_RESETS, Approximations, Options
 from gymvec_compat.core.outputs import Outputs
-from gymvec_compat.core.refused_options import OptionsWatch
-from gymvec_compat.core.reset_arguments import Seed, first_seed, parse_reset_options, parse_seed
+from gymvec_compat.core.reset_arguments import Seed, parse_reset_options, parse_seed
+from gymvec_compat.core.resets import Resets
 from gymvec_compat.core.set_state import (
     CounterWatch,
-    check_can_set_state,
-    setting_state,
-    split_set_state,
 )
 from gymvec_compat.core.simulator import Simulator, check_complete
 from gymvec_compat.errors import UnsupportedError
@@ -96,6 +89,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
 
         self._task = simulator.find_task()
         self._waiting, self._counter_watch = WaitingRows(), CounterWatch(self._task)
+        self._resets = Resets(simulator, self.device, self.masked_resets)
         self._approximations = Approximations(options.approximate)
         limits = (options.max_episode_steps, simulator.wrapper_time_limit)
         self._step_limit = min(filter(None, limits), default=None)
@@ -287,59 +281,14 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
             if counters is not None and not self.closed:
                 self.episode_length_buf = counters
 
-    def _check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        """Raise for what cannot be honoured, before anything changes."""
-        simulator, (set_state, own_options) = self._simulator, split_set_state(options)
-        if isinstance(self._task, ConvertedEnv):
-            own_options = options
-        elif set_state is not None:
-            check_can_set_state(simulator)
-        if not self._seeds_one_by_one(seed):
-            simulator.check_reset(rows, self._plain_seed(seed), own_options)
-            return
-        if reason := simulator.why_no_masked_reset() if self.masked_resets else NO_MASKED_RESETS:
-            raise UnsupportedError(
-                "All rows share one random generator, so a list of seeds has to reset each alone. "
-                f"Pass one integer. {reason}"
-            )
-        assert isinstance(seed, list)
-        largest = max(each for each in seed if each is not None)
-        simulator.check_reset(self._one_row(0), largest, own_options)
-
-    def _seeds_one_by_one(self, seed: Seed) -> bool:
-        """Whether a list of seeds is for rows that share a generator."""
-        return isinstance(self._plain_seed(seed), list) and not self._simulator.seeds_each_row
-
-    def _plain_seed(self, seed: Seed) -> Seed:
-        """A list that says no more than one seed does, as that seed."""
-        if not isinstance(seed, list) or self._simulator.seeds_each_row:
-            return seed
-        return seed[0] if len(seed) == 1 or all(each is None for each in seed) else seed
-
-    def _one_row(self, row: int) -> Rows:
-        return Rows.of(torch.tensor([row], device=self.device), self.num_envs)
-
     def _full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        self._check_reset(None, seed, options)
-        one_by_one = self._seeds_one_by_one(seed)
-        first = first_seed(seed) if one_by_one else self._plain_seed(seed)
-        obs, info = self._reset_simulator(None, first, options)
-        if isinstance(first, int):
-            super().reset(seed=first)
-        space = self._simulator.single_observation_space
-        if mismatch := layout_mismatch(space, obs, self.num_envs):
-            raise UnsupportedError(
-                f"The env's reset() does not match its observation space: {mismatch}. Make "
-                "reset(), step() and the space agree."
-            )
-        self._shown = obs
-        if one_by_one:
-            # The logs of these resets are of episodes without a step.
-            self._shown, rows = copy_tree(obs), Rows.all(self.num_envs, self.device)
-            info = with_logs(info | self._reset_each(rows, seed, options), log_entries(info))
+        self._resets.check(None, seed, options)
+        self._shown, info = self._run_reset(self._resets.full, seed, options, self._shown)
+        if isinstance(seed, int):
+            super().reset(seed=seed)
         self._waiting.remove(None)
         self._elapsed.zero_()
-        if self._stagger is not None and seed is None:
+        if self._stagger is not None and seed is None and not options:
             self.episode_length_buf = self._stagger
         self._is_mid_run, self._was_lent, self._stagger = False, False, None
         result = self._outputs.deliver(self._shown, (), info)
@@ -349,7 +298,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
     def _masked_reset(
         self, rows: Rows, seed: Seed, options: dict[str, Any]
     ) -> tuple[Any, dict[str, Any]]:
-        self._check_reset(rows, seed, options)
+        self._resets.check(rows, seed, options)
         is_plain = seed is None and not options
         reason = self._simulator.why_no_masked_reset(rows if is_plain else None)
         if reason and rows.is_partial:
@@ -358,11 +307,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
 
         self._shown = copy_tree(self._shown)
         final_obs = take_rows(self._shown, rows.ids)
-        if self._seeds_one_by_one(seed):
-            info = self._reset_each(rows, seed, options)
-        else:
-            first_obs, info = self._reset_simulator(rows, self._plain_seed(seed), options)
-            copy_rows(self._shown, rows.ids, first_obs)
+        info = self._run_reset(self._resets.masked, rows, seed, options, self._shown)
         self._waiting.remove(rows.mask)
         self._restart_clocks(rows)
         self._mark_counters()
@@ -370,41 +315,15 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self._needs_full_reset = None
         return result
 
-    def _reset_each(self, rows: Rows, seeds: Any, options: dict[str, Any]) -> Info:
-        """Rows that share a generator get the draws of their own seed only if reset alone."""
-        info: Info = {}
-        for index in rows.ids.tolist():
-            row = self._one_row(index)
-            obs, own = self._reset_simulator(row, seeds[index], options)
-            copy_rows(self._shown, row.ids, obs)
-            info = merge_rows(info, own, row.mask)
-        return info
-
-    def _reset_simulator(
-        self, rows: Rows | None, seed: Seed, options: dict[str, Any]
-    ) -> tuple[Tree, Info]:
+    def _run_reset(self, reset: Callable[..., Any], *arguments: Any) -> Any:
         """It leaves the env marked as interrupted, unless the task turned the options down."""
-        simulator, before = self._simulator, self._needs_full_reset
-        self._needs_full_reset = _INTERRUPTED
-        set_state = None
-        if not isinstance(self._task, ConvertedEnv):  # That one sets the state itself.
-            set_state, options = split_set_state(options)
-        watch = OptionsWatch(simulator, is_masked=rows is not None) if options else None
+        before, self._needs_full_reset = self._needs_full_reset, _INTERRUPTED
         try:
-            with ExitStack() as contexts:
-                if watch is not None:
-                    contexts.enter_context(watch)
-                if set_state is not None:
-                    started = rows or Rows.all(self.num_envs, self.device)
-                    contexts.enter_context(
-                        setting_state(simulator, set_state, started, self._shown)
-                    )
-                if rows is None:
-                    return simulator.full_reset(seed, options)
-                return simulator.masked_reset(rows, seed, options)
-        finally:
-            if watch is not None and watch.changed_nothing:
+            return reset(*arguments)
+        except Exception:
+            if self._resets.was_turned_down:
                 self._needs_full_reset = before
+            raise
 
     def _mark_counters(self) -> None:
         if self.autoreset_mode is AutoresetMode.NEXT_STEP and self._waiting.mask is not None:

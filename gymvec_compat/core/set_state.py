@@ -42,7 +42,7 @@ def setting_state(
     def call() -> None:
         nonlocal calls
         calls += 1
-        with Hooks(_skipping(simulator.find_task(), shown)):
+        with Hooks(_skipping(simulator, shown)):
             set_state(rows.ids.clone())
 
     with simulator.after_row_resets(call):
@@ -51,15 +51,17 @@ def setting_state(
         raise _no_place(simulator)
 
 
-def _skipping(task: Any, shown: Tree) -> list[Hook]:
+def _skipping(simulator: Simulator, shown: Tree) -> list[Hook]:
     """The task's own ``reset_to`` resets, records and observes too. None may count twice."""
 
     def observe(*args: Any, **kwargs: Any) -> Tree:
         return None if shown is None else copy_tree(shown)
 
+    task, native = simulator.find_task(), simulator.native
     recorder = getattr(task, "recorder_manager", None)
     hooks: list[Hook] = [
         (task, "_reset_idx", do_nothing),
+        *((native, name, do_nothing) for name in ("reset_idx", "compute_observations")),
         (recorder, "record_pre_reset", do_nothing),
         (recorder, "record_post_reset", do_nothing),
         (task, "_get_observations", observe),

@@ -69,7 +69,7 @@ class VectorEnvSimulator(Simulator):
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         if (inner := self._source.converted) is not None:
-            inner._check_reset(rows, seed, options)
+            inner._resets.check(rows, seed, options)
 
     def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
         if rows is not None and self._held_among(rows)[rows.ids].all():

@@ -132,10 +132,20 @@ def test_the_step_is_compiled_once_and_shares_its_memory(caplog):
             envs.reset(seed=seed)
             step_through(envs, torch.ones(ROWS, 1), 7)
     compiled = re.findall(r"Compiling \S*_traced_([a-z]+)", caplog.text)
-    assert sorted(compiled) == ["restart", "start", "step"]
-    assert (
-        adapter.step(torch.ones(ROWS, 1))[0].data_ptr() == adapter.state.obs.unsafe_buffer_pointer()
-    )
+    assert sorted(compiled) == ["start", "step"]
+    obs = adapter.step(torch.ones(ROWS, 1))[0]
+    assert not obs.untyped_storage().resizable()  # Torch did not allocate it.
+
+
+def test_a_row_goes_on_from_the_start_that_it_showed():
+    envs = wrap(BraxSimulator(Clock(), 3))
+    envs.reset(seed=0)
+    envs.step(torch.ones(3, 1))
+    for seed, rows in ((None, [0, 1]), (None, [1]), (4, [2]), (None, [2]), (None, [1]), (5, [1])):
+        mask = torch.isin(torch.arange(3), torch.tensor(rows))
+        shown, info = envs.reset(seed=seed, options={"reset_mask": mask})
+        assert_same(info["count"], shown[:, 1])
+    assert_same(envs.step(torch.ones(3, 1))[0], shown + torch.tensor([0, 1, 0]))
 
 
 def test_the_training_wrappers_settings_hold():

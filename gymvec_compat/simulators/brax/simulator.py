@@ -101,7 +101,7 @@ class BraxSimulator(Simulator):
         return _named(obs), metrics
 
     def step(self, actions: Tree) -> Transition:
-        result = self._batch.step(actions, self.episode_length_buf.clone())
+        result = self._batch.step(actions, self.episode_length_buf)
         obs, reward, terminated, truncated, metrics = result
         self.episode_length_buf += 1
         return _named(obs), reward, terminated, truncated, metrics

@@ -109,7 +109,8 @@ class Style:
         if not isinstance(time_outs, torch.Tensor):
             return torch.zeros_like(returned.dones)
         old, version = self._old_time_outs
-        if was_reset or time_outs is not old or version != version_of(time_outs):
+        is_fresh = was_reset or time_outs is not old or version != version_of(time_outs)
+        if is_fresh:
             return time_outs
         own: object = getattr(self.env, "time_out_buf", None)
         if isinstance(own, torch.Tensor):

@@ -12,6 +12,7 @@ from gymvec_compat import Simulator, UnsupportedError, wrap, wrappers
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing import CounterTask, SameStepCounterEnv, counter_vector_env
 from tests.helpers import DISABLED, MODES, NEXT_STEP, assert_same, step_through
+from tests.simulators.legged import JOINTS, FiveValues
 
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 ZEROS = [0.0, 0.0, 0.0]
@@ -26,7 +27,7 @@ class Tasks(SameStepCounterEnv):
 
     def reset_to(self, count, env_ids):
         self._reset_idx(env_ids)
-        self.count[env_ids] = self.history[env_ids] = count
+        self.count[env_ids] = count
         return self._get_observations(), self.extras
 
 
@@ -126,14 +127,14 @@ def test_a_restored_row_starts_a_new_episode_from_that_state(mode, twice, row):
     step_through(envs, ZEROS, 2)
     mask = torch.arange(3) == row
     obs, _ = envs.reset(options={"reset_mask": mask, "set_state": partial(native.reset_to, 40)})
-    assert obs[row].tolist() == [[40, 40], [40, 40]]
+    assert obs[row].tolist() == [[0, 40], [0, 40]]  # The task has observed it just once.
     assert obs[1].tolist() == [[0, 1], [1, 2]]
     if mode is DISABLED and row:
         envs.reset(options={"reset_mask": FIRST})
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         obs, reward, *_ = envs.step(ZEROS)
-    assert (obs[row].tolist(), reward[row]) == ([[40, 40], [40, 41]], 1)
+    assert (obs[row].tolist(), reward[row]) == ([[0, 40], [40, 41]], 1)
     assert (envs.episode_returns[row], envs.episode_lengths[row]) == (1, 1)
     assert (envs.return_queue[-1], envs.episode_count) == (3, 2)
 
@@ -164,3 +165,19 @@ def test_a_restore_on_the_bare_env_is_not_undone_in_silence():
     envs.native.reset_to(40, torch.tensor([0]))
     with pytest.warns(UserWarning, match=r"Rows \[0\].*set_state"):
         envs.step(ZEROS)
+
+
+@in_each_mode
+def test_a_legged_gym_task_starts_from_a_state_that_is_set(mode):
+    native, joints = FiveValues(), torch.full((1, JOINTS), 0.25)
+    envs = wrap(native, autoreset_mode=mode, obs_group="policy")
+
+    def place(ids):
+        native.engine.place(ids, joints)
+        native.dof_pos[ids] = joints
+
+    envs.reset()
+    before = envs.step(torch.zeros(4, JOINTS))[0]
+    obs, _ = envs.reset(options={"reset_mask": torch.arange(4) == 0, "set_state": place})
+    assert_same((obs[:1, :JOINTS], obs[1:]), (joints, before[1:]))
+    assert_same(envs.step(torch.zeros(4, JOINTS))[0][:1, :JOINTS], 0.7 * joints, atol=1e-6)

@@ -15,8 +15,9 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
     """Convert a batched env into a Gymnasium ``VectorEnv``. Closing the result closes ``env``.
 
     Args:
-        env: An env of Isaac Lab, mjlab, UniLab, ManiSkill or EmbodiChain; a batched torch env in
-            Isaac Lab's style; any ``VectorEnv``; or a :class:`Simulator`.
+        env: An env of Isaac Lab, mjlab, UniLab, ManiSkill, EmbodiChain, Brax or MuJoCo Playground;
+            a batched torch env in Isaac Lab's or legged_gym's style; any ``VectorEnv``; or a
+            :class:`Simulator`.
 
     Keyword Args:
         autoreset_mode: ``"SameStep"`` (the default), ``"NextStep"`` or ``"Disabled"``.

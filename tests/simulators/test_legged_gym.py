@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from gymvec_compat import UnsupportedError, wrap
+from gymvec_compat import ApproximationWarning, UnsupportedError, evaluate, wrap
 from gymvec_compat.testing import check_vector_env
+from gymvec_compat.trainers.common import Source
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests.simulators.legged import (
     JOINTS,
@@ -203,3 +204,24 @@ class ThreeValues(ByMask):
 def test_an_env_that_breaks_the_style_is_refused(make, remedy):
     with pytest.raises(UnsupportedError, match=remedy):
         converted_run(make(), 20, autoreset_mode=NEXT_STEP)
+
+
+def test_an_inline_env_reaches_a_trainer_only_by_the_remedies():
+    with pytest.raises(UnsupportedError, match=r"compute_observations\(\)"):
+        Source(Inline(), {})
+    converted = wrap(Inline(), autoreset_mode=NEXT_STEP)
+    with pytest.raises(UnsupportedError, match=r"compute_observations\(\).*full_reset"):
+        Source(converted, {})
+    with pytest.warns(ApproximationWarning):
+        envs = Source(converted, {"approximate": "full_reset", "obs_group": "policy"}).envs
+    first, _ = envs.reset()
+    obs, *_, info = step_through(envs, STAND, 15)[-1]
+    assert_same(obs, first)
+    assert not info["final_obs"].equal(first)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_evaluate_sees_whole_episodes(mode):
+    env = ByMask()
+    report = evaluate(wrap(env, autoreset_mode=mode), lambda obs: STAND, episodes=8, seed=0)
+    assert [each.length for each in report.episodes] == [env.max_episode_length + 1] * 8

@@ -5,7 +5,7 @@ from rsl_rl.runners import OnPolicyRunner
 from stable_baselines3 import PPO
 
 from gymvec_compat import evaluate, wrap, wrappers
-from gymvec_compat.trainers import to_rsl_rl, to_sb3
+from gymvec_compat.trainers import to_rl_games, to_rsl_rl, to_sb3, to_skrl, to_torchrl
 from tests.trainers.counters import STEPS, bare
 from tests_real.trainers import probes
 
@@ -50,3 +50,36 @@ def test_rsl_rl():
     ages = runner.alg.storage.observations["policy"][..., -1]
     assert ages.T.tolist() == [[*range(STEPS)]] * 3
     assert envs.episode_length_buf.tolist() == [2 * STEPS + each for each in (0, 20, 40)]
+
+
+def test_skrl():
+    envs = counters()
+    runner = probes.SkrlRunner(to_skrl(envs), probes.skrl_config(rollouts=STEPS))
+    runner.trainer.train()
+    evaluate_briefly(envs)
+    runner.trainer.train()
+    ages = runner.agent.memory.get_tensor_by_name("observations")[..., -1]
+    assert ages.T.tolist() == [[*range(STEPS)]] * 3
+
+
+def test_torchrl():
+    envs = counters()
+    collector = probes.Collector(to_torchrl(envs), frames_per_batch=3 * STEPS)
+    batches = iter(collector)
+    next(batches)
+    evaluate_briefly(envs)
+    collector.reset()
+    batch = next(batches)
+    assert batch["policy"][..., -1].tolist() == [[*range(STEPS)]] * 3
+    assert batch["next", "policy"].equal(batch["policy"] + 1)
+
+
+def test_rl_games():
+    envs = counters()
+    to_rl_games(envs).register()
+    agent = probes.rl_games_rollout(probes.rl_games_config(3))
+    evaluate_briefly(envs)
+    agent.obs = agent.env_reset()
+    agent.play_steps()
+    ages = agent.experience_buffer.tensor_dict["obses"][..., -1]
+    assert ages.T.tolist() == [[*range(STEPS)]] * 3

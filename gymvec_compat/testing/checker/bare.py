@@ -197,7 +197,8 @@ def bare_class(env: Any) -> type[BareEnv] | None:
         return BareMultiAgent if is_multi_agent else BareIsaacLab
     if not (hasattr(env, "num_envs") and hasattr(env, "device")):
         return None
-    if not isinstance(env, VectorEnv) and legged_gym.is_env(env):
+    # mjlab's envs look much the same, but for num_actions.
+    if not isinstance(env, VectorEnv) and hasattr(env, "num_actions") and legged_gym.is_env(env):
         return BareLeggedGym
     mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
     never_resets = mode is AutoresetMode.DISABLED and not isinstance(env, VectorEnv)

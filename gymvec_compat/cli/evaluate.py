@@ -67,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="makes the run repeatable at the same --num-envs")
     add("--episode-seed", type=int, metavar="S", help="episode r starts from seed S + r in any row")
     add("--success", metavar="KEY", help="the entry of info that tells success")
+    add("--success-when", choices=("end", "any"), default="end", help="on which steps it counts")
     add("--info", action="append", default=[], metavar="KEY", help="an entry to keep; repeatable")
     add("--obs-group", metavar="NAME", help="give the policy one group, such as policy")
     add("--array-type", help="what the policy gets: torch (the default) or numpy")
@@ -105,6 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
                     max_steps=arguments.max_steps,
                     seed=seed,
                     success=arguments.success,
+                    success_when=arguments.success_when,
                     info_keys=arguments.info,
                     out=arguments.out,
                 )

@@ -62,6 +62,17 @@ class OwnLayer:
             raise AttributeError("This env has no time limit. Pass max_episode_steps=.")
         return int(min(filter(None, limits)))
 
+    @property
+    def is_async(self) -> bool:
+        """Tianshou asks this before it steps rows by their ids, as no ``VectorEnv`` can.
+
+        :meta private:
+        """
+        raise AttributeError(
+            "A Gymnasium VectorEnv has no is_async. For Tianshou's Collector, use the class "
+            "TianshouEnvs from the manual's page 'Other clients' (docs/clients.md)."
+        )
+
     def __len__(self) -> int:
         return self.num_envs
 

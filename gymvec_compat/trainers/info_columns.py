@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from gymnasium import spaces
 
-from gymvec_compat.arrays.info import Info, is_per_row
+from gymvec_compat.arrays.info import Info, is_per_row, parse_info_keys
 from gymvec_compat.arrays.rows import choose
 from gymvec_compat.arrays.spaces import check_array_space
 from gymvec_compat.arrays.transfer import as_tensor
@@ -24,9 +24,7 @@ class InfoColumns:
     """
 
     def __init__(self, source: Source, keys: Iterable[str] | Mapping[str, spaces.Space[Any]]):
-        names = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [None]
-        if not all(isinstance(name, str) for name in names):
-            raise TypeError(f"info_keys={keys!r} is not a list of strings, such as ['cost'].")
+        names = parse_info_keys(keys)
         self._source = source
         #: What each column holds where no row has the entry.
         self.blanks: dict[str, Any] = {}

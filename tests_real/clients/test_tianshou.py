@@ -1,6 +1,7 @@
 """Tianshou's own collector, on the adapter that the manual shows."""
 
 import numpy as np
+import pytest
 from tianshou.algorithm.modelfree.ddpg import ContinuousDeterministicPolicy
 from tianshou.data import Collector, VectorReplayBuffer
 from tianshou.utils.net.common import Net
@@ -13,14 +14,16 @@ from tests.test_manual import SCRIPTS
 LENGTHS = (2, 3, 5)
 
 
-def collector():
+def collector(adapted=True):
     manual = {}
     exec(SCRIPTS["docs/clients.md"], manual)
     envs = wrap(SameStepCounterEnv(), autoreset_mode="Disabled", array_type="numpy")
     net = Net(state_shape=(1,), hidden_sizes=[4])
     actor = ContinuousActorDeterministic(preprocess_net=net, action_shape=(1,))
     policy = ContinuousDeterministicPolicy(actor=actor, action_space=envs.single_action_space)
-    return Collector(policy, manual["TianshouEnvs"](envs), VectorReplayBuffer(300, 3))
+    return Collector(
+        policy, manual["TianshouEnvs"](envs) if adapted else envs, VectorReplayBuffer(300, 3)
+    )
 
 
 def test_the_buffer_holds_true_transitions():
@@ -32,6 +35,11 @@ def test_the_buffer_holds_true_transitions():
         assert stored.obs[:, 0].tolist() == counts.tolist()
         assert stored.obs_next[:, 0].tolist() == (counts + 1).tolist()
         assert stored.truncated.tolist() == (counts + 1 == length).tolist()
+
+
+def test_the_env_itself_is_refused_by_name():
+    with pytest.raises(AttributeError, match="TianshouEnvs"):
+        collector(adapted=False).collect(n_step=3, reset_before_collect=True)
 
 
 def test_episodes_are_whole_while_other_rows_are_left_out():

@@ -57,12 +57,16 @@ def _normalized(env: Any, model: Path) -> Any:
         with path.open("rb") as file:
             saved = _ArraysOnly(file).load()
         normalized = VecNormalize(env, clip_obs=saved.clip_obs, epsilon=saved.epsilon)
-        tree_map(lambda own, its: vars(own).update(vars(its)), normalized.obs_rms, saved.obs_rms)
+        tree_map(_copy_statistics, normalized.obs_rms, saved.obs_rms)
     except (pickle.UnpicklingError, EOFError, AttributeError) as error:
         raise UnsupportedError(
             f"{path} is truncated or damaged ({error}). Copy it again."
         ) from None
     return normalized
+
+
+def _copy_statistics(own: Any, saved: Any) -> None:
+    own.mean, own.var = saved.mean, saved.var
 
 
 class _Inert(SimpleNamespace):

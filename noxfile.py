@@ -14,6 +14,7 @@ nox.options.sessions = ["tests"]
 _TRAINERS = "sb3,skrl,torchrl,rsl-rl,rl-games"
 #: The robot tests of each simulator, by its extra.
 _ROBOTS = {"isaaclab": "tests_real/robots/isaaclab", "mjlab": "tests_real/robots/mjlab"}
+_CLIENTS = {"tianshou": "tianshou==2.1.0", "lerobot": "lerobot[dataset]==0.7.1"}
 _QUICK = ("tests", "--doctest-modules", "gymvec_compat")
 _NOT_FULL = ("-m", "not full")
 
@@ -171,6 +172,14 @@ def sweep(session: nox.Session, simulator: str) -> None:
     soft_bodies = ["isaaclab[tetrahedralization]"] if simulator == "isaaclab" else []
     session.install("-e", f".[test,{simulator}]", *soft_bodies)
     session.run("python", "-m", "tests_real.sweep", *session.posargs, env={"OMP_NUM_THREADS": "1"})
+
+
+@nox.session(python="3.12")
+@nox.parametrize("client", list(_CLIENTS), ids=list(_CLIENTS))
+def clients(session: nox.Session, client: str) -> None:
+    """Tianshou's collector and LeRobot's evaluation loop. Not in CI: each has pins of its own."""
+    session.install("-e", ".[test]", _CLIENTS[client])
+    _pytest(session, f"tests_real/clients/test_{client}.py")
 
 
 @nox.session(python="3.12")

@@ -82,6 +82,7 @@ def test_a_policys_exception_is_shown_and_the_rest_is_saved(capsys):
         ("--policy my_policies:flat", "(100, 4)"),
         ("--policy random --policy random", "twice"),
         ("--policy random --success won", "no such info"),
+        ("--policy random --success-when any", "needs success="),
     ],
 )
 def test_bad_input(capsys, line, message):

@@ -8,22 +8,21 @@ from tianshou.utils.net.common import Net
 from tianshou.utils.net.continuous import ContinuousActorDeterministic
 
 from gymvec_compat import wrap
-from gymvec_compat.testing import SameStepCounterEnv
+from gymvec_compat.testing import CounterTask, SameStepCounterEnv, counter_vector_env
+from tests.helpers import NEXT_STEP
 from tests.test_manual import SCRIPTS
 
 LENGTHS = (2, 3, 5)
 
 
-def collector(adapted=True):
+def collector(unadapted=None):
     manual = {}
     exec(SCRIPTS["docs/clients.md"], manual)
     envs = wrap(SameStepCounterEnv(), autoreset_mode="Disabled", array_type="numpy")
     net = Net(state_shape=(1,), hidden_sizes=[4])
     actor = ContinuousActorDeterministic(preprocess_net=net, action_shape=(1,))
     policy = ContinuousDeterministicPolicy(actor=actor, action_space=envs.single_action_space)
-    return Collector(
-        policy, manual["TianshouEnvs"](envs) if adapted else envs, VectorReplayBuffer(300, 3)
-    )
+    return Collector(policy, unadapted or manual["TianshouEnvs"](envs), VectorReplayBuffer(300, 3))
 
 
 def test_the_buffer_holds_true_transitions():
@@ -38,8 +37,9 @@ def test_the_buffer_holds_true_transitions():
 
 
 def test_the_env_itself_is_refused_by_name():
+    envs = wrap(counter_vector_env(CounterTask(), NEXT_STEP), array_type="numpy")
     with pytest.raises(AttributeError, match="TianshouEnvs"):
-        collector(adapted=False).collect(n_step=3, reset_before_collect=True)
+        collector(envs).collect(n_step=3, reset_before_collect=True)
 
 
 def test_episodes_are_whole_while_other_rows_are_left_out():

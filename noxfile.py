@@ -143,7 +143,7 @@ def brax(session: nox.Session) -> None:
 
 @nox.session(python="3.12")
 def playground(session: nox.Session) -> None:
-    """Playground's tasks on MJX and on Warp, with the newest MuJoCo. Not in CI: it is slow."""
+    """Playground's tasks on MJX and on Warp. Not in CI: it is slow."""
     session.install("-e", ".[test,playground,sb3]")
     _keep_what_jax_compiles(session)
     _pytest(session, "tests_real/brax", "-m", "full")

@@ -276,9 +276,10 @@ class Run:
             inner.append(_if_readable(lambda: reader.read_reset(result, mask)))
             return result
 
-        def step_simulator(actions: Any) -> Any:
-            native_actions.append(tree_map(copy.deepcopy, actions))
-            return native_step(actions)
+        def step_simulator(*args: Any, **keywords: Any) -> Any:
+            if len(args) == 1:  # A functional env's step takes its state too.
+                native_actions.append(tree_map(copy.deepcopy, args[0]))
+            return native_step(*args, **keywords)
 
         if self.envs is not base:
             yield from [(base, "step", step), (base, "reset", reset)]

@@ -14,8 +14,9 @@ _NEEDS = {
     "wrappers/record_episodes.py": ("minari",),
     "wrappers/record_video.py": ("imageio_ffmpeg",),
 }
-#: Two act when imported, and one answers to any name, pytest's own included. None has an example.
-_NOT_FOR_DOCTEST = ["__main__.py", "auto.py", "registration/entry_points.py"]
+#: Two act when imported, one answers to any name, pytest's own included, and the workflows import
+#: simulators. None has an example.
+_NOT_FOR_DOCTEST = ["__main__.py", "auto.py", "registration/entry_points.py", "workflows/*"]
 _UNMET = [module for module, packages in _NEEDS.items() if not all(map(find_spec, packages))]
 
 collect_ignore_glob = [f"gymvec_compat/{module}" for module in _NOT_FOR_DOCTEST + _UNMET]

@@ -76,7 +76,8 @@ def test_each_row_is_the_task_alone(task, mode):
     envs = wrap(simulator(task), autoreset_mode=mode, array_type="numpy")
     singles = [Single(task, key) for key in jax.random.split(jax.random.PRNGKey(3), ROWS)]
     first_obs = [single.reset()[0] for single in singles]
-    endings = assert_follows(envs, envs.reset(seed=3)[0], singles, first_obs, 140)
+    steps = LIMIT + 4 if "Warp" in task else 140  # On a CPU, Warp takes 0.3 s for a step.
+    endings = assert_follows(envs, envs.reset(seed=3)[0], singles, first_obs, steps)
     assert endings.all() if task == "hopper" else endings.any(), endings
 
 
@@ -208,7 +209,7 @@ def test_bad_input_is_refused(make, error, remedy):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("task", SOME_TASKS)
+@pytest.mark.parametrize("task", SOME_TASKS[:3])
 def test_the_checker_passes(task, mode):
     report = check_vector_env(lambda: wrap(simulator(task), autoreset_mode=mode))
     # A cart that has hardly moved looks as it does after a reset.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.linalg import vector_norm
 
-from gymvec_compat.arrays.info import Info, is_mask_key, is_per_row
+from gymvec_compat.arrays.info import Info, is_log, is_mask_key, is_per_row
 from gymvec_compat.arrays.rows import per_row
 from gymvec_compat.arrays.transfer import as_tensor, on_host
 from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
@@ -88,6 +88,6 @@ def _entries_before_reset(info: Info, final: Info) -> Info:
 
 
 def task_log(info: Info) -> Info:
-    """The task's log, under either usual key. With a mask, ``episode`` is statistics instead."""
-    episode = {} if "_episode" in info else info.get("episode", {})
-    return {**info.get("log", {}), **episode}
+    """The task's log, from under either usual key."""
+    logs = (info[key] for key in ("log", "episode") if key in info and is_log(key, info))
+    return {name: value for log in logs if isinstance(log, dict) for name, value in log.items()}

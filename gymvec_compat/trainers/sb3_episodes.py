@@ -38,7 +38,8 @@ class EpisodeLog:
     def find_statistics(self, info: Info) -> Info:
         """The env's own in a step's ``info``. They are from beneath any reward scaling."""
         for each in (info, info.get("final_info", {})):
-            if "_episode" in each and {"r", "l"} <= each["episode"].keys():
+            episode = each.get("episode")
+            if "_episode" in each and isinstance(episode, dict) and {"r", "l"} <= episode.keys():
                 self._stop_counting()
                 return episode_entries(each)
         return {}

@@ -76,6 +76,20 @@ def test_sb3_gets_each_rows_text_and_the_log(mode):
         assert all(infos[row]["log"]["rew_tracking"] == 0.25 for row in dones.nonzero()[0])
 
 
+@pytest.mark.parametrize("has_mask", [False, True])
+@pytest.mark.parametrize("name", ADAPTERS[:2] + ADAPTERS[3:])
+def test_an_entry_named_episode_may_be_a_plain_number(name, has_mask):
+    task = bare()
+    task.extras["episode"] = torch.zeros(ROWS)
+    if has_mask:
+        task.extras["_episode"] = torch.ones(ROWS, dtype=torch.bool)
+    env = getattr(trainers, f"to_{name}")(task)
+    env.reset()
+    env.step(ACTIONS)
+    _, _, ended, *more = env.step(ACTIONS)
+    assert (more[0] if name == "skrl" else ended)[0]
+
+
 class Game(gym.Env):
     """Three lives of two steps. Each ends an episode, and only a new game follows the last."""
 

@@ -173,7 +173,7 @@ def test_torchrl_gives_zeros_where_a_row_has_no_entry(mode):
 @pytest.mark.parametrize(
     ("keys", "error", "message"),
     [
-        ("count", TypeError, "list of strings"),
+        ([3], TypeError, "list of strings"),
         (["cuont"], UnsupportedError, "'count'"),
         (["log"], UnsupportedError, "last_info"),
         ({"policy": spaces.Box(0, 1)}, ValueError, "key of the rollout"),

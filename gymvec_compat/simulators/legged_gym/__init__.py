@@ -16,7 +16,8 @@ __all__ = ["Style", "adapt", "flags", "is_env"]
 
 def is_env(env: Any, own_mode: AutoresetMode | None = None) -> bool:
     has_spaces = hasattr(env, "action_space") or hasattr(env, "single_action_space")
-    if reset_name(env) is None or (has_spaces and has_isaac_methods(env)):
+    is_isaac_style = has_isaac_methods(env) and (has_spaces or not hasattr(env, "num_actions"))
+    if reset_name(env) is None or is_isaac_style:
         return False
     resets_in_step = (describe(env).mode or own_mode) in (None, AutoresetMode.SAME_STEP)
     return resets_in_step and (hasattr(env, "num_actions") or hasattr(env, "obs_buf"))

@@ -60,7 +60,13 @@ def test_a_multi_agent_task_learns_the_same_weights(algorithm):
     assert_same_weights(train(ours, "ours", *more), train(stock, "stock", *more))
 
 
-@pytest.mark.parametrize("library", ["rsl_rl", "sb3", "skrl", "rl_games"])
+@pytest.mark.parametrize(
+    "library",
+    [
+        "rsl_rl",
+        *(pytest.param(each, marks=pytest.mark.full) for each in ("sb3", "skrl", "rl_games")),
+    ],
+)
 def test_each_command_resumes_from_the_others_checkpoint(library):
     """Both resume from each file, and must then agree. TorchRL's script cannot resume."""
     task = register(f"Test-Resumed-{library}", CARTPOLE, Falling)

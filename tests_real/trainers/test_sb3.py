@@ -197,8 +197,10 @@ def test_hindsight_replay(kind, relabelled):
     singles = [lambda row=row: SingleGoal(task, row) for row in range(ROWS)]
     if kind == "batched":
         envs = wrappers.RecordEpisodeStatistics(wrap(BatchedGoals(task)))
-    else:
-        envs = (gym.vector.SyncVectorEnv if kind == "sync" else gym.vector.AsyncVectorEnv)(singles)
+    elif kind == "sync":
+        envs = gym.vector.SyncVectorEnv(singles)
+    else:  # TorchRL makes "spawn" the default, and each worker would import the trainers anew.
+        envs = gym.vector.AsyncVectorEnv(singles, context="fork")
     her = {
         "seed": 0,
         "replay_buffer_class": sb3.HerReplayBuffer,

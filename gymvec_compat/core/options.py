@@ -17,6 +17,8 @@ from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 
 APPROXIMATIONS = ("commands", "interval_events", "full_reset")
 DEFAULT_APPROXIMATIONS = ("commands", "interval_events")
+#: Steps are counted in int64.
+MOST_STEPS = 2**63 - 1
 NO_MASKED_RESETS = (
     "This env was made with masked_resets=False, so it keeps nothing for a reset of some rows. "
     "Make it with masked_resets=True."
@@ -104,7 +106,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
             _one_of("dense", "object"),
             "object" if array_type == "numpy" else "dense",
         ),
-        max_episode_steps=parsed("max_episode_steps", parse_count),
+        max_episode_steps=parsed("max_episode_steps", parse_step_limit),
         action_bounds=parsed("action_bounds", _bounds),
         wrappers=parsed("wrappers", _callables, ()),
         native_mode=parsed("native_mode", parse_mode),
@@ -135,6 +137,10 @@ def parse_count(name: str, value: Any, limit: int | None = None) -> int:
     if limit is not None and int(value) > limit:
         raise ValueError(f"{name}={value} is too large. The limit is {limit:,}.")
     return int(value)
+
+
+def parse_step_limit(name: str, value: Any) -> int:
+    return parse_count(name, value, MOST_STEPS)
 
 
 def suggestion(word: Any, known: Iterable[str], cutoff: float = 0.6) -> str:

@@ -10,7 +10,6 @@ from rl_games.torch_runner import Runner
 
 import gymvec_compat
 from gymvec_compat.trainers import to_rl_games
-from gymvec_compat.trainers.rl_games import use_final_obs
 
 
 def main(argv=None):
@@ -41,7 +40,7 @@ def main(argv=None):
     )
     with envs:
         to_rl_games(envs, clip_observations=limits["clip_observations"]).register()
-        runner = use_final_obs(Runner(IsaacAlgoObserver()))
+        runner = Runner(IsaacAlgoObserver())
         runner.load(cfg)
         runner.run({"train": True})
 

@@ -1,4 +1,4 @@
-"""Train FinalObsPPO through RSL-RL's OnPolicyRunner, with the task's own config from Isaac Lab."""
+"""Train PPO through RSL-RL's OnPolicyRunner, with the task's own config from Isaac Lab."""
 
 import math
 from importlib.metadata import version
@@ -23,7 +23,6 @@ def main(argv=None):
 
     cfg = load_cfg_from_registry(args.task, "rsl_rl_cfg_entry_point")
     cfg = handle_deprecated_rsl_rl_cfg(cfg, version("rsl-rl-lib"))
-    cfg.algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"
     with envs:
         runner = OnPolicyRunner(to_rsl_rl(envs), cfg.to_dict(), device=str(envs.device))
         runner.learn(math.ceil(args.steps / cfg.num_steps_per_env), init_at_random_ep_len=True)

@@ -7,7 +7,6 @@ from skrl.utils.runner.torch import Runner
 
 import gymvec_compat
 from gymvec_compat.trainers import to_skrl
-from gymvec_compat.trainers.skrl import use_final_obs
 
 
 def main(argv=None):
@@ -20,15 +19,12 @@ def main(argv=None):
 
     cfg = load_cfg_from_registry(args.task, "skrl_cfg_entry_point")
     cfg["seed"] = args.seed
-    cfg["agent"]["time_limit_bootstrap"] = True
     cfg["agent"]["experiment"]["directory"] = str(args.output / "skrl")
     cfg["trainer"].update(
         timesteps=args.steps, disable_progressbar=True, close_environment_at_exit=False
     )
     with envs:
-        runner = Runner(to_skrl(envs), cfg)
-        use_final_obs(runner.agent)
-        runner.run()
+        Runner(to_skrl(envs), cfg).run()
 
 
 if __name__ == "__main__":

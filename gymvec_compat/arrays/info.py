@@ -170,10 +170,15 @@ def split_rows(
 
 
 def is_per_row(value: Any, num_envs: int, or_list: bool = False) -> bool:
-    """Whether ``value`` is an array with one item for each row."""
+    """Whether ``value`` is an array with one item for each row.
+
+    A tuple of text counts as a list. Any other tuple is one value, such as a range or a shape.
+    """
     if isinstance(value, torch.Tensor | np.ndarray):
         return value.shape[:1] == (num_envs,)
-    return or_list and isinstance(value, list) and len(value) == num_envs
+    if not (or_list and isinstance(value, list | tuple) and len(value) == num_envs):
+        return False
+    return isinstance(value, list) or all(isinstance(each, str | bytes | None) for each in value)
 
 
 def _merge_unmasked(key: str, old: Any, new: Any, mask: torch.Tensor) -> Any:
@@ -181,7 +186,7 @@ def _merge_unmasked(key: str, old: Any, new: Any, mask: torch.Tensor) -> Any:
         return old | new if key == "log" else merge_rows(old, new, mask)
     if is_per_row(old, len(mask), True) and is_per_row(new, len(mask), True):
         merged = _where(mask, new, old)
-        return merged.tolist() if isinstance(old, list) or isinstance(new, list) else merged
+        return merged.tolist() if {type(old), type(new)} & {list, tuple} else merged
     return old if new is None else new
 
 

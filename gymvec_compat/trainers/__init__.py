@@ -4,6 +4,8 @@ Every ``to_x(envs, **options)`` takes a ``VectorEnv`` in any mode and array type
 or a bare simulator env. ``options`` are those of :func:`gymvec_compat.wrap`, such as
 ``action_bounds``. Closing the result closes ``envs``. A trainer is imported when it is first used.
 
+The trainers' stock learners need no further line: see ``learner_hooks``.
+
 Only TorchRL resets some rows alone. The other adapters convert with ``masked_resets=False``, unless
 they are given ``wrappers``. Pass that option too if you make their env yourself.
 """
@@ -12,6 +14,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from gymvec_compat.trainers import skrl_wrap_env
 
 if TYPE_CHECKING:
     from gymvec_compat.trainers.rl_games import RlGamesEnv
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
 __all__ = ["to_rl_games", "to_rsl_rl", "to_sb3", "to_skrl", "to_torchrl"]
 
 _MODULES = ("rl_games", "rsl_rl", "sb3", "skrl", "torchrl")
+
+skrl_wrap_env.install()
 
 
 def to_sb3(envs: Any, *, all_info: bool = False, monitor: bool = True, **options: Any) -> "Sb3Env":
@@ -46,7 +52,7 @@ def to_sb3(envs: Any, *, all_info: bool = False, monitor: bool = True, **options
 
 
 def to_skrl(envs: Any, **options: Any) -> "SkrlEnv":
-    """A skrl env wrapper. Pass the agent to ``trainers.skrl.use_final_obs`` as well.
+    """A skrl env wrapper. skrl's own ``wrap_env`` gives the same for a converted env.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -84,7 +90,7 @@ def to_torchrl(envs: Any, *, info_keys: Iterable[str] = (), **options: Any) -> "
 
 
 def to_rsl_rl(envs: Any, **options: Any) -> "RslRlEnv":
-    """An RSL-RL ``VecEnv``, already reset. Train it with ``trainers.rsl_rl.FinalObsPPO``.
+    """An RSL-RL ``VecEnv``, already reset.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -102,7 +108,7 @@ def to_rsl_rl(envs: Any, **options: Any) -> "RslRlEnv":
 def to_rl_games(
     envs: Any, *, clip_observations: float | None = None, **options: Any
 ) -> "RlGamesEnv":
-    """An rl_games ``IVecEnv``. Pass the runner to ``trainers.rl_games.use_final_obs`` as well.
+    """An rl_games ``IVecEnv``.
 
     ``clip_observations`` is the limit of that name in Isaac Lab's configs for rl_games.
 

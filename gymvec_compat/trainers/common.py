@@ -77,6 +77,11 @@ class TaskAccess:
     _source: Source
 
     @property
+    def vector_env(self) -> Envs:
+        """The Gymnasium env that the adapter steps, with its wrappers."""
+        return self._source.envs
+
+    @property
     def step_dt(self) -> float:
         """Seconds of simulated time in a step."""
         return float(self._source.envs.step_dt)  # type: ignore[attr-defined]

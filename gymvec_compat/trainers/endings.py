@@ -4,6 +4,7 @@ import functools
 import operator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.linalg import vector_norm
 
@@ -12,59 +13,101 @@ from gymvec_compat.arrays.rows import per_row
 from gymvec_compat.arrays.transfer import as_tensor, on_host
 from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 
-# Trainers mask a terminal value by a product, so a number whose square overflows is as bad as NaN.
-_LARGEST = 1e18
 #: Entries that the adapters work out themselves.
 _OWN_KEYS = ("time_outs", "cut_short", "episode")
+#: The entry of info that AMP trains on, as it does on observations.
+_LEARNT_KEY = "amp_obs"
+_FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
-def replace_diverged(last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
-    """``last`` with the diverged rows taken from ``first``, and the mask of those rows.
+class DivergenceGuard:
+    """Keeps from a learner the kinds of number that only a blown-up row would bring it.
 
-    ``first`` is what the bare env shows: the same batch after the resets. An array that is not
-    finite there either, such as a depth image, is no sign of divergence. No GPU is waited for.
+    A loss or a variance cannot be computed from NaN, from an infinity, or from a number whose
+    square is infinite. If the task's ordinary observations hold such numbers, the learner has to
+    cope with them anyway, and they are valid in final observations too. No GPU is waited for.
     """
-    if not may_have_diverged(last):
-        leaf = next(tree_leaves(last))
-        return last, leaf.new_zeros(len(leaf), dtype=torch.bool)
-    masks = []
 
-    def compare(old: Any, new: Any) -> None:
-        if old is not None and old.is_floating_point():
-            masks.append(_diverged(old, new))
+    def __init__(self) -> None:
+        #: For each array, the largest magnitude shown so far. NaN counts as the largest.
+        self._peaks: Tree = None
 
-    def replace(old: Any, new: Any) -> Any:
-        return None if old is None else new.where(per_row(diverged, old), old)
+    def see(self, obs: Tree) -> None:
+        """Note a batch that the trainer gets, as it would from the bare env."""
+        if self._peaks is None:
+            self._peaks = tree_map(lambda _: torch.zeros(()), obs)
+        self._peaks = tree_map(_raise_peak, obs, self._peaks)
 
-    tree_map(compare, last, first)
-    diverged = functools.reduce(operator.or_, masks)
-    return tree_map(replace, last, first), diverged
+    def replace(self, last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
+        """``last`` with the diverged rows taken from ``first``, and the mask of those rows."""
+        masks = []
 
+        def judge(leaf: Any, peak: torch.Tensor) -> None:
+            if not _is_plain(leaf):
+                masks.append(_is_worse(leaf, peak))
 
-def may_have_diverged(last: Tree) -> bool:
-    """On the host, one quick look spares most steps the rest. On a GPU it would mean a wait."""
-    leaves = (as_tensor(leaf) for leaf in tree_leaves(last) if leaf is not None)
-    floats = (leaf for leaf in leaves if leaf.is_floating_point())
-    return not all(on_host(each.device) and vector_norm(each) < _LARGEST for each in floats)
+        tree_map(judge, last, self._peaks)
+        if not masks:
+            leaf = next(tree_leaves(last))
+            return last, leaf.new_zeros(len(leaf), dtype=torch.bool)
+        diverged = functools.reduce(operator.or_, masks)
 
+        def choose(old: Any, new: Any) -> Any:
+            return None if old is None else new.where(per_row(diverged, old), old)
 
-def bootstrap_values(values: torch.Tensor, time_outs: torch.Tensor) -> torch.Tensor:
-    """The final observations' values at time-outs. Elsewhere, and for a diverged row, zero."""
-    return values.where(time_outs & (values.abs() < _LARGEST), 0.0)
-
-
-def _diverged(last: torch.Tensor, first: torch.Tensor) -> torch.Tensor:
-    is_in_range = torch.stack([last, first]).abs_() < _LARGEST
-    last_is, first_is = is_in_range.reshape(2, len(last), -1).all(dim=2)
-    return first_is > last_is  # type: ignore[no-any-return]
+        return tree_map(choose, last, first), diverged
 
 
-def last_step_entries(info: Info) -> Info:
-    """The per-row arrays of a Same-Step ``info``, with each ended row's from before its reset."""
-    return _entries_before_reset(info, info.get("final_info", {}))
+def is_plain(tree: Tree) -> bool:
+    """Whether a quick look shows that nothing in ``tree`` can have diverged."""
+    return all(map(_is_plain, tree_leaves(tree)))
 
 
-def _entries_before_reset(info: Info, final: Info) -> Info:
+def bootstrap_values(
+    values: torch.Tensor, time_outs: torch.Tensor, running: torch.Tensor
+) -> torch.Tensor:
+    """The final observations' ``values`` at time-outs, and zero elsewhere.
+
+    A value that would spoil the loss, as none of the ``running`` rows' does, is zero too.
+    """
+    spoils = _is_worse(values, vector_norm(running, torch.inf))
+    return values.where(time_outs > per_row(spoils, time_outs), 0.0)
+
+
+def _is_plain(leaf: Any) -> bool:
+    """On the host, one look spares most steps the rest. On a GPU it would mean a wait."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.dtype.kind != "f" or float(np.vdot(leaf, leaf)) < _FLOAT32_MAX
+    if leaf is None or not leaf.is_floating_point() or not leaf.numel():
+        return True
+    return on_host(leaf.device) and (norm := float(vector_norm(leaf))) * norm < _FLOAT32_MAX
+
+
+def _raise_peak(leaf: Any, peak: torch.Tensor) -> torch.Tensor:
+    if _is_plain(leaf):
+        return peak
+    new = vector_norm(as_tensor(leaf), torch.inf)
+    return torch.maximum(new, peak.to(new.device))
+
+
+def _is_worse(batch: torch.Tensor, peak: torch.Tensor) -> torch.Tensor:
+    """The rows that hold a worse kind of number than ``peak``."""
+    rows = vector_norm(batch.reshape(len(batch), -1), torch.inf, dim=1)
+    sizes = torch.cat([rows, peak.to(rows.device).view(1)]).float()
+    # An ordinary number passes all three tests, one whose square overflows two, an infinity one.
+    passed = torch.stack([sizes.square() < torch.inf, sizes < torch.inf, sizes <= torch.inf]).sum(0)
+    return passed[:-1] < passed[-1]
+
+
+def last_step_entries(info: Info, diverged: torch.Tensor) -> Info:
+    """The per-row arrays of a Same-Step ``info``, with each ended row's from before its reset.
+
+    An entry that has blown up with a ``diverged`` row stays as the bare env shows it.
+    """
+    return _entries_before_reset(info, info.get("final_info", {}), diverged)
+
+
+def _entries_before_reset(info: Info, final: Info, diverged: torch.Tensor) -> Info:
     entries: Info = {}
     for key, last in final.items():
         if is_mask_key(key, final) or key in _OWN_KEYS or f"_{key}" not in final:
@@ -73,13 +116,16 @@ def _entries_before_reset(info: Info, final: Info) -> Info:
         if first is None:
             entries[key], entries[f"_{key}"] = last, rows
         elif isinstance(last, dict) and isinstance(first, dict):
-            entries[key] = first | _entries_before_reset(first, last)
+            entries[key] = first | _entries_before_reset(first, last, diverged)
         elif isinstance(last, torch.Tensor) and isinstance(first, torch.Tensor):
             if (last.shape, last.dtype) == (first.shape, first.dtype):
-                kept = rows > _diverged(last, first) if may_have_diverged(last) else rows
+                kept = rows
+                if not _is_plain(last):
+                    blown_up = _is_worse(last, vector_norm(first, torch.inf))
+                    kept = rows > (blown_up if key == _LEARNT_KEY else blown_up & diverged)
                 entries[key] = last.where(per_row(kept, last), first)
         elif is_per_row(first, len(rows), or_list=True) and not isinstance(first, torch.Tensor):
-            entries[key] = merged = first.copy()
+            entries[key] = merged = list(first) if isinstance(first, tuple) else first.copy()
             for row in rows.nonzero()[:, 0].tolist():
                 merged[row] = last[row]
         if key in entries and f"_{key}" in info:

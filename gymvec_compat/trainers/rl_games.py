@@ -1,6 +1,7 @@
 """rl_games."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.trees import Tree, tree_map
+from gymvec_compat.core.layers import whole_stack
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers.common import (
     BOUND_ACTIONS,
@@ -23,16 +25,17 @@ from gymvec_compat.trainers.common import (
     needs_extra,
 )
 from gymvec_compat.trainers.endings import (
+    DivergenceGuard,
     bootstrap_values,
     last_step_entries,
-    replace_diverged,
     task_log,
 )
+from gymvec_compat.trainers.learner_hooks import SHOWN, check_unchanged, hook_method, no_final_obs
 
 with needs_extra("rl-games"):
-    from rl_games.algos_torch.a2c_continuous import A2CAgent
-    from rl_games.algos_torch.a2c_discrete import DiscreteA2CAgent
+    from rl_games.algos_torch.sac_agent import SACAgent
     from rl_games.common import env_configurations, vecenv
+    from rl_games.common.a2c_common import A2CBase
     from rl_games.common.ivecenv import IVecEnv
     from rl_games.torch_runner import Runner
 
@@ -72,6 +75,7 @@ class RlGamesEnv(TaskAccess, IVecEnv):  # type: ignore[misc]
         self.unwrapped = source.native
         self._next_seed: int | None = None
         self._log: Info = {}
+        self._guard = DivergenceGuard()
 
     def register(self, name: str = "rlgpu") -> None:
         """Make this the env of every rl_games config whose ``env_name`` is ``name``."""
@@ -96,7 +100,8 @@ class RlGamesEnv(TaskAccess, IVecEnv):  # type: ignore[misc]
     def reset(self) -> dict[str, Tree]:
         obs, _ = self._source.envs.reset(seed=self._next_seed)
         self._next_seed = None
-        return self._observation(obs)
+        self._guard.see(shown := self._observation(obs))
+        return shown
 
     def step(self, actions: Any) -> tuple[dict[str, Tree], torch.Tensor, torch.Tensor, Info]:
         if self._may_get_nan:
@@ -104,11 +109,13 @@ class RlGamesEnv(TaskAccess, IVecEnv):  # type: ignore[misc]
         obs, reward, terminated, truncated, info = self._source.step(actions)
         dones = terminated | truncated
         log = task_log(info)
+        self._guard.see(shown := self._observation(obs))
         if "final_obs" in info:
-            info |= last_step_entries(info)
-            # Its model draws an action with each value, and fails on NaN.
-            final_obs, diverged = replace_diverged(info["final_obs"], obs)
-            info["final_obs"], terminated = self._observation(final_obs), terminated | diverged
+            final, diverged = self._guard.replace(self._observation(info["final_obs"]), shown)
+            info |= last_step_entries(info, diverged)
+            info["final_obs"] = info["final_observation"] = final
+            terminated = terminated | diverged
+        info[SHOWN] = dict(shown)
         info["time_outs"] = dones ^ terminated
         info.pop("episode", None)
         info.pop("_episode", None)
@@ -116,13 +123,26 @@ class RlGamesEnv(TaskAccess, IVecEnv):  # type: ignore[misc]
             # Isaac Lab's observer reads this, and fails on a key that a later step lacks.
             self._log |= log
             info["episode"] = dict(self._log)
-        return self._observation(obs), reward.float(), dones, info
+        return shown, reward.float(), dones, info
+
+    def get_env_state(self) -> Any:
+        """What the task or a wrapper wants kept in a checkpoint, such as a curriculum's level."""
+        owner = self._owner_of("get_env_state")
+        return None if owner is None else owner.get_env_state()
+
+    def set_env_state(self, env_state: Any) -> None:
+        if env_state is not None and (owner := self._owner_of("set_env_state")) is not None:
+            owner.set_env_state(env_state)
 
     def render(self, mode: str | None = None) -> Any:
         return self._source.envs.render()
 
     def close(self) -> None:
         self._source.envs.close()
+
+    def _owner_of(self, method: str) -> Any:
+        layers = whole_stack(self._source.envs)
+        return next((each for each in layers if hasattr(each, method)), None)
 
     def _serve(self, num_actors: int, seed: int | None) -> "RlGamesEnv":
         if num_actors != self.num_envs:
@@ -164,11 +184,9 @@ def _network_space(space: Any) -> Space:
 
 
 def use_final_obs(runner: R) -> R:
-    """Make the PPO that ``runner`` trains bootstrap from final observations. Returns it.
+    """Make the agents of ``runner`` refuse an env that gives no final observations. Returns it.
 
-    This registers subclasses of rl_games' two PPO agents, under their names and with this runner
-    only. Their settings and checkpoints are unchanged, so ``value_bootstrap: False`` still turns
-    the bootstrap off. Its SAC is refused when it is built.
+    On :func:`~gymvec_compat.trainers.to_rl_games`, this changes nothing.
 
     Example:
         >>> from rl_games.torch_runner import Runner
@@ -180,59 +198,81 @@ def use_final_obs(runner: R) -> R:
         raise TypeError(
             f"use_final_obs needs an rl_games.torch_runner.Runner, not {type(runner).__name__}."
         )
-    runner.algo_factory.register_builder("a2c_continuous", _ContinuousPPO)
-    runner.algo_factory.register_builder("a2c_discrete", _DiscretePPO)
-    runner.algo_factory.register_builder("sac", _refuse_sac)
+    create = runner.algo_factory.create
+
+    def create_strict(*args: Any, **kwargs: Any) -> Any:
+        agent = create(*args, **kwargs)
+        agent.needs_final_obs = True
+        return agent
+
+    runner.algo_factory.create = create_strict
     return runner
 
 
-def _refuse_sac(**arguments: Any) -> None:
-    raise UnsupportedError(
-        "rl_games' SAC stores the observation before a time-out as the next one, and has no way "
-        "to change that. Train it without use_final_obs, or use the SAC of SB3 or skrl."
-    )
+def _final_obs(agent: Any, obs: Tree, info: Any) -> Tree:
+    """The final observations of a step of ours. ``None`` if there are none to use."""
+    if not isinstance(info, dict):
+        return None
+    if SHOWN not in info:
+        is_strict = getattr(agent, "needs_final_obs", False) and agent.value_bootstrap
+        if is_strict and "time_outs" in info and info["time_outs"].any():
+            raise no_final_obs("to_rl_games")
+        return None
+    check_unchanged(obs, agent.obs_to_tensors(info[SHOWN]), "to_rl_games")
+    return agent.obs_to_tensors(info["final_obs"]) if "final_obs" in info else None
 
 
-class _FinalObsBootstrap:
-    """At a time-out, rl_games adds the ``values`` that came with the actions to the reward.
+def _ppo_action_values(method: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
+    agent._policy_outputs = method(agent, *args, **kwargs)
+    return agent._policy_outputs
+
+
+def _ppo_env_step(method: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
+    """At a time-out, PPO adds the ``values`` that came with the actions to the reward.
 
     It has stored them by the time it steps, so the step can put the final values in their place.
     """
-
-    def get_action_values(self: Any, obs: Any) -> Any:
-        self._policy_outputs = super().get_action_values(obs)  # type: ignore[misc]
-        return self._policy_outputs
-
-    def env_step(self: Any, actions: Any) -> Any:
-        obs, rewards, dones, info = super().env_step(actions)  # type: ignore[misc]
-        if self.value_bootstrap and "time_outs" in info:
-            time_outs = self.cast_obs(info["time_outs"]).bool().unsqueeze(1)
-            if "final_obs" in info:
-                values = self._value_of(info["final_obs"])
-                self._policy_outputs["values"] = bootstrap_values(values, time_outs)
-            elif time_outs.any():
-                raise UnsupportedError(
-                    "Rows timed out, but the env gave no final observations. Wrap it with "
-                    "gymvec_compat.trainers.to_rl_games instead of its simulator's wrapper."
-                )
-        return obs, rewards, dones, info
-
-    def _value_of(self: Any, obs: Any) -> Any:
-        if not self.has_central_value:
-            # The action that comes with each value must not use up the run's random numbers.
-            device = torch.device(self.ppo_device)
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                return self.get_values(obs)
-        # A recurrent central critic would remember the observation.
-        memory = self.central_value_net.rnn_states
-        values = self.get_values(obs)
-        self.central_value_net.rnn_states = memory
-        return values
+    result = method(agent, *args, **kwargs)
+    final = _final_obs(agent, result[0], result[-1])
+    if final is not None and agent.value_bootstrap and "time_outs" in result[-1]:
+        if (outputs := getattr(agent, "_policy_outputs", None)) is None:
+            raise UnsupportedError(
+                f"{type(agent).__name__} steps without get_action_values, so where it bootstraps "
+                "is unknown. Set value_bootstrap: False, and add the value of "
+                "infos['final_observation'] at infos['time_outs'] in its play_steps."
+            )
+        time_outs = result[-1]["time_outs"].to(agent.ppo_device).bool().unsqueeze(1)
+        outputs["values"] = bootstrap_values(_value_of(agent, final), time_outs, outputs["values"])
+    return result
 
 
-class _ContinuousPPO(_FinalObsBootstrap, A2CAgent):  # type: ignore[misc]
-    pass
+def _value_of(agent: Any, obs: Any) -> Any:
+    if not agent.has_central_value:
+        # The action that comes with each value must not use up the run's random numbers.
+        device = torch.device(agent.ppo_device)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            return agent.get_values(obs)
+    # A recurrent central critic would remember the observation.
+    memory = agent.central_value_net.rnn_states
+    values = agent.get_values(obs)
+    agent.central_value_net.rnn_states = memory
+    return values
 
 
-class _DiscretePPO(_FinalObsBootstrap, DiscreteA2CAgent):  # type: ignore[misc]
-    pass
+def _sac_env_step(method: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
+    """SAC would store the observation before a time-out, so amend its next ``add``."""
+    result = method(agent, *args, **kwargs)
+    if (final := _final_obs(agent, result[0], result[-1])) is not None:
+        buffer = agent.replay_buffer
+
+        def add_once(obs: Any, action: Any, reward: Any, next_obs: Any, done: Any) -> None:
+            del buffer.add
+            buffer.add(obs, action, reward, final["obs"], done)
+
+        buffer.add = add_once
+    return result
+
+
+hook_method(A2CBase, "get_action_values", _ppo_action_values)
+hook_method(A2CBase, "env_step", _ppo_env_step)
+hook_method(SACAgent, "env_step", _sac_env_step)

@@ -1,6 +1,8 @@
 """RSL-RL."""
 
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +12,7 @@ from gymnasium import spaces
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.trainers.common import (
     Source,
     TaskAccess,
@@ -17,19 +20,23 @@ from gymvec_compat.trainers.common import (
     for_networks,
     needs_extra,
 )
-from gymvec_compat.trainers.endings import bootstrap_values, last_step_entries, task_log
+from gymvec_compat.trainers.endings import (
+    DivergenceGuard,
+    bootstrap_values,
+    last_step_entries,
+    task_log,
+)
+from gymvec_compat.trainers.learner_hooks import SHOWN, check_unchanged, hook_method, no_final_obs
 
 with needs_extra("rsl-rl"):
     from rsl_rl.algorithms import PPO
     from rsl_rl.env import VecEnv
+    from rsl_rl.runners import OnPolicyRunner
     from tensordict import TensorDict
 
 __all__ = ["FinalObsPPO", "RslRlEnv", "use_final_obs"]
 
 R = TypeVar("R")
-
-#: Tells FinalObsPPO why ``final_obs`` is missing. To look at the flags would wait for a GPU.
-NO_ROW_ENDED = "no_row_ended"
 
 
 class RslRlEnv(TaskAccess, VecEnv):  # type: ignore[misc]
@@ -54,6 +61,7 @@ class RslRlEnv(TaskAccess, VecEnv):  # type: ignore[misc]
         self.cfg = getattr(source.envs, "cfg", {})
         #: The simulator's own env, where RND and symmetry functions expect it.
         self.unwrapped = source.native
+        self._guard = DivergenceGuard()
         self.reset()  # The runners never do.
 
     @property
@@ -74,23 +82,28 @@ class RslRlEnv(TaskAccess, VecEnv):  # type: ignore[misc]
 
     def reset(self, seed: int | None = None) -> tuple[Any, Info]:
         obs, info = self._source.envs.reset(seed=seed)
-        self._obs = TensorDict(self._groups(obs), self._batch_size)
+        self._guard.see(groups := self._groups(obs))
+        self._obs = TensorDict(groups, self._batch_size)
         return self._obs, info
 
     def step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor, torch.Tensor, Info]:
         if len(self._action_shape) != 2 and actions.shape == (self.num_envs, self.num_actions):
             actions = actions.reshape(self._action_shape)
         obs, reward, terminated, truncated, info = self._source.step(actions)
+        self._guard.see(groups := self._groups(obs))
         # The shapes are the space's, and checking them again would cost more than all else here.
-        self._obs = TensorDict._new_unsafe(self._groups(obs), self._batch_size)
+        self._obs = info["time_outs_obs"] = TensorDict._new_unsafe(groups, self._batch_size)
+        info[SHOWN] = groups
         if "final_obs" in info:
-            info |= last_step_entries(info)
+            # PPO's critic judges final_obs. Off-policy learners store time_outs_obs unseen.
+            info["final_obs"] = self._groups(info["final_obs"])
+            sound, diverged = self._guard.replace(info["final_obs"], groups)
+            info |= last_step_entries(info, diverged)
+            info["time_outs_obs"] = TensorDict._new_unsafe(sound, self._batch_size)
             dones = info["_final_obs"]
             info["time_outs"] = dones ^ terminated
-            info["final_obs"] = self._groups(info["final_obs"])
         else:
             dones, info["time_outs"] = terminated, truncated
-            info[NO_ROW_ENDED] = True
         if "_episode" in info:
             # RSL-RL would average these over all rows.
             del info["episode"], info["_episode"]
@@ -115,64 +128,120 @@ class RslRlEnv(TaskAccess, VecEnv):  # type: ignore[misc]
         return getattr(self._source.envs, name)
 
 
-class FinalObsPPO(PPO):  # type: ignore[misc]
-    """RSL-RL's PPO, but a time-out bootstraps from the final observation, not the one before.
+def _process_env_step(method: Callable[..., Any], ppo: Any, *args: Any, **kwargs: Any) -> Any:
+    """PPO would bootstrap from the observation before a time-out, so it is told of none."""
+    extras = _our_extras(*args, *kwargs.values())
+    if extras is None:
+        return method(ppo, *args, **kwargs)
+    shown, obs = extras[SHOWN], args[0] if args else kwargs["obs"]
+    names = [name for name in shown if isinstance(shown[name], torch.Tensor)]
+    check_unchanged([obs.get(name) for name in names], [shown[name] for name in names], "to_rsl_rl")
+    quiet, bonus = extras | {SHOWN: None}, None
+    if "final_obs" in extras and "time_outs" in extras:
+        time_outs = extras["time_outs"].to(ppo.device).bool()
+        values = _value_of(ppo, TensorDict(extras["final_obs"], obs.batch_size))
+        bonus = ppo.gamma * bootstrap_values(values, time_outs, ppo.transition.values)
+        quiet["time_outs"] = torch.zeros_like(time_outs)
+    # RSL-RL 6 returns the rewards for its log, so the bonus goes to the stored ones alone.
+    logged = _call_with(quiet, extras, method, ppo, *args, **kwargs)
+    if bonus is not None:
+        ppo.storage.rewards[ppo.storage.step - 1, :, 0] += bonus
+    return logged
 
-    Choose it with ``algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"``, or with
-    :func:`use_final_obs`. Its settings and checkpoints are those of ``PPO``.
+
+def _stores_the_step(method: Any) -> bool:
+    """A method that leaves the storing to its parent's may want the true ``time_outs``."""
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    return code is None or not {"super", "process_env_step"} <= set(code.co_names)
+
+
+@torch.no_grad()
+def _value_of(ppo: Any, obs: Any) -> Any:
+    """A recurrent critic sees ``obs`` after the episode's history, and then forgets it."""
+    obs = obs.to(ppo.device)
+    if hasattr(ppo, "critic"):
+        hidden_state = ppo.critic.get_hidden_state()
+        values = ppo.critic(obs)
+        ppo.critic.reset(hidden_state=hidden_state)
+    elif ppo.policy.is_recurrent:  # Before RSL-RL 4, one module holds actor and critic.
+        _, hidden_state = ppo.policy.get_hidden_states()
+        values = ppo.policy.evaluate(obs)
+        ppo.policy.memory_c.reset(None, hidden_state)
+    else:
+        values = ppo.policy.evaluate(obs)
+    return values.squeeze(1)
+
+
+def _learn(method: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Where another algorithm than PPO bootstraps is unknown, so see what it reads."""
+    if not isinstance(getattr(runner, "env", None), RslRlEnv) or isinstance(runner.alg, PPO):
+        return method(runner, *args, **kwargs)
+    process = runner.alg.process_env_step
+
+    def process_and_check(*args: Any, **kwargs: Any) -> Any:
+        if (extras := _our_extras(*args, *kwargs.values())) is None:
+            return process(*args, **kwargs)
+        result = _call_with(noted := _NotingReads(extras), extras, process, *args, **kwargs)
+        misses_final_obs = noted.read & {"time_outs", "time_outs_obs", "final_obs"} == {"time_outs"}
+        if misses_final_obs and extras["time_outs"].any():
+            raise UnsupportedError(
+                f"{type(runner.alg).__name__}.process_env_step reads extras['time_outs'], but not "
+                "the final observation. Bootstrap from extras['time_outs_obs'] there, or derive "
+                "the class from rsl_rl.algorithms.PPO."
+            )
+        return result
+
+    with Hooks([(runner.alg, "process_env_step", process_and_check)]):
+        return method(runner, *args, **kwargs)
+
+
+class _NotingReads(dict[str, Any]):
+    def __init__(self, extras: Info) -> None:
+        super().__init__(extras)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+
+def _our_extras(*arguments: Any) -> Info | None:
+    """Subclasses have other signatures, so the extras are found by their content."""
+    dicts = (each for each in arguments if isinstance(each, dict))
+    return next((each for each in dicts if each.get(SHOWN) is not None), None)
+
+
+def _call_with(new: Any, old: Any, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call ``method`` with ``new`` in place of the argument ``old``."""
+    keywords = {name: new if each is old else each for name, each in kwargs.items()}
+    return method(*(new if each is old else each for each in args), **keywords)
+
+
+hook_method(PPO, "process_env_step", _process_env_step, _stores_the_step)
+hook_method(OnPolicyRunner, "learn", _learn)
+
+
+class FinalObsPPO(PPO):  # type: ignore[misc]
+    """RSL-RL's PPO, but it refuses an env that gives no final observations.
+
+    On :func:`~gymvec_compat.trainers.to_rsl_rl`, it is the same as ``PPO``. Choose it with
+    ``algorithm.class_name = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"``.
 
     Example:
-        >>> import gymnasium as gym, gymvec_compat.auto
-        >>> from rsl_rl.runners import OnPolicyRunner
-        >>> env = gymvec_compat.trainers.to_rsl_rl(gym.make_vec("GymvecCompat/Cartpole-v0", 4))
-        >>> model, gaussian = {"class_name": "MLPModel"}, {"class_name": "GaussianDistribution"}
-        >>> cfg = {
-        ...     "algorithm": {"class_name": "gymvec_compat.trainers.rsl_rl:FinalObsPPO"},
-        ...     "actor": model | {"distribution_cfg": gaussian},
-        ...     "critic": model,
-        ...     "obs_groups": {"actor": ["policy"], "critic": ["policy"]},
-        ...     "num_steps_per_env": 8,
-        ... }
-        >>> runner = OnPolicyRunner(env, cfg)  # doctest: +ELLIPSIS
-        -...
-        >>> isinstance(runner.alg, FinalObsPPO)
+        >>> issubclass(FinalObsPPO, PPO)
         True
     """
 
     def process_env_step(
-        self, obs: Any, rewards: torch.Tensor, dones: torch.Tensor, extras: Info
+        self, obs: Any, rewards: Any, dones: Any, extras: Info, *args: Any, **kwargs: Any
     ) -> Any:
-        extras = dict(extras)
-        time_outs, bonus = extras.pop("time_outs", None), None
-        if time_outs is not None and "final_obs" in extras:
-            values = self._value_of(TensorDict(extras["final_obs"], obs.batch_size))
-            bonus = self.gamma * bootstrap_values(values, time_outs.to(self.device).bool())
-        elif time_outs is not None and NO_ROW_ENDED not in extras and time_outs.any():
-            raise UnsupportedError(
-                "Rows timed out, but the env gave no extras['final_obs']. Wrap it with "
-                "gymvec_compat.trainers.to_rsl_rl instead of its simulator's wrapper."
-            )
-        # RSL-RL 6 returns the rewards for its log, so the bonus goes to the stored ones alone.
-        logged = super().process_env_step(obs, rewards, dones, extras)
-        if bonus is not None:
-            self.storage.rewards[self.storage.step - 1, :, 0] += bonus
-        return logged
-
-    @torch.no_grad()
-    def _value_of(self, obs: Any) -> Any:
-        """A recurrent critic sees ``obs`` after the episode's history, and then forgets it."""
-        obs = obs.to(self.device)
-        if hasattr(self, "critic"):
-            hidden_state = self.critic.get_hidden_state()
-            values = self.critic(obs)
-            self.critic.reset(hidden_state=hidden_state)
-        elif self.policy.is_recurrent:  # Before RSL-RL 4, one module holds actor and critic.
-            _, hidden_state = self.policy.get_hidden_states()
-            values = self.policy.evaluate(obs)
-            self.policy.memory_c.reset(None, hidden_state)
-        else:
-            values = self.policy.evaluate(obs)
-        return values.squeeze(1)
+        if SHOWN not in extras and "time_outs" in extras and extras["time_outs"].any():
+            raise no_final_obs("to_rsl_rl")
+        return super().process_env_step(obs, rewards, dones, extras, *args, **kwargs)
 
 
 def use_final_obs(runner: R) -> R:

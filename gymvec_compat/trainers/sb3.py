@@ -27,7 +27,7 @@ from gymvec_compat.trainers.common import (
     named,
     needs_extra,
 )
-from gymvec_compat.trainers.endings import may_have_diverged, replace_diverged, task_log
+from gymvec_compat.trainers.endings import DivergenceGuard, is_plain, task_log
 from gymvec_compat.trainers.sb3_cnn import ChannelsLastCNN
 from gymvec_compat.trainers.sb3_episodes import EpisodeLog
 
@@ -56,6 +56,7 @@ class Sb3Env(TaskAccess, VecEnv):  # type: ignore[misc]
         )
         self._all_info = all_info
         self._episodes = EpisodeLog(source.envs, monitor)
+        self._guard = DivergenceGuard()
         self._download = None if source.device == CPU else Transfer(CPU)
         self._actions: Any = None
 
@@ -71,6 +72,7 @@ class Sb3Env(TaskAccess, VecEnv):  # type: ignore[misc]
         self._reset_options()
         self._episodes.restart()
         obs, info = self._on_host((self._groups.policy(obs), _row_entries(info)))
+        self._guard.see(obs)
         self.reset_infos: list[Info] = self._split(info)
         return obs
 
@@ -85,6 +87,7 @@ class Sb3Env(TaskAccess, VecEnv):  # type: ignore[misc]
         obs, reward, terminated, truncated, ending, entries = self._on_host(
             (self._groups.policy(obs), reward, terminated, truncated, ending, entries)
         )
+        self._guard.see(obs)
         self._episodes.add_step(reward)
         dones = terminated | truncated
         # One shared dict would be faster, but wrappers and callbacks write into these.
@@ -159,9 +162,9 @@ class Sb3Env(TaskAccess, VecEnv):  # type: ignore[misc]
         self, infos: list[Info], ids: Any, obs: Tree, terminated: Any, ending: Info
     ) -> None:
         last, terminal = ending["final_obs"], terminated[ids]
-        if may_have_diverged(last):
+        if not is_plain(last):
             first = tree_map(lambda leaf: leaf[ids], obs)
-            last, diverged = tree_map(to_numpy, replace_diverged(*as_tensors((last, first))))
+            last, diverged = tree_map(to_numpy, self._guard.replace(*as_tensors((last, first))))
             terminal |= diverged
         ended = self._fill(infos, ids, ending["final_info"])
         episodes, log = self._episodes.finish(ids, ending["statistics"]), ending["log"]
@@ -210,7 +213,7 @@ def _objects(info: Info) -> Info:
         if isinstance(value, dict):
             if nested := _objects(value):
                 kept[key] = nested
-        elif isinstance(value, list) or (
+        elif isinstance(value, list | tuple) or (
             isinstance(value, np.ndarray) and value.dtype.kind in "OSU"
         ):
             kept[key] = value

@@ -1,7 +1,6 @@
 """The episodes that Stable-Baselines3 logs: the env's own, or else those that we count."""
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from gymvec_compat.arrays.info import Info, episode_entries, split_rows
 from gymvec_compat.arrays.trees import tree_map
 from gymvec_compat.core.describe import Envs, describe
+from gymvec_compat.errors import UnsupportedError
 
 #: By these, single envs are seen to have SB3's Monitor or Gymnasium's RecordEpisodeStatistics.
 _MONITORS = ("get_episode_rewards", "return_queue")
@@ -60,12 +60,12 @@ class EpisodeLog:
 
     def _stop_counting(self) -> None:
         if self._has_counted:
-            warnings.warn(
-                "This env reports its own episodes, but not at every ending. The endings before "
-                "its first report were logged as episodes too. Pass monitor=False to to_sb3.",
-                stacklevel=2,
+            raise UnsupportedError(
+                "This env reports its own episodes in info['episode'], but not at every ending, "
+                "so SB3's means would mix those with the endings that were counted until now. "
+                "Pass monitor=False to to_sb3."
             )
-        self._counts = self._has_counted = False
+        self._counts = False
 
 
 def _plain(value: Any) -> Any:

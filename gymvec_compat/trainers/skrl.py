@@ -1,8 +1,8 @@
 """skrl, with torch."""
 
-import warnings
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,13 +10,16 @@ from gymnasium import spaces
 
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.spaces import Space
-from gymvec_compat.arrays.trees import Tree, tree_leaves
+from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.trainers.common import Groups, Source, as_floats, needs_extra
-from gymvec_compat.trainers.endings import last_step_entries, replace_diverged
+from gymvec_compat.trainers.endings import DivergenceGuard, bootstrap_values, last_step_entries
+from gymvec_compat.trainers.learner_hooks import SHOWN, check_unchanged, hook_method, no_final_obs
 
 with needs_extra("skrl"):
-    from skrl import config
+    from skrl import config, logger
     from skrl.agents.torch import Agent
     from skrl.envs.wrappers.torch import Wrapper
     from skrl.multi_agents.torch import MultiAgent
@@ -30,8 +33,17 @@ __all__ = ["SkrlEnv", "use_final_obs"]
 
 A = TypeVar("A")
 
-# Where a step's info holds the true next observations and states, flattened as skrl takes them.
-NEXT_OBSERVATIONS, NEXT_STATES = "final_next_observations", "final_next_states"
+
+class NextInputs(NamedTuple):
+    """A step's ``info[SHOWN]``, flattened as skrl takes it.
+
+    A worker of ``ParallelTrainer`` imports this module to unpickle one, and so gets the hook too.
+    """
+
+    #: The observations and states that the step returned.
+    shown: tuple[Tree, Tree]
+    #: The same, with the ended rows' final ones.
+    final: tuple[Tree, Tree]
 
 
 class SkrlEnv(Wrapper):  # type: ignore[misc]
@@ -53,6 +65,7 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
         self._has_flat_actions = len(self._action_space.shape or ()) == 1
         self._states: torch.Tensor | None = None
         self._was_seeded = False
+        self._guard = DivergenceGuard()
         #: With one row: what its autoreset gave, until the next call.
         self._restarted: tuple[torch.Tensor, Info] | None = None
 
@@ -60,6 +73,11 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
         if name == "_source":
             raise AttributeError(name)
         return getattr(self._source.owner_of(name), name)
+
+    @property
+    def vector_env(self) -> Envs:
+        """The Gymnasium env that the adapter steps, with its wrappers."""
+        return self._source.envs
 
     @property
     def observation_space(self) -> Space:
@@ -81,27 +99,25 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
             return restarted
         obs, info = self._source.envs.reset(seed=None if self._was_seeded else config.torch.key)
         self._was_seeded = True
-        observations, self._states = self._flat_groups(obs)
+        observations, self._states = shown = self._flat_groups(obs)
+        self._guard.see(shown)
         return observations, info
 
     def step(self, actions: torch.Tensor) -> tuple[Any, Any, Any, Any, Info]:
         if not self._has_flat_actions:
             actions = unflatten_tensorized_space(self._action_space, actions)
         obs, reward, terminated, truncated, info = self._source.step(actions)
-        observations, self._states = self._flat_groups(obs)
+        observations, self._states = shown = final = self._flat_groups(obs)
+        self._guard.see(shown)
         self._restarted = None
         if "final_obs" in info:
-            info |= last_step_entries(info)
-            last = self._flat_groups(info["final_obs"])
-            final, diverged = replace_diverged(last, (observations, self._states))
-            info[NEXT_OBSERVATIONS], info[NEXT_STATES] = final
+            final, diverged = self._guard.replace(self._flat_groups(info["final_obs"]), shown)
+            info |= last_step_entries(info, diverged)
             terminated = terminated | diverged
             truncated = info["_final_obs"] ^ terminated
             if self._source.num_envs == 1:
                 self._restarted = observations.clone(), {}
-        else:
-            # Without these the agent's hook would look at the flags, and wait for a GPU.
-            info[NEXT_OBSERVATIONS], info[NEXT_STATES] = observations, self._states
+        info[SHOWN] = NextInputs(shown, final)
         columns = reward.float().unsqueeze(1), terminated.unsqueeze(1), truncated.unsqueeze(1)
         return observations, *columns, info
 
@@ -150,11 +166,9 @@ def flat_inputs(env: Any, obs: Tree, state: Tree) -> tuple[Any, Any]:
 
 
 def use_final_obs(agent: A) -> A:
-    """Make ``agent`` store, and bootstrap from, final observations and states. Returns it.
+    """Make ``agent`` refuse an env that gives no final observations. Returns it.
 
-    Its env must come from :func:`~gymvec_compat.trainers.to_skrl`. Only this instance changes, and
-    none of its settings: an on-policy agent needs ``time_limit_bootstrap=True``, and gets one
-    warning without it.
+    On :func:`~gymvec_compat.trainers.to_skrl`, this changes nothing.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -167,7 +181,7 @@ def use_final_obs(agent: A) -> A:
         ...     "policy": gaussian_model(network=net, output="ACTIONS", **sizes),
         ...     "value": deterministic_model(network=net, output="ONE", **sizes),
         ... }
-        >>> agent = PPO(models=models, cfg={"time_limit_bootstrap": True}, **sizes)
+        >>> agent = PPO(models=models, **sizes)
         >>> use_final_obs(agent) is agent
         True
     """
@@ -176,52 +190,84 @@ def use_final_obs(agent: A) -> A:
             f"use_final_obs needs one of skrl's torch agents, not {type(agent).__name__}. "
             "With a Runner, pass runner.agent."
         )
-    _hook(agent)
+    agent.needs_final_obs = True
     return agent
 
 
-def _hook(agent: Any) -> None:
-    if isinstance(agent.record_transition, _RecordFinalObs):
-        return
-    name, bootstraps = type(agent).__name__, getattr(agent.cfg, "time_limit_bootstrap", None)
-    if isinstance(bootstraps, Mapping):  # one for each agent
-        bootstraps = all(bootstraps.values())
-    is_recurrent = any(cls.__name__.endswith("_RNN") for cls in type(agent).__mro__)
-    if bootstraps is not None and is_recurrent:
+def _record_transition(method: Callable[..., Any], agent: Any, *args: Any, **step: Any) -> Any:
+    """Give the agent the final observations and states as the next ones."""
+    info = step.get("infos")
+    if not (isinstance(info, dict) and agent.training):
+        return method(agent, *args, **step)
+    if (inputs := info.get(SHOWN)) is None:
+        is_strict = SHOWN not in info and getattr(agent, "needs_final_obs", False)
+        if is_strict and any(flags.any() for flags in tree_leaves(step["truncated"])):
+            raise no_final_obs("to_skrl")
+        return method(agent, *args, **step)
+
+    shown, final = _in_scope(inputs, step["next_observations"])
+    check_unchanged((step["next_observations"], step["next_states"]), shown, "to_skrl")
+    step["next_observations"], step["next_states"] = final
+    step["infos"] = info | {SHOWN: None}  # The methods of parent classes have nothing left to do.
+    if hasattr(agent.cfg, "time_limit_bootstrap"):
+        _turn_on_bootstrap(agent)
+        if hasattr(agent, "_rnn_initial_states") and step["truncated"].any():
+            return _record_recurrent(method, agent, step)
+    return method(agent, *args, **step)
+
+
+def _in_scope(inputs: NextInputs, received: Tree) -> Tree:
+    """With ``scopes``, an agent gets a slice of the rows. Its place in memory says which."""
+    whole = inputs.shown[0]
+    if not isinstance(received, torch.Tensor) or len(received) == len(whole):
+        return inputs
+    if received.untyped_storage().data_ptr() != whole.untyped_storage().data_ptr():
         raise UnsupportedError(
-            f"skrl's {name} bootstraps from the observation before a time-out, and never reads "
-            "the next one. Train it without use_final_obs, or use an agent that is not recurrent."
+            f"This agent has a copy of {len(received)} of the env's {len(whole)} rows, so which "
+            "is unknown. Pass it a slice, as skrl's trainers do, or give it an env of its own."
         )
-    if bootstraps is not None and not bootstraps:
-        warnings.warn(
-            f"This {name} has time_limit_bootstrap=False, so its returns leak across a truncation: "
-            "the next episode's rewards are credited to the one that timed out. Set "
-            "time_limit_bootstrap=True in the agent's config.",
-            stacklevel=3,
-        )
-    agent.record_transition = _RecordFinalObs(agent.record_transition)
+    start = (received.storage_offset() - whole.storage_offset()) // whole.stride(0)
+    rows = slice(start, start + len(received))
+    return tree_map(lambda leaf: None if leaf is None else leaf[rows], inputs)
 
 
-class _RecordFinalObs:
-    """Stands in for one agent's ``record_transition``."""
+def _turn_on_bootstrap(agent: Any) -> None:
+    """Without it, the next episode's rewards are credited to the one that timed out."""
+    setting = agent.cfg.time_limit_bootstrap  # IPPO and MAPPO have one for each agent.
+    if not all(tree_leaves(setting)):
+        agent.cfg = copy.copy(agent.cfg)  # Other agents may share it.
+        agent.cfg.time_limit_bootstrap = tree_map(lambda _: True, setting)
+        logger.info(f"gymvec-compat: time_limit_bootstrap is turned on in {type(agent).__name__}")
 
-    def __init__(self, record: Any) -> None:
-        self._record = record
 
-    def __call__(self, **transition: Any) -> None:
-        info = transition["infos"]
-        if NEXT_OBSERVATIONS in info:
-            rows, all_rows = len(transition["next_observations"]), len(info[NEXT_OBSERVATIONS])
-            if rows != all_rows:
-                raise UnsupportedError(
-                    f"This agent has {rows} of the env's {all_rows} rows, and skrl does not say "
-                    "which. Give each agent an env of its own instead of a scope."
-                )
-            transition["next_observations"] = info[NEXT_OBSERVATIONS]
-            transition["next_states"] = info[NEXT_STATES]
-        elif any(flags.any() for flags in tree_leaves(transition["truncated"])):
-            raise UnsupportedError(
-                "Rows timed out, but the env gave no final observations. Wrap it with "
-                "gymvec_compat.trainers.to_skrl instead of wrap_env or its simulator's wrapper."
-            )
-        self._record(**transition)
+def _record_recurrent(method: Callable[..., Any], agent: Any, step: dict[str, Any]) -> Any:
+    """``PPO_RNN`` and its like use the value before a time-out, and end returns at terminations.
+
+    So the bootstrap is added to the shaped reward here, and the step is stored as terminated.
+    """
+
+    def value_of(observations: Any, states: Any, memory: Any) -> tuple[Any, Any]:
+        inputs = {
+            "observations": agent._observation_preprocessor(observations),
+            "states": agent._state_preprocessor(states),
+        }
+        inputs |= {"rnn": memory} if agent._rnn else {}
+        inputs |= {"alpha": agent.cfg.alpha} if hasattr(agent.cfg, "alpha") else {}  # RPO's
+        values, outputs = agent.value.act(inputs, role="value")
+        return agent._value_preprocessor(values, inverse=True), outputs.get("rnn", [])
+
+    with torch.no_grad():
+        memory = agent._rnn_initial_states["value"]
+        running, memory = value_of(step["observations"], step["states"], memory)
+        if agent.policy is agent.value:
+            memory = agent._rnn_final_states["policy"]
+        values, _ = value_of(step["next_observations"], step["next_states"], memory)
+    bonus = agent.cfg.discount_factor * bootstrap_values(values, step["truncated"], running)
+    shaper = agent.cfg.rewards_shaper or (lambda rewards, *_: rewards)
+    settings = {"time_limit_bootstrap": False, "rewards_shaper": lambda *a: shaper(*a) + bonus}
+    with Hooks((agent.cfg, name, value) for name, value in settings.items()):
+        return method(agent, **step | {"terminated": step["terminated"] | step["truncated"]})
+
+
+hook_method(Agent, "record_transition", _record_transition)
+hook_method(MultiAgent, "record_transition", _record_transition)

@@ -15,7 +15,7 @@ from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.trainers.common import Source, TaskAccess, named, needs_extra
-from gymvec_compat.trainers.endings import replace_diverged
+from gymvec_compat.trainers.endings import DivergenceGuard
 from gymvec_compat.trainers.info_columns import InfoColumns
 
 with needs_extra("torchrl"):
@@ -53,6 +53,7 @@ class TorchRlEnv(TaskAccess, EnvBase):  # type: ignore[misc]
         self._has_groups = isinstance(space, spaces.Dict)
         space = space if self._has_groups else spaces.Dict(observation=space)
         self._dtypes = _dtypes(space)
+        self._guard = DivergenceGuard()
         self._columns = InfoColumns(source, info_keys)
         self.observation_spec = self._with_info_specs(self._spec(space))
         self.full_action_spec = self._spec(spaces.Dict(action=source.envs.single_action_space))
@@ -116,10 +117,11 @@ class TorchRlEnv(TaskAccess, EnvBase):  # type: ignore[misc]
         obs, reward, terminated, truncated, self.last_info = self._source.step(actions)
         done, info = terminated | truncated, self.last_info
         entries, extras = self._entries(obs), self._columns(info)
+        self._guard.see(entries)
         if "final_obs" in info:
             self._waiting.set(done.clone())
             self._held_obs = entries | extras
-            entries, diverged = replace_diverged(self._entries(info["final_obs"]), entries)
+            entries, diverged = self._guard.replace(self._entries(info["final_obs"]), entries)
             terminated = terminated | diverged
             extras = self._columns.before_reset(info, extras)
         values = zip(
@@ -154,7 +156,8 @@ class TorchRlEnv(TaskAccess, EnvBase):  # type: ignore[misc]
 
     def _reset_source(self, seed: int | None, options: Any) -> Tree:
         obs, self.last_info = self._source.envs.reset(seed=seed, options=options)
-        return self._entries(obs) | self._columns(self.last_info)
+        self._guard.see(entries := self._entries(obs))
+        return entries | self._columns(self.last_info)
 
     def _cleared_flags(self) -> dict[str, torch.Tensor]:
         flags = torch.zeros(3, *self.batch_size, 1, dtype=torch.bool, device=self.device)

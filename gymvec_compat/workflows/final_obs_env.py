@@ -7,7 +7,8 @@ import gymnasium as gym
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.core.describe import describe
 from gymvec_compat.trainers.common import Source
-from gymvec_compat.trainers.endings import last_step_entries, replace_diverged
+from gymvec_compat.trainers.endings import DivergenceGuard, last_step_entries
+from gymvec_compat.trainers.learner_hooks import SHOWN
 
 
 class FinalObsEnv(gym.Env[Any, Any]):
@@ -21,13 +22,13 @@ class FinalObsEnv(gym.Env[Any, Any]):
 
     Args:
         env: The bare env, as ``gym.make`` gives it.
-        no_ending: What to add to the extras of a step in which no row ends.
+        marks_steps: Whether the extras say that a step is ours, as RSL-RL's hook needs.
     """
 
-    def __init__(self, env: Any, no_ending: Info | None = None) -> None:
+    def __init__(self, env: Any, marks_steps: bool = False) -> None:
         self._bare = env.unwrapped
         self._source = Source(env, {})
-        self._no_ending = no_ending or {}
+        self._marks_steps, self._guard = marks_steps, DivergenceGuard()
         self.metadata, self.render_mode = self._bare.metadata, self._bare.render_mode
         self.spec = getattr(self._bare, "spec", None)
 
@@ -48,10 +49,12 @@ class FinalObsEnv(gym.Env[Any, Any]):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         obs, reward, terminated, truncated, info = self._source.step(actions)
+        self._guard.see(obs)
+        extras = self._extras() | ({SHOWN: obs} if self._marks_steps else {})
         if "final_obs" not in info:
-            return obs, reward, terminated, truncated, self._extras() | self._no_ending
-        extras = self._extras() | last_step_entries(info)
-        extras["final_obs"], diverged = replace_diverged(info["final_obs"], obs)
+            return obs, reward, terminated, truncated, extras
+        final_obs, diverged = self._guard.replace(info["final_obs"], obs)
+        extras |= last_step_entries(info, diverged) | {"final_obs": final_obs}
         terminated |= diverged
         return obs, reward, terminated, info["_final_obs"] ^ terminated, extras
 

@@ -7,7 +7,7 @@ from typing import Any
 from mjlab.scripts import train as script
 
 from gymvec_compat.state.hooks import Hooks
-from gymvec_compat.trainers.rsl_rl import NO_ROW_ENDED, use_final_obs
+from gymvec_compat.trainers.rsl_rl import use_final_obs
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 
 _STOCK = dict(vars(script))
@@ -37,7 +37,7 @@ def run_train(task_id: str, cfg: Any, log_dir: Any) -> None:
 
 
 def _make_env(**kwargs: Any) -> FinalObsEnv:
-    return FinalObsEnv(_STOCK["ManagerBasedRlEnv"](**kwargs), {NO_ROW_ENDED: True})
+    return FinalObsEnv(_STOCK["ManagerBasedRlEnv"](**kwargs), marks_steps=True)
 
 
 def _runner_of(task_id: str) -> Any:

@@ -1,4 +1,7 @@
-"""All the normalisers of a stack at once: saving, loading and freezing them."""
+"""All the normalisers of a stack at once: saving, loading and freezing them.
+
+Each function takes a vector env, or a trainer's adapter of one.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +10,6 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import vector
 
-from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.layers import whole_stack
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers.normalize import Normalizer, check_version
@@ -15,7 +17,7 @@ from gymvec_compat.wrappers.normalize import Normalizer, check_version
 _VERSION = 1
 
 
-def state_dict(envs: Envs) -> dict[str, Any]:
+def state_dict(envs: Any) -> dict[str, Any]:
     """A copy of the statistics of every normaliser in ``envs``, for ``torch.save``.
 
     Example:
@@ -28,7 +30,7 @@ def state_dict(envs: Envs) -> dict[str, Any]:
     return {"version": _VERSION, "normalizers": [each.state_dict() for each in _own(envs)]}
 
 
-def load_state_dict(envs: Envs, state: Mapping[str, Any]) -> None:
+def load_state_dict(envs: Any, state: Mapping[str, Any]) -> None:
     """Load what :func:`state_dict` gave, into the same normalisers in the same order.
 
     If any part does not fit, nothing is loaded.
@@ -62,7 +64,7 @@ def load_state_dict(envs: Envs, state: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def frozen(envs: Envs) -> Iterator[Envs]:
+def frozen(envs: Any) -> Iterator[Any]:
     """Within this, no normaliser of ``envs`` learns, be it this package's or Gymnasium's.
 
     Example:
@@ -83,18 +85,20 @@ def frozen(envs: Envs) -> Iterator[Envs]:
             each.update_running_mean = was_learning
 
 
-def _normalizers(envs: Envs) -> list[Any]:
+def _normalizers(envs: Any) -> list[Any]:
     """From the inside out, as ``wrappers=`` lists them."""
     if not isinstance(envs, VectorEnv):
+        envs = getattr(envs, "vector_env", envs)
+    if not isinstance(envs, VectorEnv):
         raise TypeError(
-            f"Got {type(envs).__name__}, not a gymnasium.vector.VectorEnv. Pass the env with its "
-            "wrappers, and not a trainer's adapter of it."
+            f"Got {type(envs).__name__}. Pass a gymnasium.vector.VectorEnv with its wrappers, or "
+            "an adapter from gymvec_compat.trainers."
         )
     kinds = (Normalizer, vector.NormalizeObservation, vector.NormalizeReward)
     return [each for each in reversed(whole_stack(envs)) if isinstance(each, kinds)]
 
 
-def _own(envs: Envs) -> list[Normalizer]:
+def _own(envs: Any) -> list[Normalizer]:
     found = _normalizers(envs)
     for each in found:
         if not isinstance(each, Normalizer):

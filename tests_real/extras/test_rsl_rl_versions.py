@@ -9,7 +9,7 @@ from tensordict import TensorDict
 from torch.utils.tensorboard import SummaryWriter
 
 from gymvec_compat.trainers import to_rsl_rl
-from gymvec_compat.trainers.rsl_rl import FinalObsPPO
+from gymvec_compat.trainers.rsl_rl import use_final_obs
 from tests.trainers.counters import STEPS, bare, counter_truth
 
 MAJOR = int(version("rsl-rl-lib").split(".")[0])
@@ -28,7 +28,6 @@ def config(rnn_type):
     rnn = {"rnn_type": rnn_type, "rnn_hidden_dim": 8} if rnn_type else {}
     if MAJOR < 4:
         return cfg | {"policy": {"class_name": "ActorCritic" + "Recurrent" * bool(rnn), **rnn}}
-    cfg["algorithm"]["class_name"] = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"
     model = {"class_name": "RNNModel" if rnn else "MLPModel", **rnn}
     gaussian = {"distribution_cfg": {"class_name": "GaussianDistribution"}}
     return cfg | {
@@ -47,8 +46,8 @@ def test_a_time_out_bootstraps_from_the_final_observation(rnn_type, tmp_path, mo
     monkeypatch.setattr(SummaryWriter, "add_scalar", note)
     torch.manual_seed(0)
     runner = OnPolicyRunner(to_rsl_rl(bare()), config(rnn_type), str(tmp_path))
-    if MAJOR < 4:
-        runner.alg.__class__ = FinalObsPPO
+    if rnn_type == "gru":
+        use_final_obs(runner)  # It must not add a second bootstrap.
     runner.learn(1)
     # Each step earns 1, so a bonus that reached the log would part the return from the length.
     assert logged["mean_reward"] == pytest.approx(logged["mean_episode_length"])

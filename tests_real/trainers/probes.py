@@ -131,10 +131,8 @@ def skrl_config(**agent):
     return cfg
 
 
-def skrl_ppo(env, use_final_obs=True):
-    runner = SkrlRunner(env, skrl_config(time_limit_bootstrap=True))
-    if use_final_obs:
-        trainers.skrl.use_final_obs(runner.agent)
+def skrl_ppo(env, **settings):
+    runner = SkrlRunner(env, skrl_config(**settings))
     runner.run()
     return read_skrl_ppo(runner.agent, reward_scale=0.1)
 
@@ -151,7 +149,7 @@ def read_skrl_ppo(agent, reward_scale=1.0):
     return Added(rewards, value_of, terminated | truncated, reward_scale)
 
 
-def skrl_sac(env, use_final_obs=True):
+def skrl_sac(env):
     cfg = skrl_config()
     network = [
         {
@@ -175,8 +173,6 @@ def skrl_sac(env, use_final_obs=True):
         "experiment": experiment,
     }
     runner = SkrlRunner(env, cfg)
-    if use_final_obs:
-        trainers.skrl.use_final_obs(runner.agent)
     runner.run()
     return read_skrl_sac(runner.agent)
 
@@ -198,7 +194,7 @@ def torchrl_collector(env):
     return Stored(stored["policy"], stored["reward"][..., 0], stored["terminated"][..., 0])
 
 
-def rsl_rl_config(use_final_obs=True):
+def rsl_rl_config():
     """Isaac Lab's own, for one rollout whose update changes no weight."""
     cfg = load_cfg_from_registry(TASK_ID, "rsl_rl_cfg_entry_point")
     cfg = handle_deprecated_rsl_rl_cfg(cfg, version("rsl-rl-lib")).to_dict()
@@ -206,13 +202,11 @@ def rsl_rl_config(use_final_obs=True):
     cfg["algorithm"].update(
         learning_rate=0.0, schedule="fixed", num_learning_epochs=1, num_mini_batches=1
     )
-    if use_final_obs:
-        cfg["algorithm"]["class_name"] = "gymvec_compat.trainers.rsl_rl:FinalObsPPO"
     return cfg
 
 
-def rsl_rl_ppo(env, use_final_obs=True):
-    runner = OnPolicyRunner(env, rsl_rl_config(use_final_obs))
+def rsl_rl_ppo(env):
+    runner = OnPolicyRunner(env, rsl_rl_config())
     runner.learn(1)
 
     def value_of(obs):
@@ -239,11 +233,9 @@ def rl_games_config(num_envs):
     return cfg
 
 
-def rl_games_rollout(cfg, use_final_obs=True):
+def rl_games_rollout(cfg, runner=None):
     """The agent for the env registered as ``rlgpu``, after one rollout and before its update."""
-    runner = RlGamesRunner()
-    if use_final_obs:
-        trainers.rl_games.use_final_obs(runner)
+    runner = runner or RlGamesRunner()
     runner.load(cfg)
     agent = runner.algo_factory.create(runner.algo_name, base_name="run", params=runner.params)
     agent.writer.close()
@@ -273,6 +265,41 @@ def rl_games_ppo(env):
     return read_rl_games(rl_games_rollout(rl_games_config(env.num_envs)))
 
 
+def rl_games_sac_agent(env, **settings):
+    """After one rollout."""
+    env.register()
+    cfg = rl_games_config(env.num_envs)
+    name, params = "soft_actor_critic", cfg["params"]
+    params.update(algo={"name": "sac"}, model={"name": name})
+    params["network"].update(name=name, separate=True, log_std_bounds=[-5, 2])
+    params["config"].update(
+        dict.fromkeys(("alpha_lr", "actor_lr", "critic_lr", "critic_tau"), 1e-3),
+        reward_shaper={"scale_value": 1.0},
+        num_steps_per_episode=STEPS,
+        num_warmup_steps=1,
+        init_alpha=1.0,
+        learnable_temperature=True,
+        batch_size=64,
+        replay_buffer_size=STEPS * env.num_envs,
+        **settings,
+    )
+    runner = RlGamesRunner()
+    runner.load(cfg)
+    agent = runner.algo_factory.create("sac", base_name="run", params=runner.params)
+    agent.writer.close()
+    agent.init_tensors()
+    agent.algo_observer.after_init(agent)
+    agent.obs = agent.env_reset()
+    agent.play_steps(random_exploration=True)
+    return agent
+
+
+def rl_games_sac(env):
+    buffer = rl_games_sac_agent(env).replay_buffer
+    columns = (buffer.next_obses, buffer.rewards[:, 0], buffer.dones[:, 0])
+    return Stored(*(each.unflatten(0, (STEPS, env.num_envs)) for each in columns))
+
+
 #: For each name, this package's adapter and the probe.
 PROBES = {
     "SB3 PPO": (trainers.to_sb3, sb3_ppo),
@@ -282,4 +309,5 @@ PROBES = {
     "TorchRL": (trainers.to_torchrl, torchrl_collector),
     "RSL-RL": (trainers.to_rsl_rl, rsl_rl_ppo),
     "rl_games": (trainers.to_rl_games, rl_games_ppo),
+    "rl_games SAC": (trainers.to_rl_games, rl_games_sac),
 }

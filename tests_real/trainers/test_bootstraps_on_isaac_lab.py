@@ -62,7 +62,7 @@ def isaac_rl_games(env):
         patch.setitem(sys.modules, "gym.spaces", gymnasium.spaces)
         module = importlib.import_module("isaaclab_rl.rl_games.rl_games")
     module.register_rl_games_env(module.RlGamesVecEnvWrapper(env, "cpu", torch.inf, 1.0))
-    agent = probes.rl_games_rollout(probes.rl_games_config(NUM_ENVS), use_final_obs=False)
+    agent = probes.rl_games_rollout(probes.rl_games_config(NUM_ENVS))
     return probes.read_rl_games(agent)
 
 
@@ -75,10 +75,10 @@ def isaac_torchrl(env):
 ISAAC_LABS_OWN = {
     "SB3 PPO": lambda env: probes.sb3_ppo(Sb3VecEnvWrapper(env)),
     "SB3 SAC": lambda env: probes.sb3_sac(Sb3VecEnvWrapper(env)),
-    "skrl PPO": lambda env: probes.skrl_ppo(SkrlVecEnvWrapper(env), use_final_obs=False),
-    "skrl SAC": lambda env: probes.skrl_sac(SkrlVecEnvWrapper(env), use_final_obs=False),
+    "skrl PPO": lambda env: probes.skrl_ppo(SkrlVecEnvWrapper(env), time_limit_bootstrap=True),
+    "skrl SAC": lambda env: probes.skrl_sac(SkrlVecEnvWrapper(env)),
     "TorchRL": isaac_torchrl,
-    "RSL-RL": lambda env: probes.rsl_rl_ppo(RslRlVecEnvWrapper(env), use_final_obs=False),
+    "RSL-RL": lambda env: probes.rsl_rl_ppo(RslRlVecEnvWrapper(env)),
     "rl_games": isaac_rl_games,
 }
 
@@ -103,6 +103,8 @@ ISAAC_LABS_OWN = {
     ],
 )
 def test_through_isaac_labs_own_wrapper(trainer, compute_final_obs, at_time_outs, with_both_flags):
+    """The hooks are in place, and leave these runs alone."""
+    assert all([trainers.skrl, trainers.rsl_rl, trainers.rl_games])
     with witnessed_cartpole(compute_final_obs=compute_final_obs) as (env, truth):
         time_outs, terminations = verdict(ISAAC_LABS_OWN[trainer](env), truth())
     assert time_outs == {at_time_outs: TIME_OUTS}

@@ -4,12 +4,12 @@ import functools
 
 import pytest
 import torch
-from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
 
 from benchmarks.measure import Work, count_work
 from gymvec_compat import trainers, wrap
 from gymvec_compat.arrays import transfer
+from gymvec_compat.state.hooks import do_nothing
 from tests.trainers.counters import TASK, bare, finite
 from tests_real.trainers import probes
 
@@ -25,17 +25,17 @@ def test_only_torchrl_pays_for_masked_resets(name):
 @pytest.mark.parametrize(
     ("name", "make", "operations"),
     [
-        ("rsl_rl", bare, [1, 3]),
-        ("rsl_rl", finite, [1, 6]),
-        ("skrl", bare, [0, 16]),
-        ("skrl", finite, [0, 19]),
-        ("rl_games", bare, [2, 17]),
+        ("rsl_rl", bare, [5, 28]),
+        ("rsl_rl", finite, [5, 31]),
+        ("skrl", bare, [4, 28]),
+        ("skrl", finite, [4, 31]),
+        ("rl_games", bare, [6, 29]),
     ],
 )
 def test_a_step_adds_few_operations_and_no_wait(name, make, operations, monkeypatch):
     """No row ends in the first step, and one times out in the second.
 
-    Then an entry of info takes one operation, and each group that is guarded from NaN takes seven.
+    Each of the two groups takes two operations to be noted, and about ten more to be guarded.
     """
     monkeypatch.setattr(transfer, "HOST_TYPES", ())  # the path of a GPU
     env, reference = getattr(trainers, f"to_{name}")(make()), wrap(make(), masked_resets=False)
@@ -46,10 +46,11 @@ def test_a_step_adds_few_operations_and_no_wait(name, make, operations, monkeypa
         assert count_work(lambda: env.step(ACTIONS)) == Work(own.operations + added, own.waits)
 
 
-def test_final_obs_ppo_adds_no_wait(monkeypatch):
+def test_rsl_rls_hook_adds_no_wait():
     env = trainers.to_rsl_rl(bare())
     algorithm = OnPolicyRunner(env, probes.rsl_rl_config()).alg
-    monkeypatch.setattr(PPO, "process_env_step", lambda *arguments: None)
+    algorithm.act(env.get_observations())
+    algorithm.__class__ = type("Idle", (type(algorithm),), {"process_env_step": do_nothing})
     no_ending, time_out = (
         count_work(functools.partial(algorithm.process_env_step, *env.step(ACTIONS)))
         for _ in range(2)
@@ -60,11 +61,11 @@ def test_final_obs_ppo_adds_no_wait(monkeypatch):
 
 def test_skrls_hook_adds_no_work():
     env = trainers.to_skrl(bare())
-    agent = probes.SkrlRunner(env, probes.skrl_config(time_limit_bootstrap=True)).agent
-    agent.record_transition = lambda **transition: None
-    record = trainers.skrl.use_final_obs(agent).record_transition
+    agent = probes.SkrlRunner(env, probes.skrl_config()).agent
+    agent.__class__ = type("Idle", (type(agent),), {"record_transition": do_nothing})
+    agent.enable_training_mode(True)
     env.reset()
     for _ in range(2):
-        obs, _, _, truncated, info = env.step(ACTIONS)
-        transition = {"next_observations": obs, "truncated": truncated, "infos": info}
-        assert count_work(functools.partial(record, **transition)) == Work(0, 0)
+        obs, *_, info = env.step(ACTIONS)
+        step = {"next_observations": obs, "next_states": env.state(), "infos": info}
+        assert count_work(functools.partial(agent.record_transition, **step)) == Work(0, 0)

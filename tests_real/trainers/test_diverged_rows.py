@@ -7,8 +7,9 @@ from isaaclab_rl.torchrl import train_ppo
 from isaaclab_tasks.utils import load_cfg_from_registry
 from stable_baselines3.common.vec_env import VecNormalize
 
-from gymvec_compat import trainers, wrap
-from tests.trainers.counters import STEPS
+from gymvec_compat import trainers, wrap, wrappers
+from gymvec_compat.trainers.learner_hooks import SHOWN
+from tests.trainers.counters import STEPS, TASK, bare, counter_truth
 from tests_real.trainers import probes
 from tests_real.trainers.witness import NUM_ENVS, Diverging, witnessed_cartpole
 
@@ -27,11 +28,9 @@ def sb3_sac(env):
 
 
 def skrl_ppo(env):
-    runner = probes.SkrlRunner(
-        trainers.to_skrl(env), probes.skrl_config(time_limit_bootstrap=True, rollouts=STEPS // 2)
-    )
-    agent = trainers.skrl.use_final_obs(runner.agent)
+    runner = probes.SkrlRunner(trainers.to_skrl(env), probes.skrl_config(rollouts=STEPS // 2))
     runner.run()
+    agent = runner.agent
     return torch.nn.ModuleList([agent.policy, agent.value, agent._observation_preprocessor])
 
 
@@ -58,6 +57,12 @@ def rl_games_ppo(env):
     return agent.model
 
 
+def rl_games_sac(env):
+    agent = probes.rl_games_sac_agent(trainers.to_rl_games(env, **BOUNDS), normalize_input=True)
+    agent.play_steps()
+    return agent.model
+
+
 def test_the_bare_env_hides_what_final_obs_shows():
     with witnessed_cartpole(Diverging) as (env, _):
         envs = wrap(env, obs_group="policy")
@@ -68,7 +73,7 @@ def test_the_bare_env_hides_what_final_obs_shows():
 
 
 @pytest.mark.parametrize(
-    "train", [sb3_ppo, sb3_sac, skrl_ppo, torchrl_ppo, rsl_rl_ppo, rl_games_ppo]
+    "train", [sb3_ppo, sb3_sac, skrl_ppo, torchrl_ppo, rsl_rl_ppo, rl_games_ppo, rl_games_sac]
 )
 def test_weights_and_statistics_stay_in_range(train):
     with witnessed_cartpole(Diverging) as (env, _):
@@ -87,3 +92,56 @@ def test_only_the_diverged_rows_lose_their_bootstrap(trainer):
         truth.terminal, truth.timed_out = truth.terminal | diverged, truth.timed_out ^ diverged
         assert diverged.any()
         assert probes.verdict(seen, truth) == probes.exact(truth)
+
+
+def showing(value):
+    """Counters that show ``value`` from 3 on. Row 3 does so before its time-out at 4."""
+
+    def far(obs):
+        return {key: each.masked_fill(each >= 3, value) for key, each in obs.items()}
+
+    return wrappers.TransformObservation(wrap(bare()), far)
+
+
+@pytest.mark.parametrize("value", [1e20, torch.inf])
+@pytest.mark.parametrize("name", ["sb3", "skrl", "torchrl", "rsl_rl", "rl_games"])
+def test_what_running_rows_show_is_valid_in_a_final_observation(name, value):
+    env, actions = getattr(trainers, f"to_{name}")(showing(value)), torch.zeros(6, 1)
+    if name == "torchrl":
+        last = env.rollout(4, break_when_any_done=False)["next"][3, -1]
+        final, is_time_out = last["policy"], last["truncated"] > last["terminated"]
+    else:
+        env.reset()
+        *_, flags, info = [env.step(actions) for _ in range(4)][-1]
+    if name == "sb3":
+        final, is_time_out = info[3]["terminal_observation"], info[3]["TimeLimit.truncated"]
+    elif name == "skrl":
+        final, is_time_out = info[SHOWN].final[0][3], flags[3]
+    elif name == "rsl_rl":
+        final, is_time_out = info["time_outs_obs"]["policy"][3], info["time_outs"][3]
+    elif name == "rl_games":
+        final, is_time_out = info["final_observation"]["obs"][3], info["time_outs"][3]
+    assert is_time_out
+    assert final.tolist() == pytest.approx([value] * 2)
+
+
+def test_a_large_value_is_bootstrapped():
+    def scale(obs):
+        return {key: 1e20 * each for key, each in obs.items()}
+
+    env = trainers.to_rsl_rl(wrappers.TransformObservation(wrap(bare()), scale))
+    algorithm = probes.OnPolicyRunner(env, probes.rsl_rl_config()).alg
+    algorithm.critic.forward = lambda obs: obs["critic"][:, :1]
+    for _ in range(STEPS):
+        algorithm.process_env_step(*env.step(algorithm.act(env.get_observations())))
+    truth = counter_truth()
+    bonus = probes.DISCOUNT * 1e20 * truth.final[..., 0] * truth.timed_out
+    torch.testing.assert_close(algorithm.storage.rewards[..., 0], 1 + bonus)
+
+
+def test_a_first_infinity_is_valid_where_it_is_clipped():
+    env = trainers.to_rl_games(showing(torch.inf), clip_observations=5.0, max_episode_steps=3)
+    env.reset()
+    info = [env.step(torch.zeros(len(TASK.lengths), 1)) for _ in range(3)][-1][3]
+    assert info["time_outs"][2:].all()
+    assert info["final_obs"]["obs"][2:].eq(5).all()

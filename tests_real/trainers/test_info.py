@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from torchrl.collectors import Collector
 from torchrl.envs.utils import check_env_specs
 
-from gymvec_compat import UnsupportedError, evaluate, trainers, wrap
+from gymvec_compat import UnsupportedError, evaluate, trainers, wrap, wrappers
 from gymvec_compat.testing.mocks import SameStepCounterEnv, counter_vector_env
 from tests.helpers import MODES, assert_same
 from tests.trainers.counters import GROUPS, STEPS, TASK, bare, counter_truth
@@ -31,7 +31,8 @@ class Talkative(SameStepCounterEnv):
 
     def _get_observations(self):
         self.extras["amp_obs"] = self.count[:, None].float()
-        self.extras["instruction"] = [f"row {r} at {c}" for r, c in enumerate(self.count.tolist())]
+        self.extras["instruction"] = texts(self.count)
+        self.extras["in_a_tuple"] = tuple(texts(self.count))
         return super()._get_observations()
 
     def _reset_idx(self, env_ids):
@@ -54,7 +55,7 @@ def test_batched_info_is_the_last_steps(name, mode):
     for counts in COUNTS:
         info = env.step(ACTIONS)[-1]
         assert_same(info["amp_obs"][:, 0], counts)
-        assert list(info["instruction"]) == texts(counts)
+        assert list(info["instruction"]) == list(info["in_a_tuple"]) == texts(counts)
 
 
 @pytest.mark.parametrize("name", ["rsl_rl", "rl_games"])
@@ -72,7 +73,8 @@ def test_sb3_gets_each_rows_text_and_the_log(mode):
     assert [info["instruction"] for info in env.reset_infos] == texts([0] * ROWS)
     for counts in COUNTS:
         _, _, dones, infos = env.step(ACTIONS.numpy())
-        assert [info["instruction"] for info in infos] == texts(counts)
+        for key in ("instruction", "in_a_tuple"):
+            assert [info[key] for info in infos] == texts(counts)
         assert all(infos[row]["log"]["rew_tracking"] == 0.25 for row in dones.nonzero()[0])
 
 
@@ -137,15 +139,15 @@ def test_sb3_logs_games_and_not_lives(reporter, options, mode):
         assert logged_lengths(env) == logged_lengths(DummyVecEnv(makers)) == [6] * 6
 
 
-def test_a_report_that_could_not_be_foreseen_ends_the_counting_with_a_warning():
+def test_a_report_that_could_not_be_foreseen_is_not_mixed_with_counted_episodes():
     env = trainers.to_sb3(gym.vector.SyncVectorEnv([lambda: Lives(OwnReport(Game()))] * 2))
-    with pytest.warns(UserWarning, match="monitor=False"):
-        assert logged_lengths(env) == [2] * 4 + [6] * 6
+    with pytest.raises(UnsupportedError, match="monitor=False"):
+        logged_lengths(env)
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_torchrl_keeps_chosen_entries(mode):
-    keys = ["amp_obs", "instruction"]
+    keys = ["amp_obs", "instruction", "in_a_tuple"]
     env = trainers.to_torchrl(wrap(Talkative(TASK), autoreset_mode=mode), info_keys=keys)
     check_env_specs(env, break_when_any_done="both")
     size, previous = STEPS * ROWS, counter_truth().previous[..., 0]
@@ -155,7 +157,8 @@ def test_torchrl_keeps_chosen_entries(mode):
         assert_same(batch["next", "amp_obs"][..., 0].T, COUNTS)
         assert_same(batch["amp_obs"][..., 0].T, previous)
         for step in range(STEPS):
-            assert list(batch[:, step]["next", "instruction"]) == texts(COUNTS[step])
+            for key in keys[1:]:
+                assert list(batch[:, step]["next", key]) == texts(COUNTS[step])
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -192,6 +195,23 @@ def test_the_tasks_methods_and_attributes(name):
     env.set_attr("lengths", 4)
     assert task.lengths.tolist() == list(map(int, env.get_attr("lengths"))) == [4] * ROWS
     assert list(map(int, env.call("scaled", 2))) == [8] * ROWS
+
+
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_the_normalisers_that_an_adapter_was_given(name):
+    def make():
+        stack = [wrappers.NormalizeObservation]
+        return getattr(trainers, f"to_{name}")(bare(), obs_group="policy", wrappers=stack)
+
+    trained, resumed = make(), make()
+    trained.reset()
+    trained.vector_env.step(ACTIONS)
+    wrappers.load_state_dict(resumed, wrappers.state_dict(trained))
+    with wrappers.frozen(resumed) as same:
+        same.reset()
+    # Each row has shown 1 once, and 0 at each reset. RSL-RL's adapter resets as it is made.
+    mean = 1 / 3 if name == "rsl_rl" else 1 / 2
+    assert resumed.vector_env.obs_rms.mean.tolist() == pytest.approx([mean] * 2, abs=1e-3)
 
 
 def test_the_policy_gets_the_group_actor_alone():

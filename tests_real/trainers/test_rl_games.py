@@ -7,7 +7,7 @@ from rl_games.common.algo_observer import IsaacAlgoObserver
 from rl_games.common.ivecenv import IVecEnv
 from rl_games.torch_runner import Runner
 
-from gymvec_compat import UnsupportedError
+from gymvec_compat import UnsupportedError, wrap
 from gymvec_compat.trainers import to_rl_games
 from gymvec_compat.trainers.rl_games import use_final_obs
 from tests.helpers import assert_same
@@ -41,9 +41,34 @@ def add_central_critic(cfg, **network):
     }
 
 
-def test_the_stock_agent_bootstraps_from_the_previous_observation():
-    agent = probes.rl_games_rollout(config_for(to_rl_games(bare())), use_final_obs=False)
-    assert probes.verdict(probes.read_rl_games(agent), TRUTH) == ({"previous": 12}, {"nothing": 12})
+def test_use_final_obs_adds_only_the_refusal_of_other_envs():
+    cfg = config_for(env := to_rl_games(bare()))
+    agent = probes.rl_games_rollout(cfg, use_final_obs(Runner()))
+    assert probes.verdict(probes.read_rl_games(agent), TRUTH) == probes.exact(TRUTH)
+    step = env.step
+    env.step = lambda actions: (*(got := step(actions))[:3], {"time_outs": got[3]["time_outs"]})
+    with pytest.raises(UnsupportedError, match="to_rl_games instead"):
+        probes.rl_games_rollout(cfg, use_final_obs(Runner()))
+
+
+def test_observations_that_are_changed_above_the_adapter_are_refused():
+    cfg = config_for(env := to_rl_games(bare()))
+    step = env.step
+    env.step = lambda actions: ((got := step(actions))[0] | {"obs": 2 * got[0]["obs"]}, *got[1:])
+    with pytest.raises(UnsupportedError, match=r"to_rl_games\(env, wrappers="):
+        probes.rl_games_rollout(cfg)
+
+
+def test_a_checkpoint_keeps_the_tasks_own_state():
+    def agent_of(task):
+        return probes.rl_games_rollout(config_for(to_rl_games(wrap(task, array_type="numpy"))))
+
+    trained, resumed, restored = bare(), bare(), []
+    trained.get_env_state, resumed.set_env_state = lambda: {"level": 7}, restored.append
+    saved, stateless = (agent_of(each).get_full_state_weights() for each in (trained, bare()))
+    for checkpoint in (saved, stateless):
+        agent_of(resumed).set_full_state_weights(checkpoint)
+    assert restored == [{"level": 7}]
 
 
 def test_value_bootstrap_still_turns_the_bootstrap_off():
@@ -105,7 +130,7 @@ def test_training_with_isaac_labs_observer_and_then_playing(tmp_path, capsys):
     cfg["params"]["config"].update(
         device_name="cpu", player={"games_num": 1, "deterministic": True}
     )
-    runner = use_final_obs(Runner(IsaacAlgoObserver()))
+    runner = Runner(IsaacAlgoObserver())
     runner.load(cfg)
     runner.run({"train": True})
     (checkpoint,) = tmp_path.rglob("*.pth")
@@ -147,7 +172,4 @@ def test_bad_input_is_refused():
         use_final_obs(cfg)
     cfg["params"]["config"]["num_actors"] = -1
     with pytest.raises(ValueError, match=r"num_actors=-1.*6 rows"):
-        probes.rl_games_rollout(cfg)
-    cfg["params"]["algo"]["name"] = "sac"
-    with pytest.raises(UnsupportedError, match="SAC of SB3 or skrl"):
         probes.rl_games_rollout(cfg)

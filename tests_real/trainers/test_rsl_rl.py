@@ -2,12 +2,14 @@ import gymnasium as gym
 import pytest
 import torch
 from gymnasium import spaces
+from rsl_rl.algorithms import PPO
 from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
 from gymvec_compat import UnsupportedError, wrap, wrappers
 from gymvec_compat.trainers import to_rsl_rl
+from gymvec_compat.trainers.rsl_rl import FinalObsPPO, use_final_obs
 from tests.trainers.counters import STEPS, TASK, bare, counter_truth
 from tests_real.trainers import probes
 
@@ -15,9 +17,72 @@ ROWS = len(TASK.lengths)
 TRUTH = counter_truth()
 
 
-def test_stock_ppo_still_runs_and_bootstraps_from_the_previous_observation():
-    seen = probes.rsl_rl_ppo(to_rsl_rl(bare()), use_final_obs=False)
-    assert probes.verdict(seen, TRUTH) == ({"previous": 12}, {"nothing": 12})
+class Delegating(PPO):
+    def process_env_step(self, obs, rewards, dones, extras):
+        self.time_outs = getattr(self, "time_outs", 0) + int(extras["time_outs"].sum())
+        return super().process_env_step(obs, rewards, dones, extras=extras)
+
+
+def store_as_a_fork_does(self, obs, rewards, dones, infos):
+    bonus = self.gamma * self.transition.values[:, 0] * infos["time_outs"]
+    self.transition.rewards, self.transition.dones = rewards + bonus, dones
+    self.storage.add_transition(self.transition)
+    self.transition.clear()
+
+
+def stored_rewards(prepare):
+    """Where the value of an observation is its count."""
+    runner = OnPolicyRunner(to_rsl_rl(bare()), probes.rsl_rl_config())
+    runner.alg.critic.forward = lambda obs, **_: obs["critic"][:, :1]
+    prepare(runner)
+    runner.learn(1)
+    return runner.alg.storage.rewards[..., 0], runner.alg
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+@pytest.mark.parametrize("kind", ["stock", "FinalObsPPO", "delegating", "rewritten"])
+def test_every_ppo_bootstraps_once(kind, is_told):
+    def prepare(runner):
+        runner.alg.__class__ = {
+            "stock": PPO,
+            "FinalObsPPO": FinalObsPPO,
+            "delegating": Delegating,
+            "rewritten": type("Late", (PPO,), {"process_env_step": store_as_a_fork_does}),
+        }[kind]
+        if is_told:
+            assert use_final_obs(runner) is runner
+
+    rewards, algorithm = stored_rewards(prepare)
+    torch.testing.assert_close(rewards, 1 + probes.DISCOUNT * TRUTH.final[..., 0] * TRUTH.timed_out)
+    if kind == "delegating":
+        assert algorithm.time_outs == TRUTH.timed_out.sum()
+
+
+def test_another_algorithm_must_read_the_final_observation():
+    def unrelated(process_env_step):
+        methods = {name: each for name, each in vars(PPO).items() if not name.startswith("__")}
+        kind = type("Fork", (), methods | {"process_env_step": process_env_step})
+
+        def prepare(runner):
+            state, runner.alg = vars(runner.alg), kind()
+            vars(runner.alg).update(state)
+
+        return prepare
+
+    def mended(self, obs, rewards, dones, extras):
+        bonus = self.gamma * self.critic(extras["time_outs_obs"])[:, 0] * extras["time_outs"]
+        store_as_a_fork_does(self, obs, rewards + bonus, dones, {"time_outs": 0})
+
+    with pytest.raises(UnsupportedError, match=r"Fork.process_env_step.*time_outs_obs"):
+        stored_rewards(unrelated(store_as_a_fork_does))
+    rewards, _ = stored_rewards(unrelated(mended))
+    torch.testing.assert_close(rewards, 1 + probes.DISCOUNT * TRUTH.final[..., 0] * TRUTH.timed_out)
+
+
+def test_off_policy_learners_find_the_next_observation_in_every_step():
+    env = to_rsl_rl(bare())
+    for final in TRUTH.final:
+        assert env.step(torch.zeros(ROWS, 1))[3]["time_outs_obs"]["policy"].equal(final)
 
 
 @pytest.mark.parametrize("rnn_type", ["lstm", "gru"])
@@ -94,5 +159,8 @@ def test_what_cannot_be_made_exact_is_refused():
         *(result := step(actions))[:3],
         {"time_outs": result[3]["time_outs"]},
     )
-    with pytest.raises(UnsupportedError, match="to_rsl_rl"):
+    with pytest.raises(UnsupportedError, match="to_rsl_rl instead"):
+        use_final_obs(OnPolicyRunner(env, probes.rsl_rl_config())).learn(1)
+    env.step = lambda actions: (2 * (result := step(actions))[0], *result[1:])
+    with pytest.raises(UnsupportedError, match=r"to_rsl_rl\(env, wrappers="):
         probes.rsl_rl_ppo(env)

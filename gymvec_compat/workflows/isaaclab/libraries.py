@@ -9,6 +9,7 @@ from typing import Any
 
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.state.hooks import Hook
+from gymvec_compat.trainers.learner_hooks import SHOWN
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 from gymvec_compat.workflows.isaaclab.multi_agent_env import MultiAgentFinalObsEnv
 
@@ -100,9 +101,7 @@ class RslRl(Training):
     replaced = (*Training.replaced, "create_rsl_rl_runner")
 
     def convert(self, env: Any) -> FinalObsEnv:
-        from gymvec_compat.trainers.rsl_rl import NO_ROW_ENDED
-
-        return FinalObsEnv(env, {NO_ROW_ENDED: True})
+        return FinalObsEnv(env, marks_steps=True)
 
     def create_rsl_rl_runner(self, env: Any, agent_cfg: Any, **kwargs: Any) -> Any:
         from rsl_rl.algorithms import PPO, Distillation
@@ -141,7 +140,9 @@ class RlGames(Training):
 
     def register_rl_games_env(self, env: Any) -> None:
         def group_and_clip(result: Any) -> None:
-            if "final_obs" in (extras := result[-1]):
+            obs, *_, extras = result
+            extras[SHOWN] = obs
+            if "final_obs" in extras:
                 extras["final_obs"] = env._process_obs(extras["final_obs"])
 
         _after_step(env, group_and_clip)
@@ -150,7 +151,8 @@ class RlGames(Training):
 
 class Skrl(Training):
     stock_bootstrap = "the next episode's first"
-    replaced = (*Training.replaced, "import_skrl_runner", "SkrlVecEnvWrapper")
+    replaced = (*Training.replaced, "SkrlVecEnvWrapper")
+    _is_bootstrap_kept_off = False
 
     def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
         agent = agent_cfg["agent"]
@@ -161,6 +163,7 @@ class Skrl(Training):
         if is_on_policy and not agent.get(_BOOTSTRAP):
             if f"agent.agent.{_BOOTSTRAP}" in paths:
                 self._changes = [f"{_BOOTSTRAP} is off as you asked, so returns cross time-outs"]
+                self._is_bootstrap_kept_off = True
             else:
                 agent[_BOOTSTRAP] = True
                 self._changes.append(f"{_BOOTSTRAP} is turned on")
@@ -171,32 +174,20 @@ class Skrl(Training):
         is_multi_agent = hasattr(env.unwrapped, "possible_agents")
         return MultiAgentFinalObsEnv(env) if is_multi_agent else FinalObsEnv(env)
 
-    def import_skrl_runner(self, framework: str) -> Callable[..., Any]:
-        from gymvec_compat.trainers.skrl import use_final_obs
-
-        def make_runner(*args: Any) -> Any:
-            runner = self._stock["import_skrl_runner"](framework)(*args)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", f".* has {_BOOTSTRAP}=False")  # Announced.
-                use_final_obs(runner.agent)
-            return runner
-
-        return make_runner
-
     def SkrlVecEnvWrapper(self, *args: Any, **kwargs: Any) -> Any:
-        from gymvec_compat.trainers.skrl import NEXT_OBSERVATIONS, NEXT_STATES, flat_inputs
+        from gymvec_compat.trainers.skrl import NextInputs, flat_inputs
 
         env = self._stock["SkrlVecEnvWrapper"](*args, **kwargs)
 
         def name_next_inputs(result: Any) -> None:
             observations, *_, extras = result
-            extras[NEXT_OBSERVATIONS], extras[NEXT_STATES] = (
-                flat_inputs(env, extras["final_obs"], extras.get("final_state"))
-                if "final_obs" in extras
-                else (observations, env.state())
-            )
+            shown = final = (observations, env.state())
+            if "final_obs" in extras:
+                final = flat_inputs(env, extras["final_obs"], extras.get("final_state"))
+            extras[SHOWN] = NextInputs(shown, final)
 
-        _after_step(env, name_next_inputs)
+        if not self._is_bootstrap_kept_off:  # The agent's hook would turn it on.
+            _after_step(env, name_next_inputs)
         return env
 
 

@@ -8,7 +8,6 @@ import torch
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import choose
 from gymvec_compat.state.hooks import Hooks
-from gymvec_compat.trainers.endings import replace_diverged
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 
 #: Where the task's extras hold its state during a step.
@@ -39,13 +38,13 @@ class MultiAgentFinalObsEnv(FinalObsEnv):
             {agent: info[agent][name] for agent in obs}
             for name in ("reward", "terminated", "truncated")
         )
+        self._guard.see(first := (obs, self._state))
         if "final_obs" in info:
-            final, first = {"final_obs": info["final_obs"]}, {"final_obs": obs}
-            if self._state is not None:
-                last = choose(info["_final_obs"], info["final_info"][_STATE], self._state)
-                final["final_state"], first["final_state"] = last, self._state
-            final, diverged = replace_diverged(final, first)
-            extras |= final
+            state = self._state
+            if state is not None:
+                state = choose(info["_final_obs"], info["final_info"][_STATE], state)
+            final, diverged = self._guard.replace((info["final_obs"], state), first)
+            extras["final_obs"], extras["final_state"] = final
             terminated = {agent: flag | terminal | diverged for agent, flag in terminated.items()}
         truncated = {agent: flag & ~terminated[agent] for agent, flag in truncated.items()}
         return obs, reward, terminated, truncated, extras

@@ -33,17 +33,18 @@ __all__ = ["SkrlEnv", "use_final_obs"]
 
 A = TypeVar("A")
 
+# Where a step's info holds the true next observations and states, flattened as skrl takes them.
+NEXT_OBSERVATIONS, NEXT_STATES = "final_next_observations", "final_next_states"
 
-class NextInputs(NamedTuple):
-    """A step's ``info[SHOWN]``, flattened as skrl takes it.
+
+class Shown(NamedTuple):
+    """A step's ``info[SHOWN]``.
 
     A worker of ``ParallelTrainer`` imports this module to unpickle one, and so gets the hook too.
     """
 
-    #: The observations and states that the step returned.
-    shown: tuple[Tree, Tree]
-    #: The same, with the ended rows' final ones.
-    final: tuple[Tree, Tree]
+    observations: Tree
+    states: Tree
 
 
 class SkrlEnv(Wrapper):  # type: ignore[misc]
@@ -117,7 +118,7 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
             truncated = info["_final_obs"] ^ terminated
             if self._source.num_envs == 1:
                 self._restarted = observations.clone(), {}
-        info[SHOWN] = NextInputs(shown, final)
+        info[SHOWN], (info[NEXT_OBSERVATIONS], info[NEXT_STATES]) = Shown(*shown), final
         columns = reward.float().unsqueeze(1), terminated.unsqueeze(1), truncated.unsqueeze(1)
         return observations, *columns, info
 
@@ -199,13 +200,14 @@ def _record_transition(method: Callable[..., Any], agent: Any, *args: Any, **ste
     info = step.get("infos")
     if not (isinstance(info, dict) and agent.training):
         return method(agent, *args, **step)
-    if (inputs := info.get(SHOWN)) is None:
+    if (shown := info.get(SHOWN)) is None:
         is_strict = SHOWN not in info and getattr(agent, "needs_final_obs", False)
         if is_strict and any(flags.any() for flags in tree_leaves(step["truncated"])):
             raise no_final_obs("to_skrl")
         return method(agent, *args, **step)
 
-    shown, final = _in_scope(inputs, step["next_observations"])
+    final = info[NEXT_OBSERVATIONS], info[NEXT_STATES]
+    shown, final = _in_scope((shown, final), shown.observations, step["next_observations"])
     check_unchanged((step["next_observations"], step["next_states"]), shown, "to_skrl")
     step["next_observations"], step["next_states"] = final
     step["infos"] = info | {SHOWN: None}  # The methods of parent classes have nothing left to do.
@@ -216,9 +218,8 @@ def _record_transition(method: Callable[..., Any], agent: Any, *args: Any, **ste
     return method(agent, *args, **step)
 
 
-def _in_scope(inputs: NextInputs, received: Tree) -> Tree:
+def _in_scope(inputs: Tree, whole: Tree, received: Tree) -> Tree:
     """With ``scopes``, an agent gets a slice of the rows. Its place in memory says which."""
-    whole = inputs.shown[0]
     if not isinstance(received, torch.Tensor) or len(received) == len(whole):
         return inputs
     if received.untyped_storage().data_ptr() != whole.untyped_storage().data_ptr():

@@ -8,7 +8,6 @@ from isaaclab_tasks.utils import load_cfg_from_registry
 from stable_baselines3.common.vec_env import VecNormalize
 
 from gymvec_compat import trainers, wrap, wrappers
-from gymvec_compat.trainers.learner_hooks import SHOWN
 from tests.trainers.counters import STEPS, TASK, bare, counter_truth
 from tests_real.trainers import probes
 from tests_real.trainers.witness import NUM_ENVS, Diverging, witnessed_cartpole
@@ -116,7 +115,7 @@ def test_what_running_rows_show_is_valid_in_a_final_observation(name, value):
     if name == "sb3":
         final, is_time_out = info[3]["terminal_observation"], info[3]["TimeLimit.truncated"]
     elif name == "skrl":
-        final, is_time_out = info[SHOWN].final[0][3], flags[3]
+        final, is_time_out = info["final_next_observations"][3], flags[3]
     elif name == "rsl_rl":
         final, is_time_out = info["time_outs_obs"]["policy"][3], info["time_outs"][3]
     elif name == "rl_games":

@@ -4,16 +4,19 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.state.hooks import Hook
 from gymvec_compat.trainers.learner_hooks import SHOWN
+from gymvec_compat.workflows.checkpoints.sb3_statistics import load_statistics, statistics_file
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 from gymvec_compat.workflows.isaaclab.multi_agent_env import MultiAgentFinalObsEnv
 
 _BOOTSTRAP = "time_limit_bootstrap"
+_NEW_STATISTICS = "--new-statistics"
 _SKRL_ON_POLICY = ("a2c", "amp", "ippo", "mappo", "ppo", "rpo", "trpo")
 _APPROXIMATIONS = {
     "commands": "a final observation lacks the update of a command that writes to the simulation",
@@ -89,7 +92,44 @@ class Training:
 
 
 class Sb3(Training):
+    """The stock script saves a normaliser only at the end, and resumes without it."""
+
     stock_bootstrap = "the next episode's first"
+    replaced = (
+        *Training.replaced,
+        "_parse_args",
+        "_resolve_checkpoint",
+        "PPO",
+        "CheckpointCallback",
+    )
+    _statistics: Path | None = None
+
+    def _parse_args(self, argv: list[str]) -> Any:
+        self._starts_anew = _NEW_STATISTICS in argv
+        return self._stock["_parse_args"]([each for each in argv if each != _NEW_STATISTICS])
+
+    def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
+        self._normalizes = agent_cfg.get("normalize_input")
+
+    def _resolve_checkpoint(self, *args: Any) -> Any:
+        path = self._stock["_resolve_checkpoint"](*args)
+        if path is not None and self._normalizes and not self._starts_anew:
+            self._statistics = statistics_file(Path(path))
+            if not self._statistics.exists():
+                raise UnsupportedError(
+                    f"There is no {self._statistics}, so the normaliser cannot go on. Resume from "
+                    f"the run's model.zip, or pass {_NEW_STATISTICS} to start it anew."
+                )
+            self._changes.append("the normaliser goes on from its saved statistics")
+        return path
+
+    def PPO(self, policy: Any, env: Any, **kwargs: Any) -> Any:
+        if self._statistics is not None:
+            load_statistics(env, self._statistics)
+        return self._stock["PPO"](policy, env, **kwargs)
+
+    def CheckpointCallback(self, **kwargs: Any) -> Any:
+        return self._stock["CheckpointCallback"](**kwargs, save_vecnormalize=True)
 
 
 class TorchRl(Training):
@@ -175,16 +215,17 @@ class Skrl(Training):
         return MultiAgentFinalObsEnv(env) if is_multi_agent else FinalObsEnv(env)
 
     def SkrlVecEnvWrapper(self, *args: Any, **kwargs: Any) -> Any:
-        from gymvec_compat.trainers.skrl import NextInputs, flat_inputs
+        from gymvec_compat.trainers.skrl import NEXT_OBSERVATIONS, NEXT_STATES, Shown, flat_inputs
 
         env = self._stock["SkrlVecEnvWrapper"](*args, **kwargs)
 
         def name_next_inputs(result: Any) -> None:
             observations, *_, extras = result
-            shown = final = (observations, env.state())
+            final: tuple[Any, Any] = (observations, env.state())
+            extras[SHOWN] = Shown(*final)
             if "final_obs" in extras:
                 final = flat_inputs(env, extras["final_obs"], extras.get("final_state"))
-            extras[SHOWN] = NextInputs(shown, final)
+            extras[NEXT_OBSERVATIONS], extras[NEXT_STATES] = final
 
         if not self._is_bootstrap_kept_off:  # The agent's hook would turn it on.
             _after_step(env, name_next_inputs)

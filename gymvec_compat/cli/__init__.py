@@ -3,12 +3,13 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from types import ModuleType
 
 import gymnasium as gym
 
 from gymvec_compat.cli import check, demo, evaluate, list_tasks, workflow
+from gymvec_compat.evaluation.display import printable
 
 _COMMANDS: dict[str, ModuleType] = {
     "evaluate": evaluate,
@@ -29,17 +30,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parser().parse_args(argv)
         return int(_COMMANDS[arguments.command].run(arguments))
     except refusals as error:
-        print(f"gymvec-compat: {error}", file=sys.stderr)
+        # A message may quote a run's files.
+        lines = map(printable, f"gymvec-compat: {error}".split("\n"))
+        print(*lines, sep="\n", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _version() -> str:
+    try:
+        return version("gymvec-compat")
+    except PackageNotFoundError:
+        return "(not installed, so its version is unknown)"
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="gymvec-compat", description="Batched simulators as correct Gymnasium vector envs."
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version(parser.prog)}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {_version()}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in workflow.SUMMARIES.items():
         commands.add_parser(name, help=summary)

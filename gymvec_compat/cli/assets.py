@@ -25,10 +25,13 @@ def add_asset_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def has_asset_root() -> bool:
+    return _VARIABLE in os.environ
+
+
 def prefer_stand_ins(arguments: argparse.Namespace) -> None:
     """Isaac Lab reads its asset root as it is imported, so this comes before that."""
-    is_chosen = arguments.real_assets or _VARIABLE in os.environ
-    if not is_chosen and find_spec("isaaclab") is not None:
+    if not (arguments.real_assets or has_asset_root()) and find_spec("isaaclab") is not None:
         os.environ[_VARIABLE] = str(stand_in_asset_root())
 
 

@@ -1,6 +1,7 @@
 """Evaluate checkpoints or policies on the whole batch, and show or save the report."""
 
 import argparse
+import functools
 import importlib
 import os
 import sys
@@ -13,24 +14,27 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rich.console import Console
 
-from gymvec_compat.cli.assets import STAND_INS_FLAG, require_stand_ins
+from gymvec_compat.cli.assets import STAND_INS_FLAG, has_asset_root, require_stand_ins
 from gymvec_compat.cli.task import add_task_arguments, open_task, positive_integer
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.options import suggestion, takes_keyword
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, evaluate
-from gymvec_compat.evaluation.display import image_format
-from gymvec_compat.evaluation.report import check_writable
-from gymvec_compat.evaluation.scenarios import DEFAULT_SCENARIO
+from gymvec_compat.evaluation.display import image_format, printable
+from gymvec_compat.evaluation.report import check_writable, place_for
+from gymvec_compat.evaluation.scenarios import DEFAULT_SCENARIO, parse_workload
 from gymvec_compat.workflows.checkpoints import load_policy
+from gymvec_compat.workflows.checkpoints.assets import names_stand_ins
 from gymvec_compat.workflows.checkpoints.files import (
     LIBRARIES,
     TORCHSCRIPT,
     Checkpoint,
+    library_name,
     read_checkpoint,
     short_names,
 )
+from gymvec_compat.workflows.checkpoints.own_task import STOCK, OwnTask
 
 _MOST_ENVS = 1024
 _INTERRUPTED = 130
@@ -49,9 +53,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--rl_library",
         "--rl-library",
-        type=lambda name: name.strip().lower().replace("-", "_"),
+        type=library_name,
         choices=LIBRARIES,
         help="the trainer of a checkpoint whose folder does not name it",
+    )
+    add(
+        "--task-from",
+        metavar="RUN",
+        help=f"whose task to evaluate on: one checkpoint's run, or {STOCK} (default: the runs')",
+    )
+    add(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a class, function, expression or file of a run that may run as code; repeatable",
     )
     add(
         "--policy",
@@ -81,22 +97,28 @@ def run(arguments: argparse.Namespace) -> int:
     scenario = Scenario(DEFAULT_SCENARIO, arguments.episode_seed)
     names = [name.strip() for name in arguments.policy]
     _check_before_starting(arguments, names)
-    files = [read_checkpoint(path, arguments.rl_library) for path in arguments.checkpoint]
+    trusted = arguments.trust
+    files = [read_checkpoint(path, arguments.rl_library, trusted) for path in arguments.checkpoint]
     checkpoints = dict(zip(short_names(files), files, strict=True))
+    if arguments.stand_ins:
+        require_stand_ins()
+    own = None
     if checkpoints:
         _check_fits_checkpoints(arguments, files)
         seed = 0 if seed is None else seed  # So that all start from the same states.
-    if arguments.stand_ins:
-        require_stand_ins()
+        own = _own_task(arguments, files)
 
     console = Console(file=sys.stdout)
-    with open_task(arguments) as make_vec, warnings.catch_warnings():
+    with open_task(arguments, own) as make_vec, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The evaluation was interrupted")  # The table says so.
         # A policy's module may import parts of Isaac Lab that need its runtime.
         policies = {name: _import_policy(name) for name in names}
-        with closing(_make_envs(make_vec, arguments, seed)) as envs:
+        with closing(_open_envs(make_vec, arguments, seed, own)) as envs:
             task_id = make_vec.args[0]  # type: ignore[attr-defined]
-            policies |= {name: load_policy(c, envs, task_id) for name, c in checkpoints.items()}
+            for name, checkpoint in checkpoints.items():
+                policies[name] = load_policy(checkpoint, envs, task_id, trusted)
+            for note in own.notes if own is not None and _is_first_rank() else ():
+                console.out(printable(note), highlight=False)
             try:
                 report = evaluate(
                     envs,
@@ -114,6 +136,9 @@ def run(arguments: argparse.Namespace) -> int:
                 kept: Report | None = getattr(error, "report", None)
                 if kept is None or not kept.episodes:
                     raise
+                if kept.complete:  # The report could not be saved, or success never showed.
+                    _show(console, kept, arguments)
+                    raise
                 traceback.print_exc()
                 _show(console, kept, arguments)
                 return 1
@@ -122,10 +147,36 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if report.complete else _INTERRUPTED
 
 
+def _own_task(arguments: argparse.Namespace, files: list[Checkpoint]) -> OwnTask:
+    runs, is_rooted = [each.run for each in files], has_asset_root()
+    own = OwnTask(runs, arguments.task_from, arguments.override, arguments.trust, is_rooted)
+    if not is_rooted and own.run is not None and names_stand_ins(own.run.env_cfg):
+        require_stand_ins()
+    if arguments.trust:
+        sys.path.append(os.getcwd())  # For a trusted class in a module of the user's.
+    return own
+
+
+def _open_envs(
+    make_vec: Any, arguments: argparse.Namespace, seed: int | None, own: OwnTask | None
+) -> Any:
+    def make(cfg: Any) -> Any:
+        with_cfg = make_vec if cfg is None else functools.partial(make_vec, cfg=cfg)
+        return _make_envs(with_cfg, arguments, seed)
+
+    return make(None) if own is None else own.build(make, make_vec.keywords.get("cfg"))
+
+
 def _make_envs(make_vec: Any, arguments: argparse.Namespace, seed: int | None) -> Any:
     options = {"obs_group": arguments.obs_group, "array_type": arguments.array_type}
     spec = gym.spec(*make_vec.args)
     if _is_single_env(spec) and not arguments.override:
+        # Each row is an env of its own, and one without an episode would only be waited for.
+        if arguments.num_envs > max(arguments.episodes, _MOST_ENVS):
+            raise ValueError(
+                f"--num-envs {arguments.num_envs} would make a copy of {spec.id} for each row, "
+                f"to run {arguments.episodes} episodes. Pass at most that, or leave it out."
+            )
         envs = gym.make_vec(spec.id, arguments.num_envs, vectorization_mode="sync")
         return wrap(envs, output_device=arguments.device, **options)
     try:
@@ -147,6 +198,9 @@ def _is_single_env(spec: EnvSpec) -> bool:
 def _check_before_starting(arguments: argparse.Namespace, policies: list[str]) -> None:
     if not policies and not arguments.checkpoint:
         raise ValueError("There is nothing to evaluate. Pass --checkpoint PATH or --policy.")
+    if not arguments.checkpoint and (arguments.task_from or arguments.trust):
+        raise ValueError("--task-from and --trust are about a run. Pass its --checkpoint.")
+    parse_workload(arguments.episodes, None, None, arguments.max_steps)
     for name in policies:
         module, _, attribute = name.rpartition(":")
         if name.lower() != "random" and not (module and attribute):
@@ -196,8 +250,12 @@ def _import_policy(name: str) -> Any:
     return policy
 
 
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
+
+
 def _show(console: Console, report: Report, arguments: argparse.Namespace) -> None:
-    if os.environ.get("RANK", "0") != "0" and "MASTER_ADDR" in os.environ:
+    if not _is_first_rank():
         return
     if console.is_terminal:
         console.print(report)
@@ -205,4 +263,4 @@ def _show(console: Console, report: Report, arguments: argparse.Namespace) -> No
         console.out(str(report), highlight=False)
     console.file.flush()
     if arguments.plot is not None and report.episodes:
-        report.plot(arguments.plot)
+        report.plot(place_for(report, arguments.plot))

@@ -16,8 +16,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration import register
+from gymvec_compat.registration.catalogs import Mjlab, catalog_of
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import launched, task_config
+from gymvec_compat.workflows.checkpoints.own_task import OwnTask
 
 #: In the order in which the commands show them.
 MODES = (AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
@@ -45,19 +47,25 @@ def add_task_arguments(parser: argparse.ArgumentParser, num_envs: int | None) ->
 
 
 @contextmanager
-def open_task(arguments: argparse.Namespace) -> Iterator[Callable[..., VectorEnv[Any, Any, Any]]]:
+def open_task(
+    arguments: argparse.Namespace, own: OwnTask | None = None
+) -> Iterator[Callable[..., VectorEnv[Any, Any, Any]]]:
     """Give ``make_vec`` for the task, with the command's options filled in.
 
     The id may be ``module:id``. Within this, what simulators print goes to standard error, so
-    take hold of ``sys.stdout`` first.
+    take hold of ``sys.stdout`` first. ``own`` gives the config the settings of a run.
     """
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         spec = _find_task(arguments.id)
         keywords = {"num_envs": arguments.num_envs, "device": arguments.device}
+        is_mjlab = isinstance(catalog_of(spec), Mjlab)
+        if own is not None:
+            own.check_id(spec.id, has_config=is_mjlab or isaaclab.is_task(spec))
         if isaaclab.is_task(spec):
             device = arguments.device and resolve_device(arguments.device, "--device")
-            cfg = task_config(
+            load = functools.partial(
+                task_config,
                 spec.id,
                 num_envs=arguments.num_envs,
                 device=device,
@@ -65,10 +73,16 @@ def open_task(arguments: argparse.Namespace) -> Iterator[Callable[..., VectorEnv
                 cfg=None,
                 overrides=arguments.override,
             )
+            cfg = load() if own is None else own.configure(load, has_presets=True)
             stack.enter_context(launched(cfg))
             keywords["cfg"] = cfg
         elif arguments.override:
             keywords["overrides"] = arguments.override
+        elif is_mjlab and own is not None:
+            from mjlab.tasks.registry import load_env_cfg
+
+            keywords["cfg"] = own.configure(lambda: load_env_cfg(spec.id), has_presets=False)
+            keywords["cfg"].scene.num_envs = arguments.num_envs
         yield functools.partial(gym.make_vec, spec.id, **keywords)
 
 

@@ -29,7 +29,7 @@ def as_table(groups: list[Group], shortfall: str | None, stopped_by: str | None)
     for name in ["scenario", *["policy"] * compares]:
         table.add_column(name, overflow="fold")
     for name in ["episodes", "return", "length", *["success"] * has_success, *info_keys]:
-        table.add_column(Text(_printable(name)), justify="right", overflow="fold")
+        table.add_column(Text(printable(name)), justify="right", overflow="fold")
     for scenario, policy, _, summary in groups:
         if scenario is None and policy == groups[0].policy:
             table.add_section()
@@ -42,13 +42,13 @@ def as_table(groups: list[Group], shortfall: str | None, stopped_by: str | None)
             *[_share(summary.success)] * has_success,
             *(_mean(summary.info.get(key)) for key in info_keys),
         ]
-        table.add_row(*(Text(_printable(cell)) for cell in cells))
+        table.add_row(*(Text(printable(cell)) for cell in cells))
 
     notes = [Text("Means, with 95% confidence intervals.", style="dim")]
     if shortfall:
         notes.append(Text(shortfall, style="bold yellow"))
         if stopped_by:
-            notes.append(Text(f"Stopped by {_printable(stopped_by)}"))
+            notes.append(Text(f"Stopped by {printable(stopped_by)}"))
     return console.Group(table, *notes)
 
 
@@ -140,7 +140,7 @@ def _add_legend(figure: Any, policies: list[str]) -> None:
 
 
 def _label(name: str) -> str:
-    name, half = _printable(name), _LONGEST_LABEL // 2
+    name, half = printable(name), _LONGEST_LABEL // 2
     return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}"
 
 
@@ -171,6 +171,6 @@ def _import_matplotlib() -> Any:
     return matplotlib
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     """``name`` with its control characters spelled out, so that a terminal does not obey them."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)

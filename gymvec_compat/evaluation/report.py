@@ -1,11 +1,14 @@
 """The result of an evaluation, and its file. A release must read every version up to its own."""
 
 import io
+import itertools
 import json
 import math
 import os
+import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -224,35 +227,48 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
             f"Cannot write {target}: there is no folder {target.parent}. Make it, or choose "
             "another path."
         )
-    try:
+    with _draft_of(target) as probe:
         if target.exists():
             if not target.is_file():
                 raise OSError(0, "it is not a plain file")
             target.open("ab").close()
-        probe = _beside(target)
-        probe.touch()
-        probe.unlink()
-    except OSError as error:
-        message = f"Cannot write {target}: {error.strerror}. Choose another path."
-        raise type(error)(message) from error
+        probe.write_bytes(b"\0")  # A full disk still has room for an empty file.
     return target
+
+
+def place_for(report: Report, path: str | os.PathLike[str]) -> Path:
+    """``path``, or a free name beside it where an incomplete report would replace a file."""
+    path = Path(path).expanduser()
+    if report.complete or not (path.is_file() and path.stat().st_size):
+        return path
+    names = (path.with_suffix(f".incomplete-{n}{path.suffix}") for n in itertools.count(1))
+    free = next(name for name in names if not name.exists())
+    print(f"{path} is kept. The incomplete report goes to {free}.", file=sys.stderr)
+    return free
 
 
 def _replace(target: Path, content: bytes) -> None:
     """Whole or not at all."""
-    temporary = _beside(target)
-    try:
-        with temporary.open("wb") as file:
+    with _draft_of(target) as draft:
+        with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
+        draft.replace(target)
+
+
+@contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    """A name beside ``target`` that leaves no file behind. An error names ``target``."""
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+    except OSError as error:
+        message = f"Cannot write {target}: {error.strerror}. Choose another path."
+        raise type(error)(message) from error
     finally:
-        temporary.unlink(missing_ok=True)
-
-
-def _beside(target: Path) -> Path:
-    return target.with_name(f".{uuid.uuid4().hex}.tmp")
+        if os.path.exists(draft):
+            draft.unlink()
 
 
 def plain(value: Any) -> Any:

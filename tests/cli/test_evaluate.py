@@ -1,6 +1,9 @@
 """``gymvec-compat evaluate``."""
 
+import errno
+import os
 import sys
+from unittest import mock
 
 import gymnasium as gym
 import pytest
@@ -82,12 +85,28 @@ def test_a_policys_exception_is_shown_and_the_rest_is_saved(capsys):
         ("--policy my_policies:flat", "(100, 4)"),
         ("--policy random --policy random", "twice"),
         ("--policy random --success won", "no such info"),
+        ("--policy random --episodes 99999999999", "limit"),
+        ("--policy random --task-from stock", "Pass its --checkpoint"),
         ("--policy random --success-when any", "needs success="),
     ],
 )
 def test_bad_input(capsys, line, message):
     assert run(line) == 2
     assert message in capsys.readouterr().err
+
+
+def test_more_single_envs_than_can_be_used_are_refused(capsys):
+    assert run("--policy random --num-envs 20000000", "CartPole-v1") == 2
+    assert "to run 100 episodes" in capsys.readouterr().err
+
+
+def test_on_a_full_disk_the_table_is_shown_and_the_file_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+    assert run("--policy random --episodes 2 --out r.json") == 2
+    out, error = capsys.readouterr()
+    assert "confidence intervals" in out
+    assert error.endswith("r.json: No space. Choose another path.\n")
+    assert "Traceback" not in error
 
 
 def test_an_unwritable_path_is_refused_before_the_task_is_looked_for(capsys):

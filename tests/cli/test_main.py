@@ -1,6 +1,8 @@
 """``list``, ``--version``, and ``train`` and ``--checkpoint`` where no simulator is installed."""
 
-from importlib.metadata import version
+import json
+from importlib.metadata import Distribution, PackageNotFoundError, version
+from unittest import mock
 
 import pytest
 import torch
@@ -18,6 +20,14 @@ def test_version(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"gymvec-compat {version('gymvec-compat')}\n"
+
+
+def test_a_checkout_that_is_not_installed_runs(capsys):
+    with mock.patch.object(Distribution, "from_name", side_effect=PackageNotFoundError):
+        assert main(["list", "cartpole"]) == 0
+        with pytest.raises(SystemExit, match="0"):
+            main(["--version"])
+    assert "not installed" in capsys.readouterr().out
 
 
 def test_list_keeps_the_lines_with_a_text_in_any_case(capsys):
@@ -51,4 +61,21 @@ def test_a_checkpoint_that_cannot_be_used_is_named(arguments, message, tmp_path,
     (tmp_path / "empty.pt").touch()
     torch.save({"actor_state_dict": {}}, "run/model.pt")
     assert main(["evaluate", CARTPOLE_ID, *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [
+        ({"library": " RSL-rl", "metadata": None, "task": None}, "gymvec-compat[rsl-rl]"),
+        ({"library": "rsl_rl", "task": "Tâche\x1b[2J"}, "was trained on Tâche\\x1b[2J, not on"),
+        ({"library": ["rsl_rl"]}, "run.json is damaged: library is no text"),
+        ({"metadata": "agent"}, "run.json is damaged: metadata.agent is no text"),
+        ([], "run.json is damaged"),
+    ],
+)
+def test_an_odd_run_json_is_read_or_named(manifest, message, tmp_path, capsys):
+    torch.save({"actor_state_dict": {}}, "model.pt")
+    (tmp_path / "run.json").write_text(json.dumps(manifest, ensure_ascii=False), "utf-8-sig")
+    assert main(["evaluate", CARTPOLE_ID, "--checkpoint", "model.pt"]) == 2
     assert message in capsys.readouterr().err

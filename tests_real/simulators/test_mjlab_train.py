@@ -28,8 +28,13 @@ def _apart_from_other_tests(tmp_path, monkeypatch):
     monkeypatch.setattr(script, "configure_torch_backends", lambda: None)
 
 
-def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them():
-    never = ["--env.episode-length-s", "100000"]
+def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them_in_their_task(capsys):
+    never = [
+        "--env.episode-length-s",
+        "100000",
+        "--env.observations.actor.terms.joint-vel.scale",
+        "0.5",
+    ]
     assert main(["train", *OPTIONS, *never, "--log-root", "logs/rsl_rl"]) == 0
     runners, learn = [], MjlabOnPolicyRunner.learn
 
@@ -51,6 +56,9 @@ def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them():
 
     def check_and_process(manager, actions):
         torch.testing.assert_close(actions, actor(TensorDict(manager._env.obs_buf, NUM_ENVS)))
+        assert manager._env.max_episode_length_s == 100000
+        groups = manager._env.cfg.observations
+        assert [groups[name].terms["joint_vel"].scale for name in groups] == [0.5, None]
         checked.append(actions)
         process(manager, actions)
 
@@ -58,6 +66,10 @@ def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them():
     with mock.patch.object(ActionManager, "process_action", check_and_process):
         assert main(["evaluate", TASK, "--checkpoint", str(checkpoint), *sizes]) == 0
     assert len(checked) == 3
+    assert [line for line in capsys.readouterr().out.splitlines() if line.startswith("  env.")] == [
+        "  env.observations.actor.terms.joint_vel.scale = 0.5 (stock: None)",
+        "  env.episode_length_s = 100000.0 (stock: 20.0)",
+    ]
 
 
 def test_a_time_out_bootstraps_from_what_a_longer_episode_shows():

@@ -3,7 +3,7 @@
 import importlib
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
@@ -13,25 +13,27 @@ import torch
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.describe import describe
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.evaluation.display import printable
 from gymvec_compat.evaluation.policies import Policy
 from gymvec_compat.trainers.common import needs_extra
 from gymvec_compat.workflows.checkpoints.files import TORCHSCRIPT, Checkpoint
 from gymvec_compat.workflows.checkpoints.task import Task
 
 
-def load_policy(checkpoint: Checkpoint, envs: Any, task_id: str) -> Policy:
+def load_policy(
+    checkpoint: Checkpoint, envs: Any, task_id: str, trusted: Collection[str]
+) -> Policy:
     """Resets ``envs``, and tries the policy on what that gives."""
     library = checkpoint.library
     with needs_extra(library.replace("_", "-")):
         module = importlib.import_module(f"{__name__}.{library}")
-    if checkpoint.task not in (None, task_id):
-        _notice(f"{checkpoint.path} was trained on {checkpoint.task}, not on {task_id}.")
     obs, _ = envs.reset()
-    task = Task(task_id, envs, describe(envs).source, obs)
-    agent_cfg = checkpoint.agent_cfg
+    task = Task(task_id, envs, describe(envs).source, obs, trusted)
+    agent_cfg = checkpoint.run.agent_cfg
     if agent_cfg is None and library != TORCHSCRIPT:
         agent_cfg = task.agent_cfg(checkpoint)
-        _notice(f"{checkpoint.path} has no params/agent.yaml, so the task's own config is used.")
+        notice = f"{checkpoint.path} has no params/agent.yaml, so the task's own config is used."
+        print(f"gymvec-compat: {printable(notice)}", file=sys.stderr)
     # Trainers print their networks as they build them.
     with _fitting(checkpoint, task_id), redirect_stdout(io.StringIO()), torch.no_grad():
         policy = task.for_env(module.load(checkpoint, agent_cfg or {}, task))
@@ -40,23 +42,19 @@ def load_policy(checkpoint: Checkpoint, envs: Any, task_id: str) -> Policy:
     return policy
 
 
-def _notice(text: str) -> None:
-    print(f"gymvec-compat: {text}", file=sys.stderr)
-
-
 @contextmanager
 def _fitting(checkpoint: Checkpoint, task_id: str) -> Iterator[None]:
     try:
         yield
     except gym.error.Error:
         raise
-    except (RuntimeError, ValueError, KeyError, TypeError, AssertionError) as error:
+    except Exception as error:  # A trainer meets an odd config with any kind of error.
         # TorchScript puts its own traceback before the cause.
         cause = " ".join(str(error).rpartition("RuntimeError: ")[2].split()) or repr(error)
         cause = f"there is no {cause}" if isinstance(error, KeyError) else cause
-        trained_on = f" It was trained on {checkpoint.task}." if checkpoint.task else ""
+        trained_on = f" It was trained on {checkpoint.run.task}." if checkpoint.run.task else ""
         raise UnsupportedError(
             f"{checkpoint.path} does not fit {task_id} and its {checkpoint.library} config: "
-            f"{cause.rstrip('.')}.{trained_on} Name the task of its run, with the run's env "
-            "overrides as --override, and keep the file in the run's folder."
+            f"{cause.rstrip('.')}.{trained_on} Name the task of its run, and keep the file in the "
+            "run's folder, with params/ as the run wrote it."
         ) from error

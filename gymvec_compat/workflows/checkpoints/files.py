@@ -1,10 +1,11 @@
 """A checkpoint and the files of its run, read without running code from them."""
 
-import json
 import os
 import pickle
+import re
+import shlex
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,31 @@ import numpy as np
 import torch
 
 from gymvec_compat.core.options import suggestion
+from gymvec_compat.workflows.checkpoints.settings import read_settings
 
 LIBRARIES = ("rsl_rl", "sb3", "skrl", "rl_games", "torchrl")
 TORCHSCRIPT = "torchscript"
 #: The folders of a run in which libraries keep checkpoints.
 _SUBFOLDERS = ("checkpoints", "nn", "exported")
+#: The names that trainers give their checkpoints, from which nobody expects a program.
+_TRAINERS_NAME = re.compile(r"(model|agent)_\d+\.pt|best_agent\.pt|.*\.(pth|zip)")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a training command saved beside its checkpoints. ``None`` is for what is not there."""
+
+    folder: Path
+    library: str | None
+    task: str | None
+    agent_entry_point: str | None
+    agent_cfg: dict[str, Any] | None
+    env_cfg: dict[str, Any] | None
+
+    @property
+    def saves_built_config(self) -> bool:
+        """The commands for RSL-RL, mjlab's too, save ``env.yaml`` after they have built the env."""
+        return self.library in ("rsl_rl", None)
 
 
 @dataclass(frozen=True)
@@ -28,36 +49,62 @@ class Checkpoint:
     library: str
     #: What the file holds: tensors in dicts, or a ``ScriptModule``.
     contents: Any
-    #: The rest is ``None`` away from the run's folder.
-    agent_cfg: dict[str, Any] | None
-    agent_entry_point: str | None
-    task: str | None
+    run: Run
 
 
-def read_checkpoint(name: str, library: str | None) -> Checkpoint:
-    """``library`` is for a file whose folder names none."""
+def read_checkpoint(name: str, library: str | None, trusted: Collection[str] = ()) -> Checkpoint:
+    """``library`` is for a file whose folder names none. A file in ``trusted`` may hold code."""
     path = Path(name.strip()).expanduser()
     members = _archive_members(path)
-    folder = path.resolve().parent
-    run = folder.parent if folder.name in _SUBFOLDERS else folder
-    manifest = _read_settings(run / "run.json") or {}
-    if any(member.endswith("/constants.pkl") for member in members):
-        library = TORCHSCRIPT
-    else:
-        in_path = (part for part in reversed(folder.parts) if part in LIBRARIES)
-        library = manifest.get("library") or library or next(in_path, None)
-    if library not in (*LIBRARIES, TORCHSCRIPT):
+    run = read_run(path, library)
+    is_script = any(member.endswith("/constants.pkl") for member in members)
+    library = TORCHSCRIPT if is_script else run.library
+    if library is None:
         raise ValueError(
             f"The folder of {path} does not say which trainer wrote it. Pass --rl_library, one of "
             f"{', '.join(LIBRARIES)}."
         )
-    contents = _read_contents(path, library, members)
+    is_trusted = any(os.path.realpath(each) == os.path.realpath(path) for each in trusted)
+    contents = _read_contents(path, library, members, is_trusted)
     if library != TORCHSCRIPT and (found := _library_of(contents, members)) != library:
         remedy = f"It looks like {found}'s: pass --rl_library {found}." if found else ""
         raise ValueError(f"{path} is not a checkpoint of {library}. {remedy}".strip())
-    agent_cfg = _read_settings(run / "params" / "agent.yaml")
-    entry_point = manifest.get("metadata", {}).get("agent")
-    return Checkpoint(path, library, contents, agent_cfg, entry_point, manifest.get("task"))
+    return Checkpoint(path, library, contents, run)
+
+
+def read_run(checkpoint: Path, library: str | None) -> Run:
+    folder = checkpoint.resolve().parent
+    folder = folder.parent if folder.name in _SUBFOLDERS else folder
+    manifest = read_settings(folder / "run.json") or {}
+
+    def text(*keys: str) -> str | None:
+        value: Any = manifest
+        for key in keys:
+            if not isinstance(value, dict | None):
+                break
+            value = (value or {}).get(key)
+        else:
+            if isinstance(value, str | None):
+                return (value or "").strip() or None
+        raise ValueError(
+            f"{folder / 'run.json'} is damaged: {'.'.join(keys)} is no text. Restore it, or move "
+            "it away."
+        )
+
+    named = library_name(text("library") or "")
+    in_path = (part for part in reversed(folder.parts) if part in LIBRARIES)
+    return Run(
+        folder,
+        named if named in LIBRARIES else library or next(in_path, None),
+        text("task"),
+        text("metadata", "agent"),
+        read_settings(folder / "params" / "agent.yaml"),
+        read_settings(folder / "params" / "env.yaml"),
+    )
+
+
+def library_name(text: str) -> str:
+    return text.strip().lower().replace("-", "_")
 
 
 def short_names(checkpoints: Sequence[Checkpoint]) -> list[str]:
@@ -94,8 +141,10 @@ def _archive_members(path: Path) -> list[str]:
         ) from error
 
 
-def _read_contents(path: Path, library: str, members: list[str]) -> Any:
+def _read_contents(path: Path, library: str, members: list[str], is_trusted: bool) -> Any:
     if library == TORCHSCRIPT:
+        if _TRAINERS_NAME.fullmatch(path.name) and not is_trusted:
+            raise _holds_code(path, "is named as a checkpoint but is a TorchScript program")
         if not hasattr(torch.jit, "load"):
             raise ValueError(
                 f"{path} is TorchScript, which torch {torch.__version__} has dropped. Pass the "
@@ -104,21 +153,31 @@ def _read_contents(path: Path, library: str, members: list[str]) -> Any:
         return torch.jit.load(path, map_location="cpu")
     if "policy.pth" in members:
         with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
-            return _load_tensors(file, path)
-    return _load_tensors(path, path) if any(m.endswith("/data.pkl") for m in members) else None
+            return _load_tensors(file, path, is_trusted)
+    if not any(member.endswith("/data.pkl") for member in members):
+        return None
+    with path.open("rb") as plain_file:
+        return _load_tensors(plain_file, path, is_trusted)
 
 
-def _load_tensors(file: Any, path: Path) -> Any:
+def _load_tensors(file: Any, path: Path, is_trusted: bool) -> Any:
+    # Before 2.6, torch ran code from a file in its oldest format, even under weights_only.
+    if file.peek(4)[:4] != b"PK\x03\x04" and not is_trusted:
+        raise _holds_code(path, "is in a format that no trainer here writes")
     # rl_games keeps its best reward as a NumPy scalar.
     scalars: Any = [np.float32(0).__reduce__()[0], np.dtype, *(type(np.dtype(k)) for k in "fdl")]
     try:
         with getattr(torch.serialization, "safe_globals", nullcontext)(scalars):  # From torch 2.5.
-            return torch.load(file, map_location="cpu", weights_only=True)
+            return torch.load(file, map_location="cpu", weights_only=not is_trusted)
     except pickle.UnpicklingError as error:
-        raise ValueError(
-            f"{path} holds objects other than tensors, and loading them could run code. If you "
-            "trust it, load it in a module of your own and pass --policy module:callable."
-        ) from error
+        raise _holds_code(path, "holds objects other than tensors") from error
+
+
+def _holds_code(path: Path, why: str) -> ValueError:
+    return ValueError(
+        f"{path} {why}, and loading it could run code. If you trust it, pass "
+        f"--trust {shlex.quote(str(path))}"
+    )
 
 
 def _library_of(contents: Any, members: list[str]) -> str | None:
@@ -134,26 +193,3 @@ def _library_of(contents: Any, members: list[str]) -> str | None:
         return "torchrl"
     agents = [contents, *(each for each in contents.values() if isinstance(each, dict))]
     return "skrl" if any("policy" in each for each in agents) else None
-
-
-def _read_settings(path: Path) -> dict[str, Any] | None:
-    if not path.exists():
-        return None
-    import yaml  # It comes with the simulators that write these files.
-
-    class Loader(yaml.SafeLoader):  # type: ignore[misc]
-        pass
-
-    Loader.add_constructor(
-        "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node)
-    )
-    # Only names of functions that training calls, such as one for symmetry.
-    Loader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, suffix, node: suffix)
-    try:
-        text = path.read_bytes()
-        settings = json.loads(text) if path.suffix == ".json" else yaml.load(text, Loader)
-        if not isinstance(settings, dict):
-            raise ValueError("it holds no mapping")
-    except (ValueError, yaml.YAMLError) as error:
-        raise ValueError(f"{path} is damaged: {error}. Restore it, or move it away.") from error
-    return settings

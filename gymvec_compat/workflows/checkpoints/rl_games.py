@@ -13,6 +13,7 @@ from gymvec_compat.workflows.checkpoints.task import LoadedPolicy, Task, clipped
 def load(checkpoint: Checkpoint, cfg: dict[str, Any], task: Task) -> LoadedPolicy:
     config, device = cfg["params"]["config"], str(task.device)
     config |= {"device": device, "device_name": device, "multi_gpu": False}
+    config["player"] = {}  # It can name a folder to watch, whose files rl_games unpickles.
     env = RlGamesVecEnvWrapper.from_agent_cfg(task.single_agent_env, cfg)
     config["env_info"] = env.get_env_info()
     runner = Runner()

@@ -4,20 +4,16 @@
 """
 
 import copy
-import pickle
-from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from isaaclab_rl.sb3 import Sb3VecEnvWrapper, process_sb3_cfg
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
-from gymvec_compat.arrays.trees import tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.workflows.checkpoints.files import Checkpoint
+from gymvec_compat.workflows.checkpoints.sb3_statistics import load_statistics, statistics_file
 from gymvec_compat.workflows.checkpoints.task import LoadedPolicy, Task
 
 
@@ -26,8 +22,16 @@ def load(checkpoint: Checkpoint, cfg: dict[str, Any], task: Task) -> LoadedPolic
     space = copy.deepcopy(native.single_observation_space)  # The wrapper edits it for images.
     with Hooks([(native, "single_observation_space", space)]):
         env = wrapper = Sb3VecEnvWrapper(native)
-    if cfg.get("normalize_input"):
-        env = _normalized(env, checkpoint.path)
+    statistics = statistics_file(checkpoint.path)
+    if statistics.exists():
+        env = VecNormalize(env)
+        saved = load_statistics(env, statistics)
+        env.clip_obs, env.epsilon = saved.clip_obs, saved.epsilon
+    elif cfg.get("normalize_input"):
+        raise UnsupportedError(
+            f"The run normalised its observations, but there is no {statistics}. `isaaclab train` "
+            "saves the statistics only with a run's last checkpoint: pass its model.zip."
+        )
     cfg = process_sb3_cfg(cfg, env.num_envs)
     policy = PPO.policy_aliases[cfg["policy"]](
         PPO._wrap_env(env, verbose=0).observation_space,
@@ -44,47 +48,3 @@ def load(checkpoint: Checkpoint, cfg: dict[str, Any], task: Task) -> LoadedPolic
         return policy.predict(obs, deterministic=True)[0]
 
     return LoadedPolicy(act)
-
-
-def _normalized(env: Any, model: Path) -> Any:
-    path = model.with_name(model.stem.replace("model", "model_vecnormalize", 1) + ".pkl")
-    if not path.exists():
-        raise UnsupportedError(
-            f"The run normalised its observations, but there is no {path}. Isaac Lab saves the "
-            "statistics only with a run's last checkpoint: pass its model.zip."
-        )
-    try:
-        with path.open("rb") as file:
-            saved = _ArraysOnly(file).load()
-        normalized = VecNormalize(env, clip_obs=saved.clip_obs, epsilon=saved.epsilon)
-        tree_map(_copy_statistics, normalized.obs_rms, saved.obs_rms)
-    except (pickle.UnpicklingError, EOFError, AttributeError) as error:
-        raise UnsupportedError(
-            f"{path} is truncated or damaged ({error}). Copy it again."
-        ) from None
-    return normalized
-
-
-def _copy_statistics(own: Any, saved: Any) -> None:
-    own.mean, own.var = saved.mean, saved.var
-
-
-class _Inert(SimpleNamespace):
-    """Stands for any class or function in a pickle: it keeps attributes, and does nothing."""
-
-    def __init__(self, *args: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        vars(self).update(state if isinstance(state, dict) else {})
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        pass
-
-
-class _ArraysOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        array: Any = np.zeros(1)
-        makers: Any = (np.ndarray, np.dtype, array.__reduce__()[0], array.__reduce_ex__(5)[0])
-        known = {each.__name__: each for each in (*makers, array[0].__reduce__()[0])}
-        return known.get(name, _Inert) if module.partition(".")[0] == "numpy" else _Inert

@@ -9,6 +9,7 @@ from skrl.utils.spaces.torch import unflatten_tensorized_space
 
 from gymvec_compat.trainers.skrl import flat_inputs
 from gymvec_compat.workflows.checkpoints.files import Checkpoint
+from gymvec_compat.workflows.checkpoints.skrl_code import code_in
 from gymvec_compat.workflows.checkpoints.task import LoadedPolicy, Task
 
 #: Past the random actions with which some agents start.
@@ -19,7 +20,9 @@ def load(checkpoint: Checkpoint, cfg: dict[str, Any], task: Task) -> LoadedPolic
     is_multi_agent = "policy" not in checkpoint.contents
     env = SkrlVecEnvWrapper(task.isaaclab_env if is_multi_agent else task.single_agent_env)
     cfg["agent"]["experiment"] = {"write_interval": 0, "checkpoint_interval": 0}
-    cfg["agent"].pop("exploration_noise", None)
+    for training_only in ("exploration_noise", "exploration_scheduler"):
+        cfg["agent"].pop(training_only, None)
+    task.require_trust(checkpoint, code_in(cfg))
     cfg["trainer"]["close_environment_at_exit"] = False
     agent = Runner(env, cfg).agent
     _restore(agent.checkpoint_modules, checkpoint.contents)

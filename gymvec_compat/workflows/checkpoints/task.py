@@ -1,6 +1,6 @@
 """The task, as a checkpoint's trainer saw it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,8 @@ from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import do_nothing
 from gymvec_compat.workflows.checkpoints.files import Checkpoint
+from gymvec_compat.workflows.checkpoints.settings import entries
+from gymvec_compat.workflows.checkpoints.trust import require_trust
 
 
 @dataclass
@@ -29,8 +31,10 @@ class LoadedPolicy:
 class Task:
     """Trainers of one agent see a multi-agent task's observations and actions joined."""
 
-    def __init__(self, task_id: str, envs: Any, native: Any, obs: Tree) -> None:
-        self.id, self.envs, self.native = task_id, envs, native
+    def __init__(
+        self, task_id: str, envs: Any, native: Any, obs: Tree, trusted: Collection[str]
+    ) -> None:
+        self.id, self.envs, self.native, self._trusted = task_id, envs, native, trusted
         self.device: torch.device = envs.output_device
         self.is_multi_agent = hasattr(native, "possible_agents")
         self.first_obs = self._join(obs) if self.is_multi_agent else obs
@@ -64,7 +68,7 @@ class Task:
             from mjlab.tasks.registry import load_rl_cfg
 
             return asdict(load_rl_cfg(self.id))
-        entry_point = checkpoint.agent_entry_point or f"{checkpoint.library}_cfg_entry_point"
+        entry_point = checkpoint.run.agent_entry_point or f"{checkpoint.library}_cfg_entry_point"
         if entry_point not in gym.spec(self.id).kwargs:
             raise UnsupportedError(
                 f"{checkpoint.path} has no params/agent.yaml, and {self.id} has no {entry_point}. "
@@ -78,6 +82,17 @@ class Task:
 
             cfg = handle_deprecated_rsl_rl_cfg(cfg, check_rsl_rl_version())
         return dict(cfg if isinstance(cfg, dict) else cfg.to_dict())
+
+    def require_trust(self, checkpoint: Checkpoint, code: Iterable[str]) -> None:
+        """``code`` is from ``agent.yaml``. What the task's own config has too is not the run's."""
+        if code := [each for each in code if each not in self._trusted]:
+            try:
+                own = {
+                    each for _, each in entries(self.agent_cfg(checkpoint)) if isinstance(each, str)
+                }
+            except UnsupportedError:
+                own = set()
+            require_trust(code, own, checkpoint.run.folder / "params" / "agent.yaml")
 
     def for_env(self, policy: LoadedPolicy) -> LoadedPolicy:
         if policy.is_multi_agent or not self.is_multi_agent:

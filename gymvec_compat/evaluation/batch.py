@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+import gymnasium as gym
 import numpy as np
 import numpy.typing as npt
 import torch
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector
 
 from gymvec_compat.arrays.final_obs import read_final_obs
@@ -18,7 +19,7 @@ from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
-from gymvec_compat.core.layers import whole_stack
+from gymvec_compat.core.layers import layers_of, whole_stack
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.state.rng import GeneratorStates, process_generators
@@ -163,7 +164,10 @@ class Batch:
     def _reward_taps(self) -> list[Hook]:
         """Returns are sums of the rewards that enter the first reward normaliser, if any."""
         kinds = (NormalizeReward, vector.NormalizeReward)
-        inputs = [each.env for each in whole_stack(self.envs) if isinstance(each, kinds)]
+        stack = whole_stack(self.envs)
+        if taps := self._taps_in_single_envs(stack[-1]):
+            return taps
+        inputs = [each.env for each in stack if isinstance(each, kinds)]
         if not inputs:
             return []
         step = inputs[-1].step
@@ -174,6 +178,37 @@ class Batch:
             return result
 
         return [(inputs[-1], "step", step_and_note)]
+
+    def _taps_in_single_envs(self, base: Any) -> list[Hook]:
+        if isinstance(base, AsyncVectorEnv) and any(base.call("has_wrapper_attr", "return_rms")):
+            raise UnsupportedError(
+                "These envs normalise their rewards in other processes, so the true returns are "
+                "out of reach. Use a SyncVectorEnv, or put NormalizeReward around the vector env."
+            )
+        if not isinstance(base, SyncVectorEnv):
+            return []
+        raw: dict[int, Any] = {}
+        taps: list[Hook] = []
+
+        def noting(row: int, step: Any) -> Any:
+            def step_and_note(action: Any) -> Any:
+                result = step(action)
+                raw[row] = result[1]
+                return result
+
+            return step_and_note
+
+        def step_all(actions: Any, step: Any = base.step) -> Any:
+            raw.clear()
+            result = step(actions)
+            self._raw_reward = np.array([raw.get(row, each) for row, each in enumerate(result[1])])
+            return result
+
+        for row, env in enumerate(base.envs):
+            if found := [e for e in layers_of(env) if isinstance(e, gym.wrappers.NormalizeReward)]:
+                taps += [(each, "_update_running_mean", False) for each in found]
+                taps.append((found[-1].env, "step", noting(row, found[-1].env.step)))
+        return taps and [*taps, (base, "step", step_all)]
 
     def _reset(self, seed: Any, options: dict[str, Any]) -> Info:
         self.obs, raw_info = self.envs.reset(seed=seed, options=options or None)

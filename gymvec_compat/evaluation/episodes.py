@@ -162,8 +162,8 @@ class EndingReader:
         self._batch = batch
         self._success: str | Callable[[EpisodeEnd], Any] | None = success
         self._unseen = set(self._keys)
-        if self.reads_every_step and isinstance(success, str):
-            self._unseen.add(success)
+        #: False while ``success`` is a key that no info has held.
+        self.was_success_seen = not isinstance(success, str)
         self._last_info: Info | None = None
 
     def __call__(
@@ -211,11 +211,18 @@ class EndingReader:
             message = f"No episode's last step had info[{key!r}]. {_known(self._last_info, key)}"
             warnings.warn(message, stacklevel=3)
 
+    def no_such_success(self) -> ValueError:
+        key = str(self._success)
+        return ValueError(
+            f"success={key!r}, but no episode had such info. {_known(self._last_info, key)} If its "
+            "absence means failure, pass a function."
+        )
+
     def _success_in(self, info: Info, key: str, rows: Ids, may_be_absent: bool) -> list[bool]:
         verdicts = []
         for value in self._read(info, key, rows):
             if value is not _ABSENT:
-                self._unseen.discard(key)
+                self.was_success_seen = True
             elif not may_be_absent:
                 raise ValueError(
                     f"success={key!r}, but an episode's last step has no such info. "

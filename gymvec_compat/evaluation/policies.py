@@ -14,8 +14,11 @@ from gymvec_compat.arrays.spaces import check_array_space
 from gymvec_compat.arrays.transfer import CPU, Transfer, as_tensor, to_numpy
 from gymvec_compat.arrays.trees import Tree, row_of, tree_leaves, tree_map
 from gymvec_compat.core.actions import ActionReader
+from gymvec_compat.core.attributes import Attribute
+from gymvec_compat.core.layers import find_attribute
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation.batch import Batch, Mask
+from gymvec_compat.state.hooks import Hooks
 
 Policy: TypeAlias = Callable[[Any], Any]
 
@@ -41,12 +44,13 @@ def per_row(policy: Policy) -> Policy:
 
 
 def from_sb3(model: Any, *, deterministic: bool = True, normalize: Any = None) -> Policy:
-    """Adapt a Stable-Baselines3 model, recurrent or not.
+    """Adapt a Stable-Baselines3 model: plain, recurrent or maskable.
 
     Args:
         model: It sees the group ``policy`` or ``actor`` if there is one, as under ``to_sb3``.
         deterministic: Whether to take the most likely action rather than a sample.
         normalize: The ``VecNormalize`` that it was trained with, if any. It is not updated.
+            ``False`` says that the model takes the env's observations as they are.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat
@@ -90,12 +94,33 @@ class _Sb3Policy:
     def __init__(self, model: Any, deterministic: bool, normalize: Any) -> None:
         self._model, self._deterministic = model, deterministic
         own = getattr(model, "get_vec_normalize_env", lambda: None)()
-        self._normalize = own if normalize is None else normalize
+        # SB3 sets this under a VecNormalize alone, and saves it with the model.
+        had_one = getattr(model, "_last_original_obs", None) is not None
+        if had_one and own is None and normalize is None:
+            raise UnsupportedError(
+                "This model was trained with a VecNormalize, which its file does not hold. Pass "
+                "evaluation.from_sb3(model, normalize=that), or normalize=False if the env's "
+                "observations need none."
+            )
+        self._normalize = own if normalize is None else None if normalize is False else normalize
         space = getattr(model, "observation_space", None)
         self._takes_groups = isinstance(space, spaces.Dict) and bool(space.keys() & _GROUPS)
         self._download = Transfer(CPU)
         self._state: Any = None
         self._starts: Mask | None = None
+        self._masks: Attribute | None = None
+
+    def for_env(self, envs: Any) -> "_Sb3Policy":
+        """A copy that asks ``envs`` for the legal actions, if the model takes them."""
+        policy = copy.copy(self)
+        if "action_masks" in inspect.signature(self._model.predict).parameters:
+            policy._masks = find_attribute(envs, "action_masks")
+            if not policy._masks.exists:
+                raise UnsupportedError(
+                    f"{type(self._model).__name__} takes action masks, but the env has no method "
+                    "action_masks(). Add it, or pass a function that calls model.predict()."
+                )
+        return policy
 
     def reset(self, mask: Any) -> None:
         self._starts = as_tensor(mask).cpu().numpy().copy()
@@ -109,8 +134,12 @@ class _Sb3Policy:
         if self._normalize is not None:
             obs = self._normalize.normalize_obs(obs)
         starts, self._starts = self._starts, np.zeros(len(next(tree_leaves(obs))), dtype=bool)
+        more = {}
+        if (masks := self._masks) is not None:
+            rows = masks.for_each_row(masks.call(), numpy=True)
+            more["action_masks"] = np.stack([to_numpy(row) for row in self._download(rows)])
         actions, self._state = self._model.predict(
-            obs, state=self._state, episode_start=starts, deterministic=self._deterministic
+            obs, state=self._state, episode_start=starts, deterministic=self._deterministic, **more
         )
         return actions
 
@@ -129,7 +158,9 @@ def _as_policy(policy: Any, batch: Batch, seed: int | None) -> Any:
         space.seed(int(np.random.default_rng(seed).integers(2**32)))
         return lambda obs: space.sample()
     if not callable(policy) and _is_sb3_model(policy):
-        return from_sb3(policy)
+        policy = from_sb3(policy)
+    if isinstance(policy, _Sb3Policy):
+        return policy.for_env(batch.envs)
     if not callable(policy):
         raise TypeError(
             f"policy={policy!r} is not callable. Pass a function from a batch of observations to "
@@ -151,19 +182,47 @@ def _is_sb3_model(model: Any) -> bool:
     return callable(getattr(model, "predict", None))
 
 
+def _recurrent_module(policy: Any) -> Any:
+    """RSL-RL's recurrent model. Up to version 3, its inference policy is a method of that."""
+    owner = getattr(policy, "__self__", policy)
+    is_recurrent = isinstance(owner, torch.nn.Module) and getattr(owner, "is_recurrent", False)
+    return owner if is_recurrent and hasattr(owner, "reset") else None
+
+
+def own_memory(policy: Any) -> Hooks:
+    """Within this, RSL-RL's model has an empty memory. That of its training then comes back."""
+    model = _recurrent_module(policy)
+    return Hooks(
+        (part, name, None)
+        for part in (() if model is None else model.modules())
+        for name in ("hidden_state", "hidden_states")
+        if name in vars(part) and isinstance(getattr(part, "rnn", None), torch.nn.RNNBase)
+    )
+
+
 class Actor:
     """Calls a policy, and gives its actions the form that the env takes."""
 
     def __init__(self, name: str, policy: Policy, batch: Batch) -> None:
         self._policy, self._batch = policy, batch
+        model = _recurrent_module(policy)
+        self._reset = getattr(policy if model is None else model, "reset", None)
         self._subject = "The policy" if name == DEFAULT_POLICY else f"The policy {name!r}"
         self._read: ActionReader | None = None
         self._checks = _holds_arrays(batch.envs.single_action_space)
 
     def restart(self, rows: Mask) -> None:
-        if hasattr(self._policy, "reset"):
+        if self._reset is None:
+            return
+        try:
             with torch.no_grad():
-                self._policy.reset(self._batch.to_env(rows))
+                self._reset(self._batch.to_env(rows))
+        except RuntimeError as error:
+            # A memory that a trainer made in inference mode can be cleared only in that mode.
+            if "inference tensor" not in str(error):
+                raise
+            with torch.inference_mode():
+                self._reset(self._batch.to_env(rows))
 
     def act(self) -> Any:
         with torch.no_grad():

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.evaluation.batch import Batch
 from gymvec_compat.evaluation.episodes import EndingReader, EpisodeEnd, Rollout
 from gymvec_compat.evaluation.interrupts import Interrupts
-from gymvec_compat.evaluation.policies import Actor, named_policies
+from gymvec_compat.evaluation.policies import Actor, named_policies, own_memory
 from gymvec_compat.evaluation.ranks import Ranks, join_ranks
-from gymvec_compat.evaluation.report import Report, check_writable
+from gymvec_compat.evaluation.report import Report, check_writable, place_for
 from gymvec_compat.evaluation.scenarios import Scenario, Workload, parse_workload
 
 
@@ -41,7 +42,8 @@ def evaluate(
     env afterwards: if its episode lengths were staggered, an unseeded reset keeps them so.
 
     Ctrl-C returns the finished episodes as an incomplete report. An exception is raised again,
-    with that report as its attribute ``report``. Either way it is written to ``out``.
+    with that report as its attribute ``report``. Either way it is written to ``out``, or beside
+    it if a file is there already.
 
     Args:
         envs: A ``VectorEnv`` in any mode, or an env that ``wrap`` accepts. It is left open.
@@ -86,7 +88,8 @@ def evaluate(
             bar = _progress_bar(len(jobs) * len(rollouts), progress if ranks.rank == 0 else False)
             with batch.borrowed(is_seeded=seed is not None), bar as advance:
                 for name, rollout in rollouts.items():
-                    rollout.play(Actor(name, policies[name], batch), seed, advance)
+                    with own_memory(policies[name]):
+                        rollout.play(Actor(name, policies[name], batch), seed, advance)
                 interrupts.ignores_one = True
         except (Exception, KeyboardInterrupt) as error:
             failure, interrupts.ignores_one = error, True
@@ -94,10 +97,15 @@ def evaluate(
 
         if failed_rank is not None and failure is None:
             failure = RuntimeError(f"Rank {failed_rank} failed, so the report is incomplete.")
+        was_success_seen = any(ranks.gather(read_endings.was_success_seen))
+        if report.complete and failure is None and not was_success_seen:
+            # Every verdict is in doubt, so none is kept.
+            failure = read_endings.no_such_success()
+            report = replace(report, episodes=[replace(e, success=None) for e in report.episodes])
         # A run that failed at once must not replace an earlier report with an empty one.
         if path is not None and report.episodes:
             try:
-                report.save(path)
+                report.save(place_for(report, path))
             except OSError as error:
                 failure = failure if isinstance(failure, Exception) else error
     if isinstance(failure, Exception):

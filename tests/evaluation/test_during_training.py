@@ -1,6 +1,7 @@
 """``evaluate`` on the env that a trainer is using."""
 
 import warnings
+from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from gymvec_compat import evaluate, wrap, wrappers
+from gymvec_compat import UnsupportedError, evaluate, wrap, wrappers
 from gymvec_compat.testing import CounterTask, SameStepCounterEnv, counter_vector_env
 from tests.diverging import VALUES, Diverging
 from tests.evaluation.helpers import cartpoles, idle, lean, outcomes
@@ -58,6 +59,24 @@ def test_returns_are_raw_under_gymnasiums_normaliser_and_beneath_a_time_limit():
     assert outcomes(evaluate(envs, idle, 6)) == [(4.0, 4, False, True)] * 6
 
 
+def scaled_cartpole():
+    return gym.wrappers.NormalizeReward(gym.make("CartPole-v1"))
+
+
+def test_returns_are_raw_under_a_normaliser_inside_each_single_env(mode):
+    envs = gym.vector.SyncVectorEnv([scaled_cartpole] * 2, autoreset_mode=mode)
+    report = evaluate(envs, "random", 6, seed=0)
+    assert [each.total_reward for each in report.episodes] == [e.length for e in report.episodes]
+    assert [round(each.count) for each in envs.get_attr("return_rms")] == [0, 0]
+    assert envs.get_attr("update_running_mean") == (True, True)
+
+
+def test_a_reward_normaliser_in_another_process_is_refused():
+    envs = gym.vector.AsyncVectorEnv([scaled_cartpole])
+    with closing(envs), pytest.raises(UnsupportedError, match="Use a SyncVectorEnv"):
+        evaluate(envs, "random", 1)
+
+
 def test_after_one_reset_training_goes_on_staggered(mode):
     envs = training(mode)
     for _ in range(2):
@@ -79,11 +98,16 @@ def test_a_seeded_reset_after_an_evaluation_starts_afresh():
     assert envs.episode_length_buf.tolist() == [0, 0, 0]
 
 
-def test_a_step_across_an_evaluation_warns():
+@pytest.mark.parametrize("has_stepped", [True, False])
+def test_a_step_across_an_evaluation_is_refused(has_stepped):
     envs = training("SameStep", SCALED)
+    if not has_stepped:
+        envs.reset()
     evaluate(envs, idle, 3)
-    with pytest.warns(UserWarning, match="Reset the env"):
+    with pytest.raises(gym.error.ResetNeeded, match=r"evaluate\(\) has run"):
         envs.step([0, 0, 0])
+    envs.reset()
+    assert envs.step([0, 0, 0])[0].flatten().tolist() == [1, 1, 1]
 
 
 def test_a_failed_evaluation_gives_the_env_back_too():

@@ -1,15 +1,18 @@
 """Kinds of policy, and what happens when one fails."""
 
+import errno
+import os
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
-from gymvec_compat import Report, Scenario, evaluate
-from gymvec_compat.evaluation import per_row
+from gymvec_compat import Report, Scenario, UnsupportedError, evaluate, wrap
+from gymvec_compat.evaluation import from_sb3, per_row
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv, counter_vector_env
 from tests.evaluation.helpers import COUNTER_ENVS, idle, outcomes, push, sync_cartpoles
-from tests.helpers import NEXT_STEP
+from tests.helpers import MODES, NEXT_STEP
 
 every_env = pytest.mark.parametrize("make", COUNTER_ENVS.values(), ids=COUNTER_ENVS)
 PAID_FOR_ACTIONS = CounterTask(uses_actions=True)
@@ -45,6 +48,44 @@ def test_each_row_gets_its_own_copy_of_a_policy_with_state(make):
 
     report = evaluate(make(PAID_FOR_ACTIONS), per_row(FirstStepOnly()), 6)
     assert [each.total_reward for each in report.episodes] == [3, 4, 6] * 2
+
+
+def test_a_memory_that_a_trainer_made_in_inference_mode_is_cleared():
+    class Counting:
+        def reset(self, mask):
+            self.steps[mask] = 0
+
+        def __call__(self, obs):
+            self.steps = self.steps + 1
+            return self.steps
+
+    policy = Counting()
+    with torch.inference_mode():
+        policy.steps = torch.full((3, 1), 50.0)
+    report = evaluate(SameStepCounterEnv(PAID_FOR_ACTIONS), policy, 3)
+    assert [each.total_reward for each in report.episodes] == [2 + 3, 3 + 6, 5 + 15]
+
+
+class LastLegal:
+    """Has the ``predict`` of sb3-contrib's MaskablePPO."""
+
+    def predict(self, obs, state, episode_start, deterministic, action_masks=None):
+        legal = np.ones((len(obs), 9)) if action_masks is None else action_masks
+        return (legal * np.arange(9)).argmax(axis=1), state
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("adapt", [from_sb3, lambda model: model])
+def test_a_maskable_model_gets_each_rows_present_mask(mode, adapt):
+    class UpToTheCount(SameStepCounterEnv):
+        def action_masks(self):
+            return torch.arange(9) <= self.count[:, None]
+
+    task = CounterTask(action_space=spaces.Discrete(9), uses_actions=True)
+    report = evaluate(wrap(UpToTheCount(task), autoreset_mode=mode), adapt(LastLegal()), 6)
+    assert [each.total_reward for each in report.episodes] == [2 + 1, 3 + 3, 5 + 10] * 2
+    with pytest.raises(UnsupportedError, match=r"no method action_masks\(\)"):
+        evaluate(SameStepCounterEnv(task), adapt(LastLegal()), 3)
 
 
 def test_per_row_with_nested_spaces():
@@ -127,6 +168,36 @@ def test_an_exception_carries_the_finished_episodes(tmp_path):
     with pytest.raises(ZeroDivisionError):
         evaluate(SameStepCounterEnv(), failing(ZeroDivisionError(), 0), 9, out=out)
     assert Report.load(out) == report
+
+
+@pytest.mark.filterwarnings("ignore:The evaluation was interrupted")
+def test_an_incomplete_report_replaces_no_file(tmp_path, capsys):
+    out = tmp_path / "report.json"
+    whole = evaluate(SameStepCounterEnv(), idle, 9, out=out)
+    first = evaluate(SameStepCounterEnv(), failing(KeyboardInterrupt, 4), 9, out=out)
+    with pytest.raises(ZeroDivisionError) as caught:
+        evaluate(SameStepCounterEnv(), failing(ZeroDivisionError, 3), 9, out=out)
+    assert {each.name: Report.load(each) for each in tmp_path.iterdir()} == {
+        "report.json": whole,
+        "report.incomplete-1.json": first,
+        "report.incomplete-2.json": caught.value.report,
+    }
+    assert "report.incomplete-2.json" in capsys.readouterr().err
+    assert evaluate(SameStepCounterEnv(), idle, 3, out=out) == Report.load(out)
+
+
+def test_a_disk_that_fills_up_is_named_and_costs_no_report(tmp_path, monkeypatch):
+    out = tmp_path / "report.json"
+    earlier = evaluate(SameStepCounterEnv(), idle, 2, out=out)
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"Cannot write .*report\.json: No space") as caught:
+        evaluate(SameStepCounterEnv(), idle, 3, out=out)
+    assert len(caught.value.report.episodes) == 3
+    assert [Report.load(each) for each in tmp_path.iterdir()] == [earlier]
 
 
 def test_a_report_that_cannot_be_saved_after_all_is_not_lost(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gymvec_compat import evaluate, wrap
+from gymvec_compat import Report, evaluate, wrap
 from gymvec_compat.testing import CounterTask, SameStepCounterEnv
 from tests.evaluation.helpers import COUNTER_ENVS, idle
 from tests.helpers import MODES
@@ -52,5 +52,11 @@ def test_bad_requests():
         evaluate(envs, idle, 1, success="count", success_when="always")
     with pytest.raises(ValueError, match="needs success="):
         evaluate(envs, idle, 1, success_when="any")
-    with pytest.warns(UserWarning, match="Did you mean 'count'"):
-        evaluate(envs, idle, 1, success="cuont", success_when="any")
+
+
+@pytest.mark.parametrize("how", [{"success_when": "any"}, {"max_steps": 1}])
+def test_a_key_that_never_shows_is_no_success_rate_of_zero(how, tmp_path):
+    with pytest.raises(ValueError, match="Did you mean 'count'") as caught:
+        evaluate(SameStepCounterEnv(), idle, 3, success="cuont", out=tmp_path / "r", **how)
+    assert [each.success for each in caught.value.report.episodes] == [None] * 3
+    assert Report.load(tmp_path / "r") == caught.value.report

@@ -10,7 +10,7 @@ from scipy import stats
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from gymvec_compat import Report, Scenario, evaluate, wrap
+from gymvec_compat import Report, Scenario, UnsupportedError, evaluate, wrap
 from gymvec_compat.evaluation import from_sb3
 from tests.evaluation.helpers import outcomes, play_alone, push, sync_cartpoles
 from tests.evaluation.test_report import VERSION_1, report_of
@@ -33,6 +33,18 @@ def test_an_sb3_model_acts_as_on_its_own_env(normalized):
     returns = [outcome[0] for outcome in outcomes(report)]
     assert returns[:3] == pytest.approx(expected, rel=1e-6)
     assert returns[3:] != pytest.approx(expected, rel=1e-6)
+
+
+def test_a_loaded_model_that_has_lost_its_normaliser_is_refused(tmp_path):
+    plain = DummyVecEnv([lambda: gym.make("CartPole-v1")])
+    for name, env in {"plain": plain, "scaled": VecNormalize(plain)}.items():
+        PPO("MlpPolicy", env, n_steps=64, n_epochs=1, device="cpu").learn(64).save(tmp_path / name)
+    assert evaluate(sync_cartpoles(2), PPO.load(tmp_path / "plain"), 2).complete
+    model = PPO.load(tmp_path / "scaled")
+    with pytest.raises(UnsupportedError, match="normalize=that"):
+        evaluate(sync_cartpoles(2), model, 2)
+    for normalize in (env, False):
+        assert evaluate(sync_cartpoles(2), from_sb3(model, normalize=normalize), 2).complete
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 5, 30, 2001, 2002])

@@ -20,7 +20,6 @@ from gymvec_compat.wrappers.observations import ObservationWrapper
 from gymvec_compat.wrappers.running_mean_std import Moments, RunningMeanStd, Sample, pool
 
 _VERSION = 1
-_FIELDS = ("mean", "var", "count")
 
 
 class Normalizer(Wrapper):
@@ -36,10 +35,7 @@ class Normalizer(Wrapper):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the statistics, as CPU tensors, for ``torch.save``."""
-        statistics = {
-            name: {key: part.cpu().clone() for key, part in zip(_FIELDS, each.moments, strict=True)}
-            for name, each in self._statistics().items()
-        }
+        statistics = {name: _saved_moments(each) for name, each in self._statistics().items()}
         return {"version": _VERSION, "statistics": statistics}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -90,8 +86,9 @@ class Normalizer(Wrapper):
 class NormalizeObservation(Normalizer, ObservationWrapper):
     """Centres and scales every array of the observation, and returns float32.
 
-    Each observation is counted once, final ones included, before it is normalised. A row
-    that has diverged is not counted.
+    Each observation is counted once, final ones included, before it is normalised. NaNs and
+    infinities pass through uncounted. A final observation that lies far out counts for less until
+    such values recur, so a row that has blown up spoils no statistic.
 
     Args:
         env: The vector env.
@@ -247,15 +244,23 @@ def _check_epsilon(epsilon: float) -> float:
     return epsilon
 
 
+def _saved_moments(rms: RunningMeanStd) -> dict[str, torch.Tensor]:
+    """``counts`` is there only if some elements have been finite less often than ``count``."""
+    mean, var, counts = (part.cpu().clone() for part in rms.moments)
+    saved = {"mean": mean, "var": var, "count": torch.tensor(rms.count, dtype=torch.float64)}
+    return saved if (counts == saved["count"]).all() else saved | {"counts": counts}
+
+
 def _read_moments(name: str, saved: Any, own: Moments, remedy: str) -> Moments:
-    parts = []
-    for key, old in zip(_FIELDS, own, strict=True):
+    def read(key: str, shape: tuple[int, ...]) -> torch.Tensor:
         new = as_tensor(saved[key]) if key in saved else None
-        if new is None or new.shape != old.shape:
+        if new is None or new.shape != shape:
             got = "is missing" if new is None else f"has shape {tuple(new.shape)}"
             raise ValueError(
-                f"The state's {key} of {name} {got}, but shape {tuple(old.shape)} is expected. "
-                f"{remedy}"
+                f"The state's {key} of {name} {got}, but shape {shape} is expected. {remedy}"
             )
-        parts.append(new.detach().to(old, copy=True))
-    return Moments(*parts)
+        return new.detach().expand_as(own.mean).to(own.mean, copy=True)
+
+    shape = tuple(own.mean.shape)
+    mean, var = read("mean", shape), read("var", shape)
+    return Moments(mean, var, read("counts", shape) if "counts" in saved else read("count", ()))

@@ -11,8 +11,9 @@ from gymvec_compat.arrays.transfer import Gatherer, as_tensor, on_host
 
 # Gymnasium starts from mean 0 and variance 1, with this weight.
 _PRIOR_COUNT = 1e-4
-#: A final observation further from the mean than this, in units of sqrt(var + 1), has diverged.
-_FARTHEST = 1e3
+#: The distance from the mean, in units of sqrt(var + 1), at which a final observation's weight
+#: starts to fall. See ``_final_weights``.
+_FAR = 1e3
 
 
 class Sample(NamedTuple):
@@ -24,10 +25,11 @@ class Sample(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Float64 tensors, never changed in place."""
+    """Float64 tensors of one shape, never changed in place."""
 
     mean: torch.Tensor
     var: torch.Tensor
+    #: One count for each element, as a ray that misses leaves out its own element alone.
     weight: torch.Tensor
 
     def to(self, device: torch.device) -> "Moments":
@@ -40,7 +42,7 @@ class RunningMeanStd:
     def __init__(self, shape: tuple[int, ...], is_numpy: bool) -> None:
         zeros = torch.zeros(shape, dtype=torch.float64)
         self.is_numpy = is_numpy
-        self.moments = Moments(zeros, zeros + 1, torch.tensor(_PRIOR_COUNT, dtype=torch.float64))
+        self.moments = Moments(zeros, zeros + 1, zeros + _PRIOR_COUNT)
         #: What all ranks had in common when they last pooled or loaded.
         self.shared = self.moments
 
@@ -62,11 +64,12 @@ class RunningMeanStd:
 
     @property
     def count(self) -> float:
-        return float(self.moments.weight)
+        """That of the element which has been finite most often."""
+        return float(self.moments.weight.max()) if self.moments.weight.numel() else 0.0
 
     @count.setter
     def count(self, value: float) -> None:
-        self._set("weight", value)
+        self._set("weight", torch.full_like(self.moments.weight, float(value)))
 
     def on(self, device: torch.device) -> Moments:
         if self.moments.mean.device != device:
@@ -78,12 +81,10 @@ class RunningMeanStd:
         self.update_with([Sample(as_tensor(batch), rows)])
 
     def update_with(self, samples: list[Sample]) -> None:
-        """Count several batches in one update, without the rows that have diverged."""
+        """Count several batches in one update, without their NaNs and infinities."""
         mean, var, weight = moments = self.on(samples[0].batch.device)
         sums = [_sums_about(moments, *each) for each in samples]
         count, gaps, squares = (reduce(operator.add, each) for each in zip(*sums, strict=True))
-        if isinstance(count, int) and not count:
-            return
         total = weight + count
         shift = gaps.div_(total)
         # The mean square about the old mean, less the square of how far the mean moves.
@@ -102,23 +103,39 @@ class RunningMeanStd:
 
 def _sums_about(
     moments: Moments, batch: torch.Tensor, rows: torch.Tensor | None, finals: torch.Tensor | None
-) -> tuple[Any, torch.Tensor, torch.Tensor]:
-    """How many rows count, and the float64 sums of their gaps to the mean and of the squares."""
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """For each element, the float64 sums of the weights, of the gaps to the mean and of squares."""
     if rows is not None and on_host(batch.device):
         ids, rows = rows.cpu().nonzero().squeeze(1), None
         batch, finals = take_tensor_rows(batch, ids), None if finals is None else finals.cpu()[ids]
     gaps = batch.detach().to(torch.float64, copy=True).sub_(moments.mean)
+    # On a GPU, picking the rows out would make the host wait to learn how many there are.
+    weights = None if rows is None else rows.to(gaps.device)
     if finals is not None and batch.is_floating_point() and batch.numel():
-        distances = gaps.square().div_(moments.var + 1).reshape(len(gaps), -1).amax(1)
-        sound = (distances < _FARTHEST**2) >= finals.to(gaps.device)  # Near, or not final.
-        rows = sound if rows is None else sound & rows.to(gaps.device)
-    count: Any = len(batch)
-    if rows is not None:
-        # Picking the rows out would make the host wait to learn how many there are.
-        gaps.masked_fill_(~per_row(rows, gaps), 0)
-        count = rows.sum().to(batch.device)
-    gaps.nan_to_num_(0.0, 0.0, 0.0)  # In a running row, such a value counts as the mean.
-    return count, gaps.sum(0), gaps.square_().sum(0)
+        of_finals = _final_weights(gaps, moments.var)
+        if rows is finals:
+            weights = of_finals.mul_(finals.to(gaps.device))
+        else:
+            of_all = of_finals.where(finals.to(gaps.device), 1.0)
+            weights = of_all if weights is None else of_all.mul_(weights)
+    finite = gaps.nan_to_num(0.0, 0.0, 0.0)
+    counts = gaps.eq_(finite)
+    if weights is None:
+        return counts.sum(0), finite.sum(0), finite.square_().sum(0)
+    weighted = finite * counts.mul_(per_row(weights, counts))
+    return counts.sum(0), weighted.sum(0), weighted.mul_(finite).sum(0)
+
+
+def _final_weights(gaps: torch.Tensor, var: torch.Tensor) -> torch.Tensor:
+    """How much each row counts as a final observation: 1 unless it is far out, and 0 with a NaN.
+
+    One sample cannot tell a hard impact from a row that has blown up, so none is ruled out. The
+    weight falls faster than the square of the distance grows, so the farther a row is, the less it
+    adds to the variance. A value that recurs widens the variance, and then counts in full.
+    """
+    squares = gaps.nan_to_num(torch.inf, 0.0, 0.0).square_().div_(var + 1)
+    farthest = squares.reshape(len(gaps), -1).amax(1)
+    return farthest.div_(_FAR**2).clamp_(min=1).pow_(-1.75)  # The distance to the -3.5.
 
 
 def pool(statistics: list[RunningMeanStd], group: Any, gatherer: Gatherer) -> None:
@@ -135,9 +152,9 @@ def pool(statistics: list[RunningMeanStd], group: Any, gatherer: Gatherer) -> No
         # Every rank's moments hold the shared ones, so take those away for all ranks but one.
         weights = torch.cat([own.weight, shared.weight * (1 / len(gathered) - 1)])
         means, variances = torch.cat([own.mean, shared.mean]), torch.cat([own.var, shared.var])
-        total = weights.sum()
+        total = weights.sum(0)
         mean = (weights * means).sum(0) / total
         var = ((weights * (variances + (means - mean).square())).sum(0) / total).clamp_(min=0)
         old = each.moments.mean
-        pooled = Moments(mean.view(old.shape), var.view(old.shape), total)
+        pooled = Moments(*(part.view(old.shape) for part in (mean, var, total)))
         each.moments = each.shared = pooled.to(old.device)

@@ -86,7 +86,7 @@ def test_synchronisations_that_the_wrappers_add(mode, waits):
     ("wrapper", "most_operations"),
     [
         (wrappers.RecordEpisodeStatistics, {"SameStep": 6, "NextStep": 6, "Disabled": 12}),
-        (wrappers.NormalizeObservation, {"SameStep": 31, "NextStep": 25, "Disabled": 53}),
+        (wrappers.NormalizeObservation, {"SameStep": 35, "NextStep": 28, "Disabled": 58}),
     ],
 )
 def test_the_work_that_the_usual_wrappers_add_to_a_step(mode, wrapper, most_operations):

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.spaces import Space, map_space
 from gymvec_compat.arrays.trees import Tree, tree_map
+from gymvec_compat.core.autoreset import ResetPlan, Step
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.reset_arguments import Seed, check_seed_limit, refuse_options
+from gymvec_compat.core.simulator import Transition
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.layout import derives_from
 from gymvec_compat.simulators.vector_env import VectorEnvSimulator
@@ -40,6 +43,8 @@ class EnvPoolSimulator(VectorEnvSimulator):
         super().__init__(env, dataclasses.replace(options, native_reset="mask"))
         self.single_observation_space = map_space(_with_true_low, env.single_observation_space)
         self.seeds_each_row = True
+        #: The rows whose episodes the pool has ended, and those whose step is filler.
+        self._ended = self._filler = np.zeros(self.num_envs, dtype=bool)
 
     def find_task(self) -> Any:
         """A pool shows no step counters, and a seed replaces it."""
@@ -54,20 +59,47 @@ class EnvPoolSimulator(VectorEnvSimulator):
         # Row i of a pool gets seed + i.
         check_seed_limit("EnvPool", seed, _SEED_LIMIT - self.num_envs * isinstance(seed, int))
 
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
+        self._filler = plan.restart.mask.numpy() if plan.restart else np.zeros_like(self._ended)
+        return super().step_and_reset(actions, plan)
+
+    def step(self, actions: Tree) -> Transition:
+        obs, reward, terminated, truncated, info = super().step(actions)
+        self._ended = (terminated | truncated).numpy() & ~self._filler
+        return obs, reward, terminated, truncated, info
+
     def _call_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Any]:
         if seed is not None:
             self._replace_pool(seed)
-        obs, info = self._env.reset(options=options or None)
+        if seed is not None or "reset_mask" not in options:
+            self._ended = np.zeros_like(self._ended)
+            return self._env.reset()
+        obs, info = self._restart(options["reset_mask"])
         ids = info["env_id"]
-        if len(ids) == self.num_envs:
-            return obs, info
 
         def spread(rows: Any) -> Any:
             batch = np.zeros((self.num_envs, *rows.shape[1:]), rows.dtype)
             batch[ids] = rows
             return batch
 
-        return tree_map(spread, obs), _masked(tree_map(spread, info), options["reset_mask"])
+        obs, info = tree_map(spread, (obs, info))
+        return obs, info if len(ids) == self.num_envs else _masked(info, options["reset_mask"])
+
+    def _restart(self, mask: Any) -> Any:
+        """The observation and info of ``mask``'s rows, in any order.
+
+        An ended row gets the pool's own autoreset, which is a step of that row alone. With Atari's
+        ``episodic_life`` that goes on with the next life, where ``reset`` would restart the game.
+        """
+        pool: Any = self._env
+        ended, running = np.flatnonzero(mask & self._ended), np.flatnonzero(mask & ~self._ended)
+        self._ended = self._ended & ~mask
+        parts = [pool.reset(running.astype(np.int32))] if len(running) else []
+        if len(ended):
+            ignored = create_empty_array(self.single_action_space, len(ended), np.zeros)
+            obs, *_, info = pool.step(ignored, ended)
+            parts.append((obs, info))
+        return tree_map(lambda *rows: np.concatenate(rows), *parts)
 
     def _replace_pool(self, seed: int | list[int | None]) -> None:
         """A pool's seeds are fixed when it is made."""

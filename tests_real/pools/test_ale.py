@@ -7,7 +7,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from gymvec_compat import UnsupportedError, wrap
 from gymvec_compat.cli import main
-from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same
+from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.pages import run_page
 from tests_real.pools.single_envs import OneRow, assert_follows, assert_same_step, train_ppo
 
@@ -80,6 +80,18 @@ def test_final_info_never_describes_the_new_episode(own_mode):
         assert (info["final_info"]["lives"][ended] == 4).all()
     else:
         assert "lives" not in info["final_info"]
+
+
+@pytest.mark.parametrize("mode", [SAME_STEP, DISABLED])
+def test_lives_go_as_under_ales_own_autoreset(mode):
+    def lives_at_endings(envs):
+        envs.reset(seed=0)
+        results = step_through(envs, np.ones(1, int), 55)
+        return [info.get("final_info", info)["lives"][0] for *_, end, _, info in results if end[0]]
+
+    bare, source = (breakout(1, max_num_frames_per_episode=9999) for _ in range(2))
+    envs = wrap(source, autoreset_mode=mode, array_type="numpy")
+    assert lives_at_endings(envs) == lives_at_endings(bare) == [4, 4]
 
 
 @pytest.mark.parametrize("seed", [40, [0, 0, 42]])

@@ -9,7 +9,7 @@ import pytest
 
 from gymvec_compat import UnsupportedError, evaluate, wrap
 from gymvec_compat.cli import main
-from tests.helpers import DISABLED, MODES, NEXT_STEP, assert_same, rows_of
+from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, rows_of, step_through
 from tests_real.pages import run_page
 from tests_real.pools.single_envs import OneRow, assert_follows, assert_same_step, train_ppo
 
@@ -38,6 +38,38 @@ def test_each_row_is_its_single_env(task, mode):
     terminated, truncated = assert_follows(envs, obs, singles, [s.reset()[0] for s in singles], 90)
     assert truncated
     assert terminated or not TASKS[task][1]
+
+
+def lives(num_envs=3, **keywords):
+    return envpool.make_gymnasium("Breakout-v5", num_envs=num_envs, episodic_life=True, **keywords)
+
+
+class NeverForced(OneRow):
+    """Its reset is the pool's own autoreset."""
+
+    def reset(self):
+        return rows_of(self._pool.step(np.zeros(1, int))[0], 0), {}
+
+
+@pytest.mark.parametrize("mode", [SAME_STEP, DISABLED])
+def test_a_lost_life_does_not_restart_the_game(mode):
+    envs = wrap(lives(2, seed=7), autoreset_mode=mode, array_type="numpy")
+    singles = [NeverForced(lives(1, seed=7 + row)) for row in range(2)]
+    first_obs = [OneRow.reset(single)[0] for single in singles]
+    assert assert_follows(envs, envs.reset()[0], singles, first_obs, 130)[0] >= 10  # Whole games.
+
+
+def test_a_masked_reset_restarts_the_game_of_running_rows_only():
+    envs = wrap(lives(), autoreset_mode=DISABLED, array_type="numpy")
+    envs.reset()
+    step_through(envs, [1, 1, 1], 10)
+    envs.reset(options={"reset_mask": [False, True, False]})  # So that it is the last to end.
+    while not (ended := envs.step([1, 1, 1])[2]).any():
+        pass
+    assert not ended.all()
+    info = envs.reset(options={"reset_mask": [True] * 3})[1]
+    assert info["lives"].tolist() == np.where(ended, 4, 5).tolist()
+    assert envs.reset(options={"reset_mask": ended})[1]["lives"][ended].min() == 5
 
 
 def test_next_step_is_the_bare_run_with_its_info():

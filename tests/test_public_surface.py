@@ -10,7 +10,8 @@ from gymvec_compat.core.options import OPTION_NAMES
 PUBLIC = {
     "gymvec_compat": """ApproximationWarning ConvertedEnv Report Scenario Simulator SingleEnv
         UnsupportedError evaluate register trainers wrap wrappers""",
-    "gymvec_compat.wrappers": """CheckFinite ClipAction ClipReward DictInfoToList FilterObservation
+    "gymvec_compat.wrappers": """BroadcastInfo CheckFinite ClipAction ClipReward DictInfoToList
+        FilterObservation
         FlattenObservation FrameStackObservation NormalizeObservation NormalizeReward
         RecordEpisodeStatistics RecordEpisodes RecordVideo RescaleAction TimeLimit TransformAction
         TransformObservation TransformReward ObservationWrapper StepResult Wrapper

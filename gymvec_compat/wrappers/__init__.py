@@ -2,6 +2,7 @@
 
 from gymvec_compat.wrappers.actions import ClipAction, RescaleAction, TransformAction
 from gymvec_compat.wrappers.base import StepResult, Wrapper
+from gymvec_compat.wrappers.broadcast_info import BroadcastInfo
 from gymvec_compat.wrappers.check_finite import CheckFinite
 from gymvec_compat.wrappers.dict_info_to_list import DictInfoToList
 from gymvec_compat.wrappers.frame_stack import FrameStackObservation
@@ -20,6 +21,7 @@ from gymvec_compat.wrappers.stack_state import frozen, load_state_dict, state_di
 from gymvec_compat.wrappers.time_limit import TimeLimit
 
 __all__ = [
+    "BroadcastInfo",
     "CheckFinite",
     "ClipAction",
     "ClipReward",

@@ -3,8 +3,9 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
-from gymvec_compat import UnsupportedError, wrappers
+from gymvec_compat import UnsupportedError, wrap, wrappers
 from gymvec_compat.testing import mocks
 from tests.helpers import SAME_STEP, assert_same, step_through
 from tests.wrappers.helpers import NESTED, ZEROS, counters
@@ -30,3 +31,19 @@ def test_listed_info_splits_final_obs_and_shares_the_log(array_type, final_obs_f
     assert running == {"count": 2, "log": {"episode_return": 2}}
     with pytest.raises(UnsupportedError, match="Put DictInfoToList after it"):
         wrappers.FlattenObservation(envs)
+
+
+def test_gymnasiums_own_class_lists_broadcast_info(mode):
+    def run(stack, outermost):
+        source = mocks.SameStepCounterEnv(NESTED)
+        source.extras |= {"level": 2, "name": "walk", "goal": torch.ones(2), "said": list("abc")}
+        envs = outermost(wrap(source, autoreset_mode=mode, array_type="numpy", wrappers=stack))
+        return [envs.reset()[1]] + [result[4] for result in step_through(envs, ZEROS, 6)]
+
+    theirs = run([wrappers.BroadcastInfo], gym.wrappers.vector.DictInfoToList)
+    assert_same(theirs, run([], wrappers.DictInfoToList))
+    assert [(row["level"], row["name"], row["said"]) for row in theirs[1]] == [
+        (2, "walk", each) for each in "abc"
+    ]
+    with pytest.raises(UnsupportedError, match="array_type='numpy'"):
+        wrappers.BroadcastInfo(counters())

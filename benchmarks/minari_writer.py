@@ -22,8 +22,8 @@ def _ours(folder: Path) -> Callable[[], None]:
     writer = DatasetWriter(folder, *_SPACES, None)
 
     def write() -> None:
-        writer.add([_OBS, _ACTIONS, _REWARDS], True, False, {})
-        writer.commit()
+        with writer.writing():
+            writer.add([_OBS, _ACTIONS, _REWARDS], True, False, {})
 
     return write
 

@@ -1,7 +1,6 @@
 """The vector env that ``wrap`` and ``make_vec`` return: a simulator, a mode and a boundary."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,7 +21,7 @@ from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.autoreset import ResetPlan, Step, WaitingRows, plan_step
 from gymvec_compat.core.layers import OwnLayer
-from gymvec_compat.core.options import NO_MASKED_RESETS, Approximations, Options
+from gymvec_compat.core.options import MOST_STEPS, NO_MASKED_RESETS, Approximations, Options
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.core.reset_arguments import Seed, parse_reset_options, parse_seed
 from gymvec_compat.core.resets import Resets
@@ -31,13 +30,13 @@ from gymvec_compat.core.set_state import (
 )
 from gymvec_compat.core.simulator import Simulator, check_complete
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.state.hooks import outside_inference_mode
+from gymvec_compat.state.hooks import Hooks, outside_inference_mode
 
 _NEVER_RESET = "The env has not been reset yet."
 _INTERRUPTED = "An earlier call failed inside the simulator, so its state is unknown."
-_STALE_OBSERVATION = (
-    "evaluate() has run on this env since its last observation was returned, so this step joins "
-    "two unrelated episodes. Reset the env, or the trainer's adapter of it, after evaluate()."
+_EVALUATED = (
+    "evaluate() has run on this env, so the episodes that you last observed are gone. A trainer "
+    "resets through its own adapter: see 'Between training iterations' in docs/evaluation.md."
 )
 
 
@@ -94,10 +93,12 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         limits = (options.max_episode_steps, simulator.wrapper_time_limit)
         self._step_limit = min(filter(None, limits), default=None)
         self._elapsed = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
+        #: The rows that a ``TimeLimit`` wrapper ends in this step.
+        self._cut: torch.Tensor | None = None
         self._shown: Tree = None
         self._needs_full_reset: str | None = _NEVER_RESET
-        #: Whether the caller has stepped since its last full reset, and been interrupted since.
-        self._is_mid_run = self._was_lent = False
+        #: Whether the caller has stepped since its last full reset.
+        self._is_mid_run = False
         #: The task's step counters, for the reset with which an interrupted run goes on.
         self._stagger: torch.Tensor | None = None
 
@@ -161,7 +162,8 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
             Observation, reward, terminated, truncated and info. No later call changes them.
 
         Raises:
-            gymnasium.error.ResetNeeded: Before the first reset, or while a row waits in Disabled.
+            gymnasium.error.ResetNeeded: Before the first reset, after ``evaluate``, or while a row
+                waits in Disabled.
 
         Example:
             >>> import gymnasium as gym, gymvec_compat.auto
@@ -173,9 +175,6 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         """
         self._check_open("step")
         self._check_running("step")
-        if self._was_lent:
-            warnings.warn(_STALE_OBSERVATION, stacklevel=3)
-        self._was_lent, self._stagger = False, None
         plan = plan_step(self.autoreset_mode, self._waiting)
         actions = self._read_actions(actions, plan.restart)
         if plan.restart is not None:
@@ -184,8 +183,10 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         plan.end_together = reason is not None and "full_reset" in self._approximations
 
         self._needs_full_reset, self._is_mid_run = _INTERRUPTED, True
+        plan.cut = self._cut
         if self._step_limit is not None:
-            plan.cut = self._elapsed.add_(1) >= self._step_limit
+            due = self._elapsed.add_(1) >= min(self._step_limit, MOST_STEPS)
+            plan.cut = due if self._cut is None else due | self._cut
         step = self._simulator.step_and_reset(actions, plan)
         if reason and step.ended and (plan.end_together or step.ended.is_partial):
             self._use_full_reset(reason)
@@ -268,18 +269,23 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
     def _lent(self) -> Iterator[bool]:
         """Within this, an evaluation runs. Says whether that interrupts a run of the caller's."""
         counters = self.episode_length_buf.clone() if hasattr(self, "episode_length_buf") else None
-        interrupts, stagger = self._is_mid_run or self._was_lent, self._stagger
-        is_callers = stagger is None and not (self._was_lent or self._needs_full_reset)
-        if is_callers and counters is not None and counters.min() < counters.max():
+        interrupts, stagger = self._is_mid_run, self._stagger
+        if not self._needs_full_reset and counters is not None and counters.min() < counters.max():
             waiting = self._waiting.mask
             stagger = counters if waiting is None else counters.masked_fill(waiting, 0)
-        self._was_lent, self._stagger = False, None
+        self._stagger = None
         try:
             yield interrupts
         finally:
-            self._is_mid_run, self._was_lent, self._stagger = False, interrupts, stagger
+            self._is_mid_run, self._stagger = interrupts, stagger
+            self._needs_full_reset = _EVALUATED
             if counters is not None and not self.closed:
                 self.episode_length_buf = counters
+
+    def _cutting(self, rows: torch.Tensor) -> Hooks:
+        """Within this, a step truncates the rows of this mask as ``max_episode_steps`` would."""
+        rows = rows.to(self.device)
+        return Hooks([(self, "_cut", rows if self._cut is None else rows | self._cut)])
 
     def _full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self._resets.check(None, seed, options)
@@ -290,7 +296,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self._elapsed.zero_()
         if self._stagger is not None and seed is None and not options:
             self.episode_length_buf = self._stagger
-        self._is_mid_run, self._was_lent, self._stagger = False, False, None
+        self._is_mid_run, self._stagger = False, None
         result = self._outputs.deliver(self._shown, (), info)
         self._needs_full_reset = None
         return result
@@ -351,7 +357,8 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
 
     def _why_mode_is_inexact(self) -> str | None:
         """Asked before each step, since a simulator may learn of a reason as it runs."""
-        simulator, has_limit = self._simulator, self._step_limit is not None
+        simulator = self._simulator
+        has_limit = self._step_limit is not None or self._cut is not None
         if self.num_envs > 1 and simulator.needs_masked_resets(self.autoreset_mode, has_limit):
             return simulator.why_no_masked_reset()
         return None

@@ -18,6 +18,10 @@ class OwnLayer:
     num_envs: int
     #: Whether it gives info as a list with one dict for each row.
     lists_info: ClassVar[bool] = False
+    #: Whether it reports or stores each episode, and so must see every ending.
+    counts_episodes: ClassVar[bool] = False
+    #: Whether it also stores an episode that a reset abandons.
+    stores_episodes: ClassVar[bool] = False
     #: A wrapper takes these from the layer beneath, so that they are found only once.
     _waiting: WaitingRows
 
@@ -125,6 +129,11 @@ def whole_stack(env: Any) -> list[Any]:
     layers = layers_of(env)
     converted = layers[-1]._converted() if isinstance(layers[-1], OwnLayer) else ()
     return layers + [layer for each in converted for layer in whole_stack(each)]
+
+
+def own_layers(env: Any) -> list[OwnLayer]:
+    """This package's layers in the :func:`whole_stack`."""
+    return [layer for layer in whole_stack(env) if isinstance(layer, OwnLayer)]
 
 
 def _adds(layer: OwnLayer, name: str) -> bool:

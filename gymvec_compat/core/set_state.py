@@ -1,11 +1,11 @@
 """The reset option ``"set_state"``: starting episodes from a state of the caller's."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import torch
+from gymnasium.error import ResetNeeded
 
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.trees import Tree, copy_tree
@@ -80,24 +80,24 @@ def _no_place(simulator: Simulator) -> UnsupportedError:
 
 
 class CounterWatch:
-    """Notices that rows which wait for their autoreset have been reset on the bare env."""
+    """Stops an autoreset from undoing a reset that was made on the bare env."""
 
     def __init__(self, task: Any) -> None:
         self._task, self._version = task, -1
 
     def mark(self) -> None:
-        counters = getattr(self._task, "episode_length_buf", None)
-        self._version = version_of(counters) if isinstance(counters, torch.Tensor) else -1
+        self._version = self._current_version()
 
     def check(self, waiting: Rows) -> None:
         """It reads the counters, and so waits for a GPU, only if something wrote to them."""
-        marked = self._version
-        self.mark()
-        if marked in (-1, self._version):
+        if self._version in (-1, self._current_version()):
             return
         if restarted := Rows.where(waiting.mask & (self._task.episode_length_buf == 0)):
-            warnings.warn(
-                f"Rows {restarted} seem to have been reset on the bare env, and this step's "
-                f"autoreset undoes that. To restore a state, use {HOW_TO_SET_STATE}.",
-                stacklevel=4,
+            raise ResetNeeded(
+                f"Rows {restarted} have been reset on the bare env, and this step's autoreset "
+                f"would undo that. Restore their state with {HOW_TO_SET_STATE}."
             )
+
+    def _current_version(self) -> int:
+        counters = getattr(self._task, "episode_length_buf", None)
+        return version_of(counters) if isinstance(counters, torch.Tensor) else -1

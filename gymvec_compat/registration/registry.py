@@ -47,11 +47,16 @@ def register(*ids: str) -> list[str]:
             CARTPOLE_ID, "gymvec_compat.tasks.cartpole:CartpoleEnv", disable_env_checker=True
         )
     _mirror_catalogs()
+    failures = []
     for package, import_tasks in _TASK_PACKAGES.items():
         # Each import takes seconds, so named ids get only those that it takes to find them.
         if not ids or not all(task_id in gym.registry for task_id in ids):
-            _import_stock_tasks(package, import_tasks)
+            if failure := _import_stock_tasks(package, import_tasks):
+                failures.append(failure)
+                warnings.warn(failure, stacklevel=2)
             _mirror_catalogs()
+    if failures and (missing := [each for each in ids if each not in gym.registry]):
+        raise gym.error.NameNotFound(" ".join([f"No task has the id {missing[0]!r}.", *failures]))
     specs = [gym.spec(task_id) for task_id in ids] or list(filter(_is_ours, gym.registry.values()))
     for spec in specs:
         _install_entry_point(spec)
@@ -80,18 +85,19 @@ def _install_entry_point(spec: EnvSpec) -> None:
     _replaced.setdefault(spec.id, None)
 
 
-def _import_stock_tasks(package: str, import_tasks: Callable[[], object]) -> None:
+def _import_stock_tasks(package: str, import_tasks: Callable[[], object]) -> str | None:
+    """Why that failed, if it did."""
     if package not in sys.modules and importlib.util.find_spec(package) is None:
-        return
+        return None
     try:
         import_tasks()
     except Exception as error:  # one simulator's broken install must not hide the others' tasks
         hint = " Isaac Lab 2 needs AppLauncher to run before register()."
-        warnings.warn(
+        return (
             f"{package} is installed but cannot be imported yet ({error!r}), so its tasks are not "
-            f"registered.{hint if package == 'isaaclab_tasks' else ''}",
-            stacklevel=3,
+            f"registered.{hint if package == 'isaaclab_tasks' else ''}"
         )
+    return None
 
 
 def _mirror_catalogs() -> None:

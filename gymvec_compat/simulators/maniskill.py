@@ -95,7 +95,8 @@ class ManiSkillSimulator(Simulator):
             actions = layer.action(actions) if isinstance(layer, gym.ActionWrapper) else actions
         obs, reward, terminated, truncated, info = self.native.step(actions)
         if self._limit is not None:
-            truncated = truncated | (self.native.elapsed_steps >= self._limit)
+            # The counters are int32, to which torch would wrap a large limit round.
+            truncated = truncated | (self.native.elapsed_steps.double() >= float(self._limit))
         if self._ignores_terminations:
             terminated = torch.zeros_like(terminated)
         self._reward_dtype = reward.dtype

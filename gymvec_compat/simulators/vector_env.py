@@ -21,6 +21,7 @@ from gymvec_compat.arrays.transfer import CPU, from_numpy, resolve_device, to_nu
 from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves, tree_map
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
+from gymvec_compat.core.layers import own_layers
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.core.simulator import Simulator, Transition
@@ -38,6 +39,7 @@ class VectorEnvSimulator(Simulator):
         base = self._source.base
         self._mode = self._source.native_mode(options.native_mode)
         self._source.refuse_stale_autoresets()
+        self._refuse_hidden_endings(options)
         self._is_vouched_for = options.native_reset == "mask"
         self.steps_ended_rows = self._mode is not AutoresetMode.DISABLED
         super().__init__(base.native if self._source.converted else env)
@@ -138,6 +140,21 @@ class VectorEnvSimulator(Simulator):
 
     def close(self) -> None:
         self._env.close()
+
+    def _refuse_hidden_endings(self, options: Options) -> None:
+        """To the source's wrappers, our cuts and filler steps look like abandoned episodes."""
+        adds_filler = options.autoreset_mode is AutoresetMode.NEXT_STEP is not self._mode
+        for layer in own_layers(self._env):
+            if layer.counts_episodes and options.max_episode_steps is not None:
+                harm = "would not see the episodes that max_episode_steps ends"
+            elif layer.stores_episodes and adds_filler:
+                harm = "would store each filler step of autoreset_mode='NextStep' as an episode"
+            else:
+                continue
+            raise UnsupportedError(
+                f"{type(layer).__name__} inside this env {harm}. Convert the env beneath it, and "
+                "pass it in wrappers=."
+            )
 
     def _held_among(self, rows: Rows) -> torch.Tensor:
         held = self._held.mask

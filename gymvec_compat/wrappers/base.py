@@ -1,6 +1,5 @@
 """The base of all wrappers. It knows the modes, so that a subclass need not."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -154,14 +153,13 @@ class Wrapper(OwnLayer, _VectorWrapper):
         self._beneath = describe(env)
         if self._uses_info and self._beneath.lists_info:
             raise UnsupportedError(f"{name} needs info as a dict. Put DictInfoToList after it.")
-        super().__init__(env)
         if self._beneath.mode is None:
-            warnings.warn(
-                f"{env} has no metadata['autoreset_mode'], so Gymnasium's default, Next-Step, is "
-                "assumed. Set that key, or use gymvec_compat.wrap(env, native_mode=...).",
-                stacklevel=3,
+            raise UnsupportedError(
+                f"{env} has no metadata['autoreset_mode'], so {name} cannot know where its "
+                "episodes start. Set that key, or use gymvec_compat.wrap(env, native_mode=...)."
             )
-        self.autoreset_mode = self._beneath.mode or AutoresetMode.NEXT_STEP
+        super().__init__(env)
+        self.autoreset_mode = self._beneath.mode
         self.metadata = {**env.metadata, "autoreset_mode": self.autoreset_mode}
         self._is_all_ours = self._beneath.is_all_ours
         #: Whether info has ``"_final_obs"`` on just the steps where a row ends.

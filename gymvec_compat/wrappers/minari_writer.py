@@ -7,7 +7,9 @@ import inspect
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +58,30 @@ class DatasetWriter:
         # The spaces of images are long, so the part that never changes is encoded once.
         self._index_tail = _encode_metadata(fixed, metadata)[1:]
         self.episodes = self._steps = self._bytes = 0
-        self._data = _claim(self.folder)
-        self.commit()
-        if own_namespace and own_namespace not in namespace.list_local_namespaces():
-            namespace.create_namespace(own_namespace)
+        self._data, self._is_claimed = self.folder / "data", False
+        with self.writing():
+            if own_namespace and own_namespace not in namespace.list_local_namespaces():
+                namespace.create_namespace(own_namespace)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """The episodes that are added within this join the index together, or not at all."""
+        if not self._is_claimed:
+            _claim(self.folder)
+            self._is_claimed = True
+        before = self.episodes, self._steps, self._bytes
+        try:
+            yield
+            self._write_index()
+        except OSError as error:
+            for episode in range(before[0], self.episodes + 1):
+                shutil.rmtree(self._data / str(episode), ignore_errors=True)
+            self.episodes, self._steps, self._bytes = before
+            if not self.episodes:  # Or the next run would be refused for an empty dataset.
+                shutil.rmtree(self._data, ignore_errors=True)
+                self._is_claimed = False
+            kept = f"Its first {self.episodes} episodes are whole. " if self.episodes else ""
+            raise _cannot_write(self.folder, error, kept) from error
 
     def add(
         self,
@@ -96,7 +118,7 @@ class DatasetWriter:
         totals = self.episodes + 1, self._steps + steps, self._bytes + size
         self.episodes, self._steps, self._bytes = totals
 
-    def commit(self) -> None:
+    def _write_index(self) -> None:
         totals = zip(
             _TOTALS, (self.episodes, self._steps, round(self._bytes / 1e6, 1)), strict=True
         )
@@ -165,7 +187,7 @@ def _locate(dataset: Any) -> tuple[Path, str, str | None]:
     return Path(get_dataset_path(dataset)).resolve(), dataset, own_namespace
 
 
-def _claim(folder: Path) -> Path:
+def _claim(folder: Path) -> None:
     """Make the data folder. Of two processes that try at once, one is refused."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -178,9 +200,15 @@ def _claim(folder: Path) -> Path:
             "version, or delete it first."
         ) from None
     except OSError as error:
-        message = f"Cannot write a dataset to {folder}: {error.strerror}. Choose another path."
-        raise type(error)(message) from error
-    return folder / "data"
+        raise _cannot_write(folder, error) from error
+
+
+def _cannot_write(folder: Path, error: OSError, kept: str = "") -> OSError:
+    return OSError(
+        error.errno,
+        f"Cannot write a dataset to {folder}: {error.strerror}. {kept}Free some space there, or "
+        "choose another path.",
+    )
 
 
 def _encode_metadata(fixed: dict[str, Any], given: Any) -> str:

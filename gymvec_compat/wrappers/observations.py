@@ -1,6 +1,5 @@
 """Wrappers that change observations, and their base."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -166,10 +165,9 @@ class TransformObservation(ObservationWrapper):
     def _observe_reset(self, obs: Tree, rows: torch.Tensor | None) -> Tree:
         result = self.observation(obs)
         if mismatch := layout_mismatch(self.single_observation_space, result, self.num_envs):
-            warnings.warn(
+            raise ValueError(
                 f"TransformObservation's results are not in its space: {mismatch}. Pass "
-                "single_observation_space=.",
-                stacklevel=2,
+                "single_observation_space=."
             )
         return result
 

@@ -43,11 +43,11 @@ class RecordEpisodeStatistics(Wrapper):
         (tensor([2, 0, 0]), tensor([ True, False, False]), [2.0])
     """
 
-    _counts_steps = True
+    _counts_steps = counts_episodes = True
 
     def __init__(self, env: Envs, buffer_length: int = 100, stats_key: str = "episode") -> None:
         super().__init__(env)
-        if not isinstance(buffer_length, numbers.Integral) or buffer_length < 0:
+        if not isinstance(buffer_length, numbers.Integral) or not 0 <= int(buffer_length) < 2**63:
             raise ValueError(
                 f"buffer_length={buffer_length!r} is not a count. Pass how many episodes to keep, "
                 "such as 100."

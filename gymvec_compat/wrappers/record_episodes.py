@@ -2,7 +2,6 @@
 
 import numbers
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -35,7 +34,9 @@ class RecordEpisodes(Wrapper):
         dataset_id: A Minari id such as ``"cartpole/ppo-v0"``, stored under ``MINARI_DATASETS_PATH``
             (by default ``~/.minari/datasets``). Or a folder: a ``Path``, or text that starts with
             ``/``, ``.`` or ``~``.
-        keep_unfinished: Write episodes that a reset or ``close`` abandons, marked as truncated.
+        keep_unfinished: By default, an episode that a reset cuts short is written as truncated,
+            and one still running at ``close`` is left out. ``True`` writes both, and
+            ``False`` neither.
         metadata: More entries for the dataset's metadata, such as ``description``.
         info_keys: Entries of info to store beside each observation, as the episode's ``infos``.
 
@@ -50,14 +51,14 @@ class RecordEpisodes(Wrapper):
         [[0.0], [1.0], [2.0]]
     """
 
-    _counts_steps = True
+    _counts_steps = counts_episodes = stores_episodes = True
 
     def __init__(
         self,
         env: Envs,
         dataset_id: str | os.PathLike[str],
         *,
-        keep_unfinished: bool = False,
+        keep_unfinished: bool | None = None,
         metadata: Mapping[str, Any] | None = None,
         info_keys: Iterable[str] = (),
     ) -> None:
@@ -73,7 +74,7 @@ class RecordEpisodes(Wrapper):
         self._writer = DatasetWriter(dataset_id, both[0], both[1], metadata)
         #: The dataset's folder. ``minari.MinariDataset(path / "data")`` opens it.
         self.path = self._writer.folder
-        self._keep_unfinished, self._has_warned = keep_unfinished, False
+        self._keep_unfinished = keep_unfinished
         self._download = Transfer(CPU)
         self._has_been_reset = False
         self._actions: Tree = None
@@ -91,12 +92,14 @@ class RecordEpisodes(Wrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         self._reset_seed = seed
+        if self._needs_full_reset:  # A step that failed has left the episodes half updated.
+            self._forget(np.arange(self.num_envs))
         return super().reset(seed=seed, options=options)
 
     def close(self, **kwargs: Any) -> None:
         try:
-            if self._needs_full_reset is None:
-                self._abandon(np.arange(self.num_envs), warn=False)
+            if self._keep_unfinished and self._needs_full_reset is None:
+                self._abandon(np.arange(self.num_envs))
         finally:
             super().close(**kwargs)
 
@@ -123,8 +126,10 @@ class RecordEpisodes(Wrapper):
     def _process_reset(self, obs: Tree, info: Any, rows: torch.Tensor | None) -> tuple[Any, Any]:
         self._has_been_reset = True
         ids = np.arange(self.num_envs) if rows is None else np.flatnonzero(rows.cpu().numpy())
-        self._abandon(ids, warn=rows is not None)
-        self._put_obs(ids, self._on_host(take_rows(as_tensors(obs), self._to_device(ids))))
+        self._abandon(ids)
+        first = self._on_host(take_rows(as_tensors(obs), self._to_device(ids)))
+        self._check_dtypes(first)
+        self._put_obs(ids, first)
         self._reset_keys.update(info)
         self._info.put(ids, info)
         self._note_seeds(ids)
@@ -137,7 +142,7 @@ class RecordEpisodes(Wrapper):
         outcome = step.obs, self._actions, step.reward, step.terminated, step.truncated, step.filler
         obs, actions, reward, terminated, truncated, filler = self._on_host(outcome)
         restarted = np.flatnonzero(() if filler is None else filler)
-        self._abandon(restarted, warn=True)
+        self._forget(restarted)
         values = (*_leaves(self.single_action_space, actions), reward.reshape(self.num_envs))
         for column, value in zip(
             buffer.columns[self._obs_columns : self._columns], values, strict=True
@@ -164,31 +169,26 @@ class RecordEpisodes(Wrapper):
     def _is_of_resets(self, key: Any) -> bool:
         return key in self._reset_keys or str(key).removeprefix("_") in self._reset_keys
 
-    def _abandon(self, ids: Array, warn: bool) -> None:
-        running = self._wanted(ids)
-        if len(running) and self._keep_unfinished:
-            self.write_truncated(running)
-        elif len(running) and warn and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                "A running episode was reset, so RecordEpisodes leaves it out. Put time limits "
-                "beneath the recorder, or pass keep_unfinished=True to write it as truncated.",
-                stacklevel=5,
-            )
-        self._forget(ids)
+    def _abandon(self, ids: Array) -> None:
+        if self._keep_unfinished or self._keep_unfinished is None:
+            self.write_truncated(ids)
+        else:
+            self._forget(ids)
 
     def _write(self, ids: Array, terminated: Array, truncated: Array) -> None:
-        wanted = self._wanted(ids).tolist()
-        for row in wanted:
+        if wanted := self._wanted(ids).tolist():
+            with self._writer.writing():
+                self._add(wanted, terminated, truncated)
+        self._forget(ids)
+
+    def _add(self, rows: list[int], terminated: Array, truncated: Array) -> None:
+        for row in rows:
             columns = self._buffer.read(row)
             infos, columns = self._info.nest(columns), columns[: self._columns]
             for column in columns[self._obs_columns :]:
                 column[-1] = 0
             about = {"row": row} | ({"seed": self._seeds[row]} if row in self._seeds else {})
             self._writer.add(columns, bool(terminated[row]), bool(truncated[row]), about, infos)
-        if wanted:
-            self._writer.commit()
-        self._forget(ids)
 
     def _wanted(self, ids: Array) -> Array:
         counted = ids if self._counted is None else ids[self._counted[ids]]
@@ -221,6 +221,16 @@ class RecordEpisodes(Wrapper):
                 "env must give. Convert the simulator with gymvec_compat.wrap()."
             )
         return self._on_host(take_rows(final.batch, self._to_device(ids)))
+
+    def _check_dtypes(self, obs: Tree) -> None:
+        space = self.single_observation_space
+        for part, leaf in zip(_leaves(space, space), _leaves(space, obs), strict=True):
+            if leaf.dtype.kind == "f" != part.dtype.kind:
+                raise ValueError(
+                    f"The observation holds floats, which its space {part} would round in the "
+                    "dataset. Correct the space, as with TransformObservation's "
+                    "single_observation_space=."
+                )
 
     def _put_obs(self, rows: Array | slice, obs: Tree) -> None:
         leaves = _leaves(self.single_observation_space, obs)

@@ -4,6 +4,7 @@ import importlib
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -162,7 +163,12 @@ class RecordVideo(Wrapper):
             self.start_recording(f"{self.name_prefix}-episode-{self.episode_id}")
 
     def _capture(self, file: "_VideoFile") -> None:
-        file.add(_make_frame(self._read_images(), self._max_rows, self._aspect))
+        frame = _make_frame(self._read_images(), self._max_rows, self._aspect)
+        try:
+            file.add(frame)
+        except OSError:
+            self._file = None
+            raise
         if self.video_length and file.frames > self.video_length:
             self.stop_recording()
 
@@ -191,6 +197,20 @@ class _VideoFile:
         self._shape: tuple[int, ...] = ()
 
     def add(self, frame: Frame) -> None:
+        try:
+            self._send(frame)
+        except OSError as error:
+            raise self._give_up(error.strerror) from error
+        self.frames += 1
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            writer.close()
+            if _is_cut_short(self._path):
+                raise self._give_up()
+
+    def _send(self, frame: Frame) -> None:
         if self._writer is None:
             # ffmpeg runs apart from us, and would fail on a bad path only many frames later.
             self._path.write_bytes(b"")
@@ -205,16 +225,27 @@ class _VideoFile:
                 f"{self._shape}. Keep the size of the images fixed."
             )
         self._writer.send(frame)
-        self.frames += 1
 
-    def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
-            if not self._path.stat().st_size:
-                raise OSError(
-                    f"ffmpeg wrote nothing to {self._path}; see its message above. If frames of "
-                    f"shape {self._shape} are too large, pass max_rows= to RecordVideo."
-                )
+    def _give_up(self, cause: str | None = None) -> OSError:
+        """Remove the file, as no player opens an MP4 file whose end is missing."""
+        with suppress(OSError):
+            self._path.unlink()
+        return OSError(
+            f"Cannot write the video {self._path}: {cause or 'ffmpeg stopped before its end'}. If "
+            "the disk is full, free some space or choose another video_folder. If frames of shape "
+            f"{self._shape} are too large, pass max_rows= to RecordVideo."
+        )
+
+
+def _is_cut_short(path: Path) -> bool:
+    """imageio-ffmpeg hides ffmpeg's exit code. An MP4 file is a row of boxes, its index last."""
+    size, end, kind = path.stat().st_size, 0, None
+    with path.open("rb") as file:
+        while end < size and len(header := file.read(16)) >= 8:
+            length, kind = int.from_bytes(header[:4], "big"), header[4:8]
+            length = int.from_bytes(header[8:], "big") if length == 1 else length
+            end = file.seek(end + length if length else size)  # 0 means all the rest.
+    return not size if kind is None else (kind, end) != (b"moov", size)
 
 
 def _image_source(envs: Envs, camera: str | None) -> Callable[[], Any]:

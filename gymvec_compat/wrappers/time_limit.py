@@ -10,7 +10,8 @@ from gymnasium.vector import AutoresetMode
 from gymvec_compat.arrays.transfer import as_tensor
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.describe import Envs, describe
-from gymvec_compat.core.options import parse_count
+from gymvec_compat.core.layers import own_layers
+from gymvec_compat.core.options import parse_step_limit
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers.base import StepResult, Wrapper
 from gymvec_compat.wrappers.truncation import reset_in_same_step
@@ -19,17 +20,19 @@ from gymvec_compat.wrappers.truncation import reset_in_same_step
 class TimeLimit(Wrapper):
     """Truncates each row's episode after ``max_episode_steps`` steps.
 
-    The option ``max_episode_steps=`` of ``wrap`` ends the same episodes inside the simulator's
-    step, at no extra cost. This wrapper uses masked resets, so:
+    Over a converted env and this package's wrappers, the rows end inside the simulator's step, as
+    with the option ``max_episode_steps=``. Every wrapper sees that, whatever the order.
 
-    - The env must allow them, except in Disabled. ``masked_resets=False`` is refused.
-    - Wrappers beneath it see an abandoned episode. Put statistics after it.
+    Over another library's env or wrapper it uses masked resets, so:
+
+    - ``RecordEpisodes`` and ``RecordEpisodeStatistics`` must come after it.
     - In Next-Step, a cut row takes one step that nobody sees, and is then reset. A simulator is
       also reset before that step, so that ``log`` counts the real episode. Its reset code, such as
       a curriculum, therefore runs twice.
-    - Rows that share a random generator may draw other start states than with the option.
     - If some rows are cut while others end by themselves, and both resets write the same ``log``
       entry, the cut rows' value is the one reported.
+
+    Either way the env must allow masked resets, except in Disabled.
 
     Example:
         >>> from gymvec_compat import testing, wrap, wrappers
@@ -42,12 +45,30 @@ class TimeLimit(Wrapper):
 
     def __init__(self, env: Envs, max_episode_steps: int) -> None:
         super().__init__(env)
-        self._limit = limit = parse_count("max_episode_steps", max_episode_steps)
+        self._limit = limit = parse_step_limit("max_episode_steps", max_episode_steps)
         if self.autoreset_mode is not AutoresetMode.DISABLED and (reason := self._why_refused()):
             raise UnsupportedError(f"TimeLimit must reset rows alone. {reason}")
+        # Another library's wrapper, or an own ``step``, may take several steps for one.
+        counts_alike = self._is_all_ours and all(
+            type(layer).step is Wrapper.step for layer in self._beneath.layers[:-1]
+        )
+        #: The converted env, if it can apply the limit in its own step.
+        self._applier = self._beneath.converted if counts_alike else None
+        for layer in own_layers(self._applier or env):
+            if layer.counts_episodes:
+                raise UnsupportedError(
+                    f"{type(layer).__name__} beneath this TimeLimit would not see the episodes "
+                    "that it ends. Put TimeLimit first."
+                )
         self.max_episode_steps = min(limit, self._beneath.find("max_episode_steps") or limit)
         self._elapsed = torch.zeros(self.num_envs, dtype=torch.long, device=self._device)
         self._steps_until_due = limit
+
+    def _step_env(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
+        if self._applier is None or self._steps_until_due > 1:
+            return super()._step_env(actions)
+        with self._applier._cutting(self._elapsed + 1 >= self._limit):
+            return super()._step_env(actions)
 
     def start_episodes(self, rows: torch.Tensor) -> None:
         self._elapsed = self._elapsed.to(rows.device).masked_fill(rows, 0)
@@ -65,7 +86,7 @@ class TimeLimit(Wrapper):
         self._steps_until_due -= 1
         if self._steps_until_due <= 0:
             self._steps_until_due = self._limit - int(self._elapsed.max())
-            if self._steps_until_due <= 0:
+            if self._steps_until_due <= 0 and self._applier is None:
                 step = self._truncate(step, self._elapsed >= self._limit)
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             self.start_episodes(step.ended)

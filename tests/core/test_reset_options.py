@@ -163,8 +163,11 @@ def test_a_restore_on_the_bare_env_is_not_undone_in_silence():
     with pytest.raises(ValueError, match="set_state"):
         envs.call("reset_to", 40, torch.tensor([0]))
     envs.native.reset_to(40, torch.tensor([0]))
-    with pytest.warns(UserWarning, match=r"Rows \[0\].*set_state"):
-        envs.step(ZEROS)
+    for _ in range(2):
+        with pytest.raises(gym.error.ResetNeeded, match=r"Rows \[0\].*set_state"):
+            envs.step(ZEROS)
+    envs.reset(options={"reset_mask": FIRST, "set_state": partial(envs.native.reset_to, 40)})
+    assert envs.step(ZEROS)[0].flatten().tolist() == [41, 3, 3]
 
 
 @in_each_mode

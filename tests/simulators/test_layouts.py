@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from gymnasium.error import NameNotFound
 
 from gymvec_compat import UnsupportedError, register, wrap
 from gymvec_compat.tasks import CARTPOLE_ID
@@ -32,3 +33,5 @@ def test_a_simulator_that_cannot_be_imported_is_named_and_hides_no_other(tmp_pat
         monkeypatch.delitem(sys.modules, name)
     with pytest.warns(UserWarning, match="mjlab is installed but cannot be imported.*script"):
         assert CARTPOLE_ID in register()
+    with pytest.warns(UserWarning, match="mjlab"), pytest.raises(NameNotFound, match="is gone"):
+        register("Mjlab-Velocity")

@@ -140,3 +140,14 @@ def test_bad_arguments_are_named(name, keywords, message):
 def test_an_unconverted_env_names_wrap():
     with pytest.raises(TypeError, match=r"gymvec_compat\.wrap"):
         wrappers.ClipAction(mocks.SameStepCounterEnv())
+
+
+def test_an_env_that_declares_no_mode_is_refused_and_the_remedy_works():
+    source = gym.vector.VectorWrapper(mocks.counter_vector_env(mocks.CounterTask(), SAME_STEP))
+    source.metadata = {"render_modes": []}
+    with pytest.raises(UnsupportedError, match="native_mode="):
+        wrappers.RecordEpisodeStatistics(source)
+    envs = wrappers.RecordEpisodeStatistics(wrap(source, native_mode="SameStep"))
+    envs.reset()
+    step_through(envs, ZEROS, 4)
+    assert list(envs.length_queue) == [2, 3, 2]

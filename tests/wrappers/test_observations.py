@@ -39,9 +39,9 @@ def test_a_function_may_change_structure_and_work_in_place(array_type):
     assert envs.observation_space.shape == (3, 2)
 
 
-def test_an_undeclared_change_of_space_warns():
+def test_an_undeclared_change_of_space_is_refused():
     envs = wrappers.TransformObservation(counters(task=NESTED), lambda obs: obs["policy"])
-    with pytest.warns(UserWarning, match="single_observation_space="):
+    with pytest.raises(ValueError, match="single_observation_space="):
         envs.reset()
 
 

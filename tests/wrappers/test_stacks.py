@@ -48,9 +48,14 @@ class Comparison:
         stack = []
         for _ in range(draw(st.integers(1, 4))):
             row = oracle.wrap_row(mocks.CounterEnv(task, 0), stack)
-            stack.append(draw(st.sampled_from(list(oracle.row_wrapper_choices(row)))))
+            choices = list(oracle.row_wrapper_choices(row))
+            if self.is_plain and row.has_wrapper_attr("return_queue"):  # That order is refused.
+                choices = [each for each in choices if each[0] != "TimeLimit"]
+            stack.append(draw(st.sampled_from(choices)))
+        # Unlike Gymnasium's, our statistics see the endings of a TimeLimit that comes after them.
+        ordered = sorted(stack, key=lambda each: each[0] != "TimeLimit")
         self.oracle = sync(
-            lambda row: oracle.wrap_row(mocks.CounterEnv(task, row), stack), self.num_envs, mode
+            lambda row: oracle.wrap_row(mocks.CounterEnv(task, row), ordered), self.num_envs, mode
         )
         with torch.inference_mode(draw(st.booleans())):
             envs = oracle.wrap_batch(envs, stack)

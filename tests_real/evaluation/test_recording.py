@@ -1,6 +1,9 @@
 """What ``RecordEpisodes`` writes, as Minari itself reads it."""
 
+import contextlib
 import functools
+import re
+import resource
 import subprocess
 import sys
 import time
@@ -127,8 +130,8 @@ def test_episodes_that_a_reset_abandons(mode):
         ]
 
     whole = (1, [0, 1, 2, 3, 4])
-    with pytest.warns(UserWarning, match="keep_unfinished=True"):
-        assert record("dropped-v0") == [whole]
+    assert record("dropped-v0", keep_unfinished=False) == [whole]
+    assert record("default-v0") == [(0, [0, 1, 2]), whole]
     kept = record("kept-v0", keep_unfinished=True)
     assert kept == [(0, [0, 1, 2]), whole, (0, [0, 1, 2]), (2, [0, 1, 2, 3, 4])]
     assert minari.load_dataset("kept-v0")[0].truncations.tolist() == [False, True]
@@ -138,7 +141,7 @@ def test_episodes_that_a_reset_abandons(mode):
 @pytest.mark.parametrize("is_limit_above", [False, True])
 def test_a_time_limit_on_either_side(mode, is_limit_above):
     layers = [
-        functools.partial(RecordEpisodes, dataset_id="cut-v0", keep_unfinished=is_limit_above),
+        functools.partial(RecordEpisodes, dataset_id="cut-v0", keep_unfinished=False),
         functools.partial(wrappers.TimeLimit, max_episode_steps=3),
     ]
     envs = wrap(
@@ -149,6 +152,59 @@ def test_a_time_limit_on_either_side(mode, is_limit_above):
     envs.reset()
     step_through(envs, [[0.0]], 8)
     assert [e.observations[:, 0].tolist() for e, _ in episodes_in("cut-v0")] == [[0, 1, 2, 3]] * 2
+
+
+def test_a_conversion_that_would_hide_endings_from_it_is_refused():
+    recorder = RecordEpisodes(sync_cartpoles(3, MODES[0]), "inner-v0")
+    for options in ({"max_episode_steps": 3}, {"autoreset_mode": "NextStep"}):
+        with pytest.raises(UnsupportedError, match=r"RecordEpisodes.*pass it in wrappers="):
+            wrap(recorder, **options)
+    with pytest.raises(UnsupportedError, match="Put TimeLimit first"):
+        wrappers.TimeLimit(recorder, 3)
+
+
+def test_floats_are_not_rounded_to_a_space_of_integers():
+    task = CounterTask(observation_space=spaces.Box(0, 255, (2,), np.uint8))
+    envs = wrappers.TransformObservation(wrap(SameStepCounterEnv(task)), lambda obs: obs / 255)
+    with pytest.raises(ValueError, match="single_observation_space="):
+        RecordEpisodes(envs, "rounded-v0").reset()
+
+
+@contextlib.contextmanager
+def full_disk(room=0):
+    """No file can grow beyond ``room`` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_leaves_whole_episodes_or_nothing(tmp_path):
+    envs, folder = wrap(SameStepCounterEnv()), tmp_path / "set"
+    named = f"Cannot write a dataset to {re.escape(str(folder))}"
+
+    def two_steps(recorder):
+        recorder.reset()
+        step_through(recorder, ZEROS, 2)
+
+    with pytest.raises(OSError, match=named), full_disk():
+        RecordEpisodes(envs, folder)
+    recorder = RecordEpisodes(envs, folder)
+    with pytest.raises(OSError, match=named), full_disk(100):
+        two_steps(recorder)
+    assert not list(folder.iterdir())
+
+    two_steps(recorder)
+    with pytest.raises(OSError, match=f"{named}.*first 1 episodes"), full_disk(100):
+        recorder.step(ZEROS)
+    assert sorted(each.name for each in (folder / "data").iterdir()) == ["0", "metadata.json"]
+    two_steps(recorder)
+    dataset = minari.MinariDataset(folder / "data")
+    assert len(dataset) == 2
+    for episode in dataset:
+        assert_replays(episode, CounterEnv(CounterTask(), 0))
 
 
 def test_rejected_calls_and_changed_outputs_leave_no_trace():

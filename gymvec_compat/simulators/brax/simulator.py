@@ -63,7 +63,8 @@ class BraxSimulator(Simulator):
         settings = self.cfg if episodes is None else episodes
         repeat = int(getattr(settings, "action_repeat", 1))
         limit = getattr(settings, "episode_length", None)
-        limit = limit if episode_length is None else parse_count("episode_length", episode_length)
+        if episode_length is not None:
+            limit = parse_count("episode_length", episode_length, 2**31 - 1)  # JAX counts in int32.
         if limit is not None:
             self.max_episode_length = -(-int(limit) // repeat)
         if hasattr(layers[-1], "dt"):

@@ -152,8 +152,6 @@ def _own_task(arguments: argparse.Namespace, files: list[Checkpoint]) -> OwnTask
     own = OwnTask(runs, arguments.task_from, arguments.override, arguments.trust, is_rooted)
     if not is_rooted and own.run is not None and names_stand_ins(own.run.env_cfg):
         require_stand_ins()
-    if arguments.trust:
-        sys.path.append(os.getcwd())  # For a trusted class in a module of the user's.
     return own
 
 

@@ -264,7 +264,7 @@ def _draft_of(target: Path) -> Iterator[Path]:
     try:
         yield draft
     except OSError as error:
-        message = f"Cannot write {target}: {error.strerror}. Choose another path."
+        message = f"Cannot write {target}: {error.strerror or error}. Choose another path."
         raise type(error)(message) from error
     finally:
         if os.path.exists(draft):

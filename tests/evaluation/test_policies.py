@@ -57,13 +57,13 @@ def test_a_memory_that_a_trainer_made_in_inference_mode_is_cleared():
 
         def __call__(self, obs):
             self.steps = self.steps + 1
-            return self.steps
+            return 2 - self.steps
 
     policy = Counting()
     with torch.inference_mode():
         policy.steps = torch.full((3, 1), 50.0)
     report = evaluate(SameStepCounterEnv(PAID_FOR_ACTIONS), policy, 3)
-    assert [each.total_reward for each in report.episodes] == [2 + 3, 3 + 6, 5 + 15]
+    assert [each.total_reward for each in report.episodes] == [3, 4, 6]
 
 
 class LastLegal:
@@ -77,13 +77,13 @@ class LastLegal:
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("adapt", [from_sb3, lambda model: model])
 def test_a_maskable_model_gets_each_rows_present_mask(mode, adapt):
-    class UpToTheCount(SameStepCounterEnv):
+    class MayActFirst(SameStepCounterEnv):
         def action_masks(self):
-            return torch.arange(9) <= self.count[:, None]
+            return torch.arange(9) <= (self.episode_length_buf == 0)[:, None]
 
     task = CounterTask(action_space=spaces.Discrete(9), uses_actions=True)
-    report = evaluate(wrap(UpToTheCount(task), autoreset_mode=mode), adapt(LastLegal()), 6)
-    assert [each.total_reward for each in report.episodes] == [2 + 1, 3 + 3, 5 + 10] * 2
+    report = evaluate(wrap(MayActFirst(task), autoreset_mode=mode), adapt(LastLegal()), 6)
+    assert [each.total_reward for each in report.episodes] == [3, 4, 6] * 2
     with pytest.raises(UnsupportedError, match=r"no method action_masks\(\)"):
         evaluate(SameStepCounterEnv(task), adapt(LastLegal()), 3)
 

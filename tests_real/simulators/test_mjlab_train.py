@@ -32,7 +32,7 @@ def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them_in_their_t
     never = [
         "--env.episode-length-s",
         "100000",
-        "--env.observations.actor.terms.joint-vel.scale",
+        "--env.observations.actor.terms.joint-vel.delay-hold-prob",
         "0.5",
     ]
     assert main(["train", *OPTIONS, *never, "--log-root", "logs/rsl_rl"]) == 0
@@ -58,7 +58,7 @@ def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them_in_their_t
         torch.testing.assert_close(actions, actor(TensorDict(manager._env.obs_buf, NUM_ENVS)))
         assert manager._env.max_episode_length_s == 100000
         groups = manager._env.cfg.observations
-        assert [groups[name].terms["joint_vel"].scale for name in groups] == [0.5, None]
+        assert [each.terms["joint_vel"].delay_hold_prob for each in groups.values()] == [0.5, 0]
         checked.append(actions)
         process(manager, actions)
 
@@ -67,7 +67,7 @@ def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them_in_their_t
         assert main(["evaluate", TASK, "--checkpoint", str(checkpoint), *sizes]) == 0
     assert len(checked) == 3
     assert [line for line in capsys.readouterr().out.splitlines() if line.startswith("  env.")] == [
-        "  env.observations.actor.terms.joint_vel.scale = 0.5 (stock: None)",
+        "  env.observations.actor.terms.joint_vel.delay_hold_prob = 0.5 (stock: 0.0)",
         "  env.episode_length_s = 100000.0 (stock: 20.0)",
     ]
 

@@ -19,7 +19,7 @@ def names_stand_ins(settings: Any) -> bool:
 def saved_asset_root(difference: Difference) -> str | None:
     """The run's asset root, if Isaac Lab's asset is the same beneath that and beneath ours."""
     assets = sys.modules.get("isaaclab.utils.assets")
-    return assets and _saved_root(difference, assets.NUCLEUS_ASSET_ROOT_DIR)
+    return None if assets is None else _saved_root(difference, assets.NUCLEUS_ASSET_ROOT_DIR)
 
 
 def is_same_file(difference: Difference) -> bool:

@@ -23,6 +23,8 @@ _OF_THE_RUN = {
     ("scene", "num_envs"),
     ("scene", "terrain", "num_envs"),
 }
+#: Isaac Lab's cloner writes these, from the number of envs.
+_OF_THE_CLONER = (("spawn_path",), ("spawn_paths",))
 
 
 class CannotRebuild(Exception):
@@ -67,7 +69,7 @@ def settings_of(cfg: Any) -> dict[str, Any]:
 
 
 def differences(here: Any, saved: Any, place: Place = ()) -> Iterator[Difference]:
-    if place in _OF_THE_RUN:
+    if place in _OF_THE_RUN or place[-1:] in _OF_THE_CLONER:
         return
     if isinstance(here, dict) and isinstance(saved, dict):
         for key in here | saved:

@@ -47,8 +47,8 @@ class Presets:
             self._exchanged.update(nearest if is_named and "default" not in nearest else ())
             # Within a config of the same class, the run's other settings still hold.
             if not place or any(type(options[name]) is type(stock) for name in nearest):
-                pair = (self._resolved(each, path) for each in (stock, options[nearest[0]]))
-                self.overridden += [each.place for each in differences(*pair, place)]
+                new, old = (self._resolved(each, path) for each in (stock, options[nearest[0]]))
+                self.overridden += [each.place for each in differences(new, old, place)]
             else:
                 self.overridden.append(place)
             return stock

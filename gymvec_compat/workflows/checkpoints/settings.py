@@ -30,15 +30,13 @@ def read_settings(path: Path) -> dict[str, Any] | None:
     """``None`` if there is no such file."""
     if not path.exists():
         return None
-    import yaml  # It comes with the simulators that write these files.
-
     try:
         text = path.read_bytes()
-        settings = json.loads(text) if path.suffix == ".json" else yaml.load(text, _loader())
+        settings = json.loads(text) if path.suffix == ".json" else _parse_yaml(text)
         if not isinstance(settings, dict):
             raise ValueError("it holds no mapping")
         sum(1 for _ in entries(settings))  # An alias can make a mapping hold itself.
-    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         cause = " ".join(str(error).split())
         raise ValueError(f"{path} is damaged: {cause}. Restore it, or move it away.") from error
     return settings
@@ -62,6 +60,15 @@ def entries(value: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
             yield from entries(each, key)
     else:
         yield key, value
+
+
+def _parse_yaml(text: bytes) -> Any:
+    import yaml  # It comes with the simulators that write these files.
+
+    try:
+        return yaml.load(text, _loader())
+    except yaml.YAMLError as error:
+        raise ValueError(error) from error
 
 
 @functools.cache

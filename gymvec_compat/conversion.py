@@ -30,8 +30,8 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
         wrappers: Callables applied in order to the vector env.
         native_mode: What ``env`` does when a row ends, if its metadata does not say.
         native_reset: ``"mask"`` declares that an unknown ``VectorEnv`` honours ``reset_mask``.
-        approximate: The approximations allowed, from ``"commands"``, ``"interval_events"`` (both
-            by default) and ``"full_reset"``.
+        approximate: The approximations allowed, from ``"commands"``, ``"interval_events"`` and
+            ``"full_reset"``. By default none is.
         masked_resets: ``False`` promises that no ``reset_mask`` will come, which saves time.
 
     Raises:

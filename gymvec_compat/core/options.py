@@ -16,7 +16,6 @@ from gymvec_compat.arrays.transfer import CPU, resolve_device
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 
 APPROXIMATIONS = ("commands", "interval_events", "full_reset")
-DEFAULT_APPROXIMATIONS = ("commands", "interval_events")
 #: Steps are counted in int64.
 MOST_STEPS = 2**63 - 1
 NO_MASKED_RESETS = (
@@ -45,6 +44,10 @@ class Approximations:
             raise UnsupportedError(
                 f"{cause} Or pass approximate={(*self._allowed, name)!r} to accept that {effect}."
             )
+        self.announce(name, cause, effect)
+
+    def announce(self, name: str, cause: str, effect: str) -> None:
+        """Warn once, and record that ``name`` applies."""
         if name not in self._announced:
             self._announced.add(name)
             message = f"The approximation {name!r} applies: {effect}. {cause}"
@@ -111,7 +114,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         wrappers=parsed("wrappers", _callables, ()),
         native_mode=parsed("native_mode", parse_mode),
         native_reset=parsed("native_reset", _one_of("mask")),
-        approximate=parsed("approximate", _approximation_names, DEFAULT_APPROXIMATIONS),
+        approximate=parsed("approximate", _approximation_names, ()),
         masked_resets=masked_resets,
     )
 

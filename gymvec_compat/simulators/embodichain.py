@@ -18,6 +18,7 @@ from gymvec_compat.core.describe import describe
 from gymvec_compat.core.reset_arguments import Seed, first_seed
 from gymvec_compat.core.simulator import Simulator, Transition
 from gymvec_compat.simulators.layout import CountedTask, Layout
+from gymvec_compat.state.extras import LateEntries
 from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.state.isolation import RowIsolation
 
@@ -127,6 +128,7 @@ class EmbodiChainSimulator(Simulator):
         env, after_step, reset = self.native, self.native._hook_after_sim_step, self.native.reset
         shown: dict[str, Any] = {}
         ending: list[Any] = []
+        late = LateEntries()
 
         def note_results(*args: Any, **results: Any) -> None:
             after_step(*args, **results)
@@ -138,6 +140,7 @@ class EmbodiChainSimulator(Simulator):
             self.row_isolation.observer.forget()
             result = reset(*args, **kwargs)
             ending.append(self.info_from_extras(self._plain(result[1])))
+            late.watch(self._plain(shown["info"]))
             return result
 
         hooks: list[Hook] = [
@@ -156,6 +159,8 @@ class EmbodiChainSimulator(Simulator):
         if not ending:
             raise self.layout.refusal(env, "has no step() that resets ended rows with reset()")
         final_obs, last_info, reset_info = ending
+        live, returned = self._plain(shown["info"]), self._plain(info)
+        last_info = late.added_to(last_info, live, returned, self.device)
         step.final_obs = take_rows(final_obs, ended.ids)
         step.final_info = select_rows(last_info, ended.mask)
         step.info = merge_rows(last_info, reset_info, ended.mask)

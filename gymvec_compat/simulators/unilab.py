@@ -23,7 +23,7 @@ from gymvec_compat.simulators.layout import (
     end_episodes,
     observation_terms,
 )
-from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.extras import LateEntries, without_logs
 from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.state.isolation import RowIsolation
 from gymvec_compat.state.rng import seed_own_generators
@@ -112,11 +112,13 @@ class UniLabSimulator(Simulator):
     def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
         """UniLab keeps the final observation itself, but not the info that goes with it."""
         env, reset_ended, last_info = self.native, self.native._reset_done_envs, dict[str, Any]()
+        late = LateEntries()
 
         def keep_and_reset() -> None:
             last_info.update(self.info_from_extras(without_logs(self._info())))
             self.row_isolation.observer.forget()
             reset_ended()
+            late.watch(self._info())
 
         hooks: list[Hook] = [(env, "_autoreset", True), (env, "_reset_done_envs", keep_and_reset)]
         with self.row_isolation.step(hooks):
@@ -128,9 +130,9 @@ class UniLabSimulator(Simulator):
             if state.final_observation is None:
                 raise self.layout.refusal(env, "has no step() that keeps a final_observation")
             step.final_obs = take_rows(state.final_observation, ended.ids)
-            # The reward's components are published after the reset, and are the last step's.
-            components = {key: info[key] for key in info.keys() & {"reward_components"}}
-            step.final_info = select_rows(last_info | components, ended.mask)
+            # The reward's components, for one, are published after the reset.
+            last_info = late.added_to(last_info, self._info(), self._info(), self.device)
+            step.final_info = select_rows(last_info, ended.mask)
         return step
 
     def reset(self, seed: int | None, options: dict[str, Any]) -> tuple[Tree, Info]:

@@ -18,6 +18,8 @@ _RECORD_AFTER = 32
 @functools.cache
 def slot_names(cls: Any) -> dict[str, Any]:
     """The descriptor of each name in the ``__slots__`` of ``cls`` and its bases."""
+    if cls is types.CellType:  # what holds one variable of a closure
+        return {"cell_contents": vars(cls)["cell_contents"]}
     return {
         name: member
         for base in cls.__mro__
@@ -34,7 +36,7 @@ class Slots(MutableMapping[str, Any]):
         self._owner, self._members = owner, slot_names(owner.__class__)
 
     def __getitem__(self, name: str) -> Any:
-        with suppress(AttributeError):
+        with suppress(AttributeError, ValueError):  # an empty slot, an empty cell
             return self._members[name].__get__(self._owner)
         raise KeyError(name)
 

@@ -22,7 +22,7 @@ from gymvec_compat.state.rng import is_generator_type
 Binding: TypeAlias = tuple[Any, Any, Any]
 
 _OPAQUE_TYPES = (
-    *(type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial),
+    *(type, types.ModuleType, types.MethodType),
     *(enum.Enum, str, int, float, logging.Logger, gym.Space, gym.envs.registration.EnvSpec),
 )
 # Objects of these packages front memory, files or threads that Python cannot put back.
@@ -33,7 +33,7 @@ _ENGINE_MODULES = (
 )
 
 _TENSOR, _ARRAY, _GENERATOR, _DICT, _SEQUENCE, _TUPLE, _SET = range(1, 8)
-_OBJECT, _SLOTTED, _CONFIG, _WARP_ARRAY = range(8, 12)
+_OBJECT, _SLOTTED, _CONFIG, _ENGINE_OBJECT, _FUNCTION = range(8, 13)
 
 
 @dataclass(slots=True)
@@ -50,6 +50,8 @@ class State:
     exposed: list[torch.Tensor] = field(default_factory=list)
     arrays: list[Any] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
+    #: Where the walk stopped at the engine: Warp arrays, views of PhysX and the like.
+    engine_objects: list[Any] = field(default_factory=list)
 
     def bindings(self) -> Iterator[Binding]:
         """Each place that holds one of the tensors or arrays."""
@@ -74,6 +76,7 @@ class Scope:
         hidden: Attributes of the first root that are not followed.
         engine_memory: Gives the address ranges that the engine keeps in step with state of its
             own. They are left alone even where the task holds a view of them.
+        enters_functions: Also follow closures, defaults and the globals that a function names.
     """
 
     def __init__(
@@ -84,7 +87,9 @@ class Scope:
         config_links: tuple[str, ...] | None = None,
         hidden: Collection[str] = (),
         engine_memory: Callable[[], Iterable[range]] = tuple,
+        enters_functions: bool = False,
     ) -> None:
+        self._enters_functions = enters_functions
         self._roots = list(roots)
         for root in self._roots:
             # Gymnasium makes this generator when it is first used, which would be after we looked.
@@ -142,19 +147,35 @@ class Scope:
         if kind == _SLOTTED:
             state.dicts.append(slots := Slots(value))
             return [*slots.values(), vars(value) if type(value).__dictoffset__ else None]
+        if kind == _FUNCTION:
+            return self._enter_function(value, state)
         if kind == _SET:
             state.collections.append(Items(value, list(value)))
-        elif kind == _WARP_ARRAY:
-            if isinstance(tensor := getattr(value, "_tensor", None), torch.Tensor):
+        elif kind == _ENGINE_OBJECT:
+            state.engine_objects.append(value)
+            if is_warp_array(value) and (tensor := getattr(value, "_tensor", None)) is not None:
                 state.exposed.append(tensor)
                 return [tensor]
         else:
             (state.arrays if kind == _ARRAY else state.generators).append(value)
         return ()
 
+    def _enter_function(self, function: Any, state: State) -> Iterable[Any]:
+        if isinstance(function, functools.partial):
+            return [function.func, function.args, function.keywords]
+        names = function.__globals__
+        if f"{names.get('__name__')}.".startswith(self._opaque_prefixes):
+            return ()
+        if not any(each is names for each in state.dicts):
+            state.dicts.append(names)
+        own = (vars(function), function.__closure__, function.__defaults__, function.__kwdefaults__)
+        return [*own, *map(names.get, function.__code__.co_names)]
+
     def _kind_of(self, cls: type) -> int:
         if issubclass(cls, _OPAQUE_TYPES):
             return 0
+        if issubclass(cls, types.FunctionType | functools.partial):
+            return _FUNCTION if self._enters_functions else 0
         if is_generator_type(cls):
             return _GENERATOR
         for bases, kind in (
@@ -167,15 +188,17 @@ class Scope:
         ):
             if issubclass(cls, bases):
                 return kind
-        if cls.__name__ == "array" and cls.__module__.startswith("warp"):
-            return _WARP_ARRAY
         if self._config_links is not None and any(b.__name__.endswith("Cfg") for b in cls.__mro__):
             return _CONFIG
         if any(f"{base.__module__}.".startswith(self._opaque_prefixes) for base in cls.__mro__):
-            return 0
+            return _ENGINE_OBJECT
         if slot_names(cls):  # type: ignore[arg-type]
             return _SLOTTED
         return _OBJECT if cls.__dictoffset__ else 0
+
+
+def is_warp_array(value: Any) -> bool:
+    return type(value).__name__ == "array" and type(value).__module__.startswith("warp")
 
 
 class EngineMemory:

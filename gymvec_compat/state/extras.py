@@ -1,7 +1,7 @@
 """Reading an ``extras`` dict that the task reuses, without repeating old log entries."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ import torch
 
 from gymvec_compat.arrays.info import FINAL_KEYS, Info, copy_value, is_log
 from gymvec_compat.state.tensors import version_of
+
+#: The keys that lead to an entry of an info.
+Path = tuple[Any, ...]
 
 
 # Python shares small numbers and constants, so writing the same one twice leaves no trace. An
@@ -91,6 +94,108 @@ def without_logs(extras: Mapping[str, Any]) -> Info:
         for key, value in extras.items()
         if not is_log(key, extras)
     }
+
+
+def entries(info: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    for key, value in info.items():
+        if isinstance(value, dict):
+            yield from entries(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
+def nested(flat: Mapping[Path, Any]) -> Info:
+    """The info whose :func:`entries` these are."""
+    info: Info = {}
+    for (*keys, last), value in flat.items():
+        inner = info
+        for key in keys:
+            inner = inner.setdefault(key, {})
+        inner[last] = value
+    return info
+
+
+def marks(info: Mapping[str, Any]) -> dict[Path, tuple[Any, Any]]:
+    """Each entry with its count of writes, or with a copy where nothing counts them."""
+    return {
+        path: (value, value._version if _counts_writes(value) else _copy_of(value))
+        for path, value in entries(info)
+    }
+
+
+def is_unchanged(value: Any, mark: tuple[Any, Any] | None) -> bool:
+    """Whether an entry has been neither replaced nor written to since its mark was taken."""
+    if mark is None or mark[0] is not value:
+        return False
+    return value._version == mark[1] if _counts_writes(value) else _are_equal(value, mark[1])
+
+
+class LateEntries:
+    """The entries that a task's own ``step`` writes after its reset and outside its pass.
+
+    They describe the step that ended, as ``extras["is_success"]`` after ``super().step()`` does.
+    What ``extras`` held before the reset is the step before's value.
+    """
+
+    def __init__(self) -> None:
+        self._marks: dict[Path, tuple[Any, Any]] | None = None
+        self._written: set[Path] = set()
+
+    def watch(self, extras: Mapping[str, Any]) -> None:
+        """Call when the reset or the pass hands back to ``step``."""
+        self._marks = marks(without_logs(extras))
+
+    def pause(self, extras: Mapping[str, Any]) -> None:
+        """Call before the pass."""
+        if (marked := self._marks) is not None:
+            now = entries(without_logs(extras))
+            self._written |= {
+                path for path, each in now if not is_unchanged(each, marked.get(path))
+            }
+        self._marks = None
+
+    def added_to(
+        self,
+        info: Info,
+        extras: Mapping[str, Any],
+        returned: Mapping[str, Any],
+        device: torch.device,
+    ) -> Info:
+        """``info`` with the late entries. ``step`` may have ``returned`` more than ``extras``."""
+        self.pause(extras)
+        live = dict(entries(extras))
+        late = {
+            path: copy_value(value, device)
+            for path, value in entries(without_logs(returned))
+            if path[0] not in FINAL_KEYS
+            and (path in self._written or path not in live or not _are_equal(value, live[path]))
+        }
+        return nested(dict(entries(info)) | late) if late else info
+
+
+def _counts_writes(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not value.is_inference()
+
+
+def _copy_of(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    return value.copy() if isinstance(value, np.ndarray | list) else value
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if one is other:
+        return True
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, torch.Tensor):
+        is_alike = (one.shape, one.dtype, one.device) == (other.shape, other.dtype, other.device)
+        return is_alike and bool(((one == other) | (one.isnan() & other.isnan())).all())
+    if isinstance(one, np.ndarray):
+        return np.array_equal(one, other, equal_nan=one.dtype.kind == "f")
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(_are_equal, one, other))
+    return isinstance(one, str | int | float) and one == other
 
 
 def _stand_in(value: Any) -> Any:

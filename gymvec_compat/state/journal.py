@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from gymvec_compat.state.containers import SavedCollections, SavedDicts
 from gymvec_compat.state.discovery import EngineMemory, Scope, State
-from gymvec_compat.state.hooks import TemporaryChange
+from gymvec_compat.state.hooks import TemporaryChange, do_nothing
 from gymvec_compat.state.rng import process_generators
 from gymvec_compat.state.tensors import (
     address_of,
@@ -57,12 +57,21 @@ class WatchingJournal(Journal):
     Args:
         sees_operators: Also see writes that Python does not make, such as TorchScript's.
         notes_reads: Fill :attr:`reads`.
+        saves_all: Also take back writes to tensors that ``scope`` does not lead to. The code's
+            own results are among those, so it suits only code that returns nothing.
+        before_engine_write: Called before torch writes to the engine's memory, which is not saved.
     """
 
     def __init__(
-        self, scope: Scope, sees_operators: bool = False, notes_reads: bool = False
+        self,
+        scope: Scope,
+        sees_operators: bool = False,
+        notes_reads: bool = False,
+        saves_all: bool = False,
+        before_engine_write: Callable[[], None] = do_nothing,
     ) -> None:
         super().__init__()
+        self._saves_all, self._before_engine_write = saves_all, before_engine_write
         with Unwatched():
             self.state = state = scope.find()
             self._versions = versions_of(state.tensors)
@@ -121,11 +130,17 @@ class WatchingJournal(Journal):
 
     def _save(self, tensor: torch.Tensor) -> None:
         address = address_of(tensor)
-        if not (address and address in self._own_memory and is_writable(tensor)):
+        is_own = address in self._own_memory
+        if not (address and (is_own or self._saves_all) and is_writable(tensor)):
             return
-        self.writes.add(address)
+        if is_own:
+            self.writes.add(address)
         place = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
-        if place not in self._tensors and tensor not in self._engine:
+        if place in self._tensors:
+            return
+        if tensor in self._engine:
+            self._before_engine_write()
+        else:
             view = untracked(tensor)
             self._tensors[place] = (tensor, view, view.clone())
 

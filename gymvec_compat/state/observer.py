@@ -1,8 +1,8 @@
 """Observing twice, where observing has state or draws random numbers."""
 
 import functools
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -74,11 +74,11 @@ class Observer:
         declare: Callable[[], State | None] = lambda: None,
         resets_after_pass: bool = False,
     ) -> None:
-        self.scope, self._device, self.remedy = scope, device, remedy
+        self.scope, self.device, self.remedy = scope, device, remedy
         self._declare, self._resets_after_pass = declare, resets_after_pass
         self.save_rows = RowSaver(scope, num_envs, device)
         self._checks = Schedule()
-        self._needs_operators = False
+        self.needs_operators = False
         self._ruled_out: str | None = None
         self._draws_to_repeat: list[GeneratorStates | None] = []
         self._draws_after_redo: GeneratorStates | None = None
@@ -126,7 +126,7 @@ class Observer:
             self._draws_after_redo = self._draws_after_redo or GeneratorStates(draws.generators)
             draws.restore()
         elif self.keeps_passes and not self._resets_after_pass:
-            draws = GeneratorStates(journal.generators(self._device))
+            draws = GeneratorStates(journal.generators(self.device))
         result = self._run(journal, call)
         self.passes.append(Pass(call, journal, draws, is_read_only))
         return result
@@ -145,17 +145,16 @@ class Observer:
         """
         return self._look(self._journal(scope), call, draws)
 
-    def look_after(
-        self, prepare: Callable[[], Any], writes: Scope | State, call: Callable[[], T]
-    ) -> T:
-        """A look that follows ``prepare``, which changes ``writes`` and is taken back as well."""
-        journal = DeclaredJournal(writes) if isinstance(writes, State) else self._journal(writes)
-        draws = GeneratorStates(journal.generators(self._device))
+    @contextmanager
+    def trying(self, journal: Journal, update: Callable[[], Any]) -> Iterator[None]:
+        """Run ``update`` now, and take back what it wrote and drew when the context ends."""
+        draws = GeneratorStates(journal.generators(self.device))
         try:
-            self._run(journal, prepare)
-            return self.look(call)
+            self._run(journal, update)
+            yield
         finally:
-            self._take_back(journal, draws)
+            journal.undo()
+            draws.restore()
 
     def probe(self, observe: Callable[[], Tree], scope: Scope | None = None) -> Tree:
         """A look that sees every operator, and so learns whether later ones have to."""
@@ -237,7 +236,7 @@ class Observer:
             ending.put_back(even_untouched=True, assumes_rows_first=True)
 
         self._draws_to_repeat, self._draws_after_redo = [each.draws for each in passes], None
-        with seeded_once(seed, self._device, lambda: self.scope.find().generators):
+        with seeded_once(seed, self.device, lambda: self.scope.find().generators):
             try:
                 with nullcontext() if others is None else others.learning_axes(rows):
                     result = reset_and_observe()
@@ -252,21 +251,18 @@ class Observer:
     def _journal(self, scope: Scope | None = None, notes_reads: bool = False) -> Journal:
         if scope is None and not notes_reads and (declared := self._declare()) is not None:
             return DeclaredJournal(declared)
-        return WatchingJournal(scope or self.scope, self._needs_operators, notes_reads)
+        return WatchingJournal(scope or self.scope, self.needs_operators, notes_reads)
 
     def _look(self, journal: Journal, call: Callable[[], T], draws: GeneratorStates | None) -> T:
-        present = self.draws_of_last_look = GeneratorStates(journal.generators(self._device))
+        present = self.draws_of_last_look = GeneratorStates(journal.generators(self.device))
         try:
             if draws is not None:
                 draws.restore()
             return self._run(journal, call)
         finally:
-            self._take_back(journal, present)
-
-    def _take_back(self, journal: Journal, draws: GeneratorStates) -> None:
-        journal.undo()
-        draws.restore()
-        self._ruled_out = self._ruled_out or journal.irreversible
+            journal.undo()
+            present.restore()
+            self._ruled_out = self._ruled_out or journal.irreversible
 
     def _run(self, journal: Journal, call: Callable[[], T]) -> T:
         was_observing, self.is_observing = self.is_observing, True
@@ -275,7 +271,7 @@ class Observer:
                 return call()
         finally:
             self.is_observing = was_observing
-            self._needs_operators |= journal.needs_operators
+            self.needs_operators |= journal.needs_operators
 
 
 class PassOutput:

@@ -1,7 +1,5 @@
 """The tests that every task feature must pass, on either version of Isaac Lab."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -14,14 +12,11 @@ each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 
 
 def converted_run(env, mode, steps=STEPS, **keywords):
-    """The results of a run of the converted env, and the approximations that it warned of."""
+    """The results of a run of the converted env, in a fork."""
 
     def run():
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            results = run_converted(gymvec_compat.wrap(env, autoreset_mode=mode), steps, **keywords)
-        ours = [w for w in caught if w.category is gymvec_compat.ApproximationWarning]
-        return results, [str(warning.message) for warning in ours]
+        envs = gymvec_compat.wrap(env, autoreset_mode=mode)
+        return run_converted(envs, steps, **keywords)
 
     return forked(run)
 
@@ -30,28 +25,21 @@ class ExactnessTests:
     """A subclass provides the fixtures ``case`` and ``env``, its bare env."""
 
     def test_the_defaults_are_bit_identical_to_the_bare_env(self, env):
-        results, _ = converted_run(env, SAME_STEP)
+        results = converted_run(env, SAME_STEP)
         assert_same([result[:4] for result in results], forked(run_bare, env, STEPS))
         assert sum((result[2] | result[3]).sum() for result in results) >= 5
 
     @each_mode
     def test_every_step_and_final_observation_is_the_oracles(self, case, env, mode):
-        results, warned = converted_run(env, mode)
-        is_approximate = mode is SAME_STEP and case.approximation is not None
-        assert len(warned) == is_approximate
-        if is_approximate:
-            assert repr(case.approximation) in warned[0]
-            assert "'NextStep' and 'Disabled' are exact" in warned[0]
-
+        results = converted_run(env, mode)
         finals = [step for step, result in enumerate(results) if (result[2] | result[3]).any()]
         expected = forked(lambda: run_oracle(env, mode, STEPS, finals=finals))
         for step, (ours, oracle) in enumerate(zip(results, expected, strict=True)):
             obs, reward, terminated, truncated, info, next_obs = ours
             ended = terminated | truncated
             assert_same((reward, terminated, truncated), oracle[1:4], f"step {step}")
-            if not is_approximate:
-                final = rows_of(info.get("final_obs", obs), ended)
-                assert_same(final, rows_of(oracle[4], ended), f"final_obs of step {step}")
+            final = rows_of(info.get("final_obs", obs), ended)
+            assert_same(final, rows_of(oracle[4], ended), f"final_obs of step {step}")
             if mode is DISABLED and ended.any() and case.disabled_departs:
                 break
             assert_same(next_obs, oracle[0], f"obs after step {step}")
@@ -59,7 +47,7 @@ class ExactnessTests:
     @each_mode
     def test_a_masked_reset_of_running_rows_is_the_oracles(self, case, env, mode):
         interrupt = {0: [False, False, True, False], 1: [True, False, True, False]}
-        results, _ = converted_run(env, mode, 3, interrupt=interrupt)
+        results = converted_run(env, mode, 3, interrupt=interrupt)
         if case.updates_after_reset:
             # The oracle's reset is followed by those updates, so it judges only the other rows.
             rows, expected = np.array([1, 3]), forked(run_bare, env, 2)

@@ -58,8 +58,6 @@ class Case:
     cls: type | None = None
     #: Applied to the env that ``gym.make`` gives.
     convert: Callable = lambda env: env
-    #: The approximation that Same-Step needs.
-    approximation: str | None = None
     #: Whether commands or events are updated between a step's reset and its observation.
     updates_after_reset: bool = False
     #: Whether Disabled's later episodes are others than the oracle's, from other draws or because
@@ -280,16 +278,10 @@ FEATURES = {
     "commands that write to the scene": Case(
         MANAGER,
         command(writes=True),
-        approximation="commands",
         updates_after_reset=True,
         disabled_departs=True,
     ),
-    "interval events": Case(
-        MANAGER,
-        both(pushes(every=2), imu),
-        approximation="interval_events",
-        updates_after_reset=True,
-    ),
+    "interval events": Case(MANAGER, both(pushes(every=2), imu), updates_after_reset=True),
     "curriculum": Case(MANAGER, curriculum),
     "Dict observations, Discrete actions": showcase("dict_discrete"),
     "Tuple observations, MultiDiscrete actions": showcase("tuple_multidiscrete"),

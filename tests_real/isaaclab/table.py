@@ -32,7 +32,7 @@ def final_error(env, mode, finals):
 
 
 def our_cell(case, env, mode):
-    results, warned = converted_run(env, mode)
+    results = converted_run(env, mode)
     ended = [step for step, result in enumerate(results) if (result[2] | result[3]).any()]
     if mode is DISABLED and case.disabled_departs:
         ended = ended[:1]
@@ -44,8 +44,6 @@ def our_cell(case, env, mode):
         for step in ended
     }
     error = final_error(env, mode, finals)
-    if warned:
-        return f"approximate, warns ({error:.2g})"
     return f"**wrong** ({error:.2g})" if error else "exact"
 
 

@@ -50,10 +50,12 @@ def test_compute_final_obs_lacks_the_last_frame_of_a_history():
     assert "reset held off" in result.detail
 
 
-def test_an_allowed_approximation_is_reported():
-    report = check_vector_env(
-        lambda: FEATURES["interval events"].converted("SameStep", STOCK_LENGTH), **FIRST_ENDING
-    )
+def test_interval_events_are_exact_unless_the_approximation_is_asked_for():
+    def make(**options):
+        return FEATURES["interval events"].converted("SameStep", STOCK_LENGTH, **options)
+
+    assert check_vector_env(make, **FIRST_ENDING)["oracle"].status is Status.PASSED
+    report = check_vector_env(lambda: make(approximate="interval_events"), **FIRST_ENDING)
     assert report.approximations == ("interval_events",)
     assert report["oracle"].status is Status.APPROXIMATE
     assert report["oracle"].detail.endswith("which showed")

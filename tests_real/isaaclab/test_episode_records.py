@@ -72,7 +72,6 @@ def first_episodes(env, mode):
     return logs, frames
 
 
-@pytest.mark.filterwarnings("ignore::gymvec_compat.ApproximationWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_logs_and_recorded_frames_are_the_bare_envs_in_every_mode(name):
     warm_up(CASES[name])

@@ -10,11 +10,10 @@ from isaaclab.managers import EventTermCfg, ObservationTermCfg
 from isaaclab.utils.noise import GaussianNoiseCfg, NoiseModelCfg
 from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
 
-import gymvec_compat
 from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests_real.isaaclab import replay
-from tests_real.isaaclab.features import CAMERA, DIRECT, FEATURES, MANAGER, MARL, Case, small_camera
+from tests_real.isaaclab.features import CAMERA, DIRECT, MANAGER, MARL, Case, small_camera
 from tests_real.isaaclab.subclassing import ACTIONS, ROW_0, OneCartpole, StepsPhysicsInReset
 from tests_real.isaaclab.terms import STEP_DT, command
 
@@ -244,15 +243,6 @@ def test_noise_takes_the_bounds_off_a_declared_space(task):
     with closing(Case(task, configure).converted()) as envs:
         space = envs.single_observation_space["policy" if task == DIRECT else "cart"]
     assert space == Box(-torch.inf, torch.inf, (4,))
-
-
-@pytest.mark.parametrize("feature", ["commands that write to the scene", "interval events"])
-def test_an_approximation_that_is_not_allowed_is_refused(feature):
-    with (
-        closing(FEATURES[feature].bare()) as env,
-        pytest.raises(UnsupportedError, match=rf"'NextStep'.*{FEATURES[feature].approximation}"),
-    ):
-        replay.run_converted(gymvec_compat.wrap(env, approximate=()), 3)
 
 
 def test_the_first_link_poses_after_a_masked_reset_are_the_new_episodes():

@@ -65,7 +65,7 @@ def test_final_observations_at_terminations_and_time_outs_are_the_oracles(task):
     warm_up(Case(task))
     with closing(Case(task, short_rail).bare(episode_steps=24)) as env:
         for mode in MODES:
-            results, _ = converted_run(env, mode, 26, actions=hard_pushes)
+            results = converted_run(env, mode, 26, actions=hard_pushes)
             ended = {t: r[2] | r[3] for t, r in enumerate(results) if (r[2] | r[3]).any()}
             expected = replay.forked(replay.run_oracle, env, mode, 26, hard_pushes, None, ended)
             for step, rows in ended.items():

@@ -28,7 +28,6 @@ class Case:
     make: object
     config: type
     configure: object = terms.both()
-    approximation: str | None = None
     updates_after_reset: bool = False
     disabled_departs: bool = False
 
@@ -63,7 +62,7 @@ CASES = {
     "group history": managed(terms.group_history),
     "history of stock terms alone": managed(stock_history),
     "commands": managed(terms.command(), updates_after_reset=True),
-    "interval events": managed(pushes, approximation="interval_events", updates_after_reset=True),
+    "interval events": managed(pushes, updates_after_reset=True),
     "multi-agent, with noise": Case(MultiAgentTask, MultiAgentCfg, agent_noise),
     "multi-agent as one agent": Case(
         lambda cfg: multi_agent_to_single_agent(MultiAgentTask(cfg)), MultiAgentCfg

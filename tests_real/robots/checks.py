@@ -50,7 +50,7 @@ class RobotTests:
     @in_modes()
     def test_final_observations_are_the_replays_with_stock_noise(self, runs, mode):
         # The other modes leave the bare run's draws at their first reset, so each replays its own.
-        assert_finals(runs.stock(mode), runs.stock(None if mode is SAME_STEP else mode), mode)
+        assert_finals(runs.stock(mode), runs.stock(None if mode is SAME_STEP else mode))
 
     @in_modes(NEXT_STEP, DISABLED)
     def test_episodes_are_those_of_the_bare_env(self, robot, runs, mode):
@@ -115,16 +115,12 @@ def assert_is_the_bare_run(ours, bare):
         assert any(step.due[kind] for step in bare.steps), f"no {kind} timer ran out"
 
 
-def assert_finals(ours, replayed, mode):
-    """Same-Step on Isaac Lab may miss the interval events of a step, if it says so."""
-    may_miss_events = mode is SAME_STEP and any("'interval_events'" in w for w in ours.warned)
-    assert len(ours.warned) == (may_miss_events and "event" in ours.steps[0].due), ours.warned
+def assert_finals(ours, replayed):
     time_outs = terminations = 0
     for index, (step, oracle) in enumerate(zip(ours.steps, replayed.steps, strict=True)):
         if step.ended.any():
-            final, exact = rows_of(step.final, step.ended), rows_of(oracle.replays[0], step.ended)
-            if not (may_miss_events and is_same(final, rows_of(oracle.replays[-1], step.ended))):
-                assert_same(final, exact, f"final observation of step {index}")
+            final, exact = rows_of(step.final, step.ended), rows_of(oracle.replay, step.ended)
+            assert_same(final, exact, f"final observation of step {index}")
             terminations += step.outcome[2].sum()
             time_outs += (step.outcome[3] & ~step.outcome[2]).sum()
     assert time_outs

@@ -3,7 +3,6 @@
 The oracle uses nothing of the package: a fork takes the bare env's own step with no reset in it.
 """
 
-import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -23,8 +22,8 @@ class Step:
     outcome: tuple
     #: The observation with ``s_T`` in the ended rows. For the bare env it is the oracle's.
     final: dict
-    #: What the oracle shows, and what it shows if it also leaves out the interval events.
-    replays: tuple
+    #: What the oracle shows.
+    replay: dict | None
     info: dict
     #: The rows of a masked reset after the step, and what that returned.
     masked: np.ndarray
@@ -43,7 +42,6 @@ class Step:
 class Run:
     first: tuple
     steps: list = field(default_factory=list)
-    warned: list = field(default_factory=list)
     #: By row, episode and age: the observation, reward and flags, and whether the step reset rows.
     moments: dict = field(default_factory=dict)
     #: The log that came with each reset, by the rows and episodes that it ended.
@@ -65,15 +63,7 @@ def run(env, mode=None, *, pinned=False, masked_resets=True, **keywords):
 
 def play(make, steps=script.STEPS, replays=False, interrupt=None, before_step=None):
     """After step t, the rows ``interrupt[t]`` and, in Disabled, the ended ones are reset."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = _play(make(), steps, replays, interrupt or {}, before_step)
-    ours = gymvec_compat.ApproximationWarning
-    result.warned = [str(warning.message) for warning in caught if warning.category is ours]
-    return result
-
-
-def _play(envs, steps, replays, interrupt, before_step):
+    envs, interrupt = make(), interrupt or {}
     env = getattr(envs.unwrapped, "native", envs)
     mode = None if env is envs else envs.metadata["autoreset_mode"]
     result = Run(as_numpy(envs.reset(seed=0)))
@@ -97,7 +87,7 @@ def _play(envs, steps, replays, interrupt, before_step):
     for index in range(steps):
         noted = before_step(env, index) if before_step else None
         actions = script.actions_at(env, episodes, ages)
-        replayed = replays_of(env, actions, filler) if replays else ()
+        replayed = replay_of(env, actions, filler) if replays else None
         timers = _timers(env)
         *outcome, info = as_numpy(envs.step(actions))
         obs, ended = outcome[0], outcome[2] | outcome[3]
@@ -106,7 +96,7 @@ def _play(envs, steps, replays, interrupt, before_step):
             kind: bool(((now > timers[kind]) & ~restarted).any())
             for kind, now in _timers(env).items()
         }
-        final = (replayed or [obs])[0] if mode is None else info.get("final_obs", obs)
+        final = (replayed or obs) if mode is None else info.get("final_obs", obs)
         ages[~filler] += 1
         note(~filler & ~ended, tuple(outcome), restarted.any())
         note(ended, (final, *outcome[1:]), filler.any())
@@ -128,11 +118,11 @@ def is_mjlab(env):
     return hasattr(env.cfg, "auto_reset")
 
 
-def replays_of(env, actions, filler):
+def replay_of(env, actions, filler):
     """The bare env's step, in which no row is reset but those that Next-Step has kept waiting."""
     filler = torch.tensor(filler)
 
-    def unreset(events):
+    def unreset():
         is_direct = hasattr(env, "_get_rewards")
         owner, name = (env, "_get_rewards") if is_direct else (env.reward_manager, "compute")
         rewards = getattr(owner, name)
@@ -143,16 +133,10 @@ def replays_of(env, actions, filler):
             return reward
 
         setattr(owner, name, rewards_then_choose)
-        if not events:
-            env.event_manager.apply = lambda *args, **kwargs: None
         return as_numpy(env.step(actions.masked_fill(filler[:, None], 0))[0])
 
     # Any step may hold one of the task's own terminations, so each is replayed.
-    exact = forked(unreset, True)
-    timers = _timers(env).get("event")
-    is_due = timers is not None and (timers < 1.01 * env.step_dt).any()
-    may_be_missed = is_due and not is_mjlab(env)
-    return (exact, forked(unreset, False)) if may_be_missed else (exact,)
+    return forked(unreset)
 
 
 def _timers(env):
@@ -163,4 +147,6 @@ def _timers(env):
         else [],
         "event": getattr(getattr(env, "event_manager", None), "_interval_term_time_left", []),
     }
-    return {kind: np.stack(as_numpy(each)) for kind, each in timers.items() if len(each)}
+    # A timer on global time has one entry for all rows.
+    rows = {kind: [timer.expand(env.num_envs) for timer in each] for kind, each in timers.items()}
+    return {kind: np.stack(as_numpy(each)) for kind, each in rows.items() if each}

@@ -66,3 +66,23 @@ def test_maniskill_restores_a_state_by_the_option_that_the_refusal_names(convert
     assert_same(envs.native.agent.robot.qpos, position, atol=1e-7)
     envs.step(PUSH[4:])
     assert envs.episode_length_buf.tolist() == [1]
+
+
+@pytest.mark.parametrize("name", ["mjlab", "unilab", "embodichain"])
+def test_an_entry_that_a_tasks_step_adds_at_its_end_is_in_final_info(name, convert):
+    env = task_on(name).make()
+
+    class Reports(type(env)):
+        def step(self, *args, **kwargs):
+            result = super().step(*args, **kwargs)
+            info, truncated = (result.info, result.truncated) if name == "unilab" else result[:2:-1]
+            info["is_success"] = truncated.clone()
+            return result
+
+    env.__class__ = Reports
+    envs = convert(env)
+    envs.reset(seed=0)
+    *_, truncated, info = step_through(envs, 0 * PUSH, LIMIT)[-1]
+    assert truncated.all()
+    assert info["final_info"]["is_success"].all()
+    assert info["is_success"].all()

@@ -44,9 +44,6 @@ def traits(env_class, cfg):
 def expected(found):
     """For each mode, what the manual's limits imply for a task with these traits."""
     verdicts = dict.fromkeys(MODES, "exact")
-    names = {WRITING_COMMANDS: "commands", INTERVAL_EVENTS: "interval_events"}
-    if which := [name for trait, name in names.items() if trait in found]:
-        verdicts[SAME_STEP] = f"approximate ({', '.join(which)})"
     if PHYSICS_IN_RESET in found:
         verdicts[NEXT_STEP] = verdicts[DISABLED] = "refused if rows end apart"
     if TRAINS in found:

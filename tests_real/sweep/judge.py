@@ -1,6 +1,5 @@
 """One built env, converted to each mode in a fork, against the oracle."""
 
-import itertools
 import re
 import warnings
 
@@ -32,7 +31,7 @@ def _verdict(env, limit, mode):
             return {"verdict": "refused", "why": failure.message}
         return {"verdict": "crashed", "why": str(failure)}
     try:
-        facts = _JUDGES[mode](env, limit, first, steps, approximations)
+        facts = _JUDGES[mode](env, limit, first, steps)
         if not facts["finals"]:
             raise Wrong("no final observation was compared")
     except Wrong as wrong:
@@ -60,11 +59,11 @@ def _run_converted(env, limit, mode):
     return first, steps, sorted({re.search(r"'(\w+)'", message)[1] for message in warned})
 
 
-def _judge_same_step(env, limit, first, steps, approximations):
+def _judge_same_step(env, limit, first, steps):
     endings = [index for index, step in enumerate(steps) if step.ended.any()]
     bare_first, bare = forked(oracle.run_same_step, env, limit, endings)
     _require_same(first, bare_first, "the first observation")
-    last_log, error = None, 0.0
+    last_log = None
     for index, (ours, theirs) in enumerate(zip(steps, bare, strict=True)):
         _require_same_step(ours, theirs, index)
         # The bare env repeats old entries, which the layer leaves out.
@@ -79,25 +78,11 @@ def _judge_same_step(env, limit, first, steps, approximations):
         if steps[index].final is None:
             raise Wrong(f"step {index} has no final_obs")
         final = rows_of(steps[index].final, rows)
-        if off := difference(final, rows_of(bare[index].final, rows)):
-            if not _is_as_approximated(env, limit, index, rows, final, approximations):
-                raise Wrong(f"final_obs of step {index} is off by {off:.2g}")
-            error = max(error, off)
-    counts = _counts([(step.ended, step.terminated) for step in steps])
-    return counts | ({"error": float(f"{error:.2g}")} if approximations else {})
+        _require_same(final, rows_of(bare[index].final, rows), f"final_obs of step {index}")
+    return _counts([(step.ended, step.terminated) for step in steps])
 
 
-def _is_as_approximated(env, limit, index, rows, final, names):
-    """An approximation excuses only the very value that the manual says it gives."""
-    for size in range(len(names), 0, -1):
-        for without in itertools.combinations(names, size):
-            _, steps = forked(oracle.run_same_step, env, limit, [index], without)
-            if not difference(final, rows_of(steps[index].final, rows)):
-                return True
-    return False
-
-
-def _judge_next_step(env, limit, first, steps, approximations):
+def _judge_next_step(env, limit, first, steps):
     expected_first, expected = forked(oracle.run_next_step, env, limit)
     _require_same(first, expected_first, "the first observation")
     endings = _judge_first_episodes(steps, expected)
@@ -115,7 +100,7 @@ def _judge_resetting_steps(steps, expected, endings):
         _require_same_step(steps[index], expected[index], f"{index}, which resets,", rows)
 
 
-def _judge_disabled(env, limit, first, steps, approximations):
+def _judge_disabled(env, limit, first, steps):
     first_ending = next((i for i, step in enumerate(steps) if step.ended.any()), None)
     expected_first, expected = forked(oracle.run_disabled, env, limit, first_ending)
     _require_same(first, expected_first, "the first observation")

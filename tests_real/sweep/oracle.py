@@ -87,14 +87,10 @@ def start(envs, env, limit):
     return first
 
 
-def run_same_step(env, limit, finals=(), without=()):
-    """The bare run. On the steps ``finals``, a fork that resets nobody gives the final observation.
-
-    ``without`` names what that fork leaves out as well, to model an approximation.
-    """
+def run_same_step(env, limit, finals=()):
+    """The bare run. On the steps ``finals``, a fork that resets nobody gives the final one."""
 
     def unreset(step):
-        _leave_out(env, without)
         with _resetting(env, _nobody()):
             return as_numpy(env.step(actions(env, step))[0])
 
@@ -187,14 +183,6 @@ def _resetting(env, rows, last_actions=None):
         yield
     finally:
         delattr(owner, name)
-
-
-def _leave_out(env, names):
-    if "commands" in names:
-        env.command_manager.compute = lambda *args, **kwargs: None
-    if "interval_events" in names:
-        apply = env.event_manager.apply
-        env.event_manager.apply = lambda mode, **kwargs: mode == "interval" or apply(mode, **kwargs)
 
 
 def _without_rows(values, rows):

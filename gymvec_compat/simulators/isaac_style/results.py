@@ -9,28 +9,9 @@ from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.trees import copy_tensor
 from gymvec_compat.state.containers import look_up
 from gymvec_compat.state.discovery import Scope
+from gymvec_compat.state.extras import Path, entries, is_unchanged, marks, nested
 from gymvec_compat.state.tensors import address_of, version_of
 from gymvec_compat.state.torch_modes import PythonCalls
-
-#: The keys that lead to an entry of an info.
-Path = tuple[Any, ...]
-
-
-def entries(info: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    for key, value in info.items():
-        if isinstance(value, dict):
-            yield from entries(value, (*path, key))
-        else:
-            yield (*path, key), value
-
-
-def marks(info: Mapping[str, Any]) -> dict[Path, tuple[Any, int]]:
-    """What changes when an entry is replaced, or written to by torch."""
-    return {path: (value, _version(value)) for path, value in entries(info)}
-
-
-def _version(value: Any) -> int:
-    return version_of(value) if isinstance(value, torch.Tensor) else 0
 
 
 class ResultBuffers:
@@ -94,8 +75,8 @@ class ResultBuffers:
 class FinalInfo:
     """The info that a step would have returned without its reset, as far as that can be known.
 
-    A look gives the entries that stand when the pass ends. Of those that ``step`` adds itself,
-    the ones that it computes after the reset describe the new episode, and are left out.
+    A look gives the entries that stand when the pass ends. Those that ``step`` adds itself
+    are as it returns them, but for buffers that it merely hands on after the reset cleared them.
     """
 
     def __init__(self, buffers: ResultBuffers) -> None:
@@ -105,7 +86,7 @@ class FinalInfo:
 
     def start_step(self) -> None:
         self._looked: Info = {}
-        self._marks: dict[Path, tuple[Any, int]] = {}
+        self._marks: dict[Path, Any] = {}
         self._calls: PythonCalls | None = None
         # Tensors are kept, so that no other takes their address.
         self._older: dict[int, torch.Tensor] = {}
@@ -126,13 +107,11 @@ class FinalInfo:
 
     def of(self, returned: Mapping[str, Any]) -> Info:
         """``returned`` is the step's own info, without its logs."""
-        info: Info = {}
         looked, added = dict(entries(self._looked)), []
         for path, value in entries(returned):
-            mark = self._marks.get(path)
-            if mark is not None and mark[0] is value and mark[1] == _version(value):
+            if is_unchanged(value, self._marks.get(path)):
                 continue
-            looked.pop(path, None)
+            looked[path] = value
             if isinstance(value, torch.Tensor):
                 added.append(value)
                 is_older = self._calls is not None and address_of(value) not in self._newer
@@ -141,12 +120,7 @@ class FinalInfo:
         self._step_adds_entries = bool(added)
         if added:
             self._buffers.learn(added)
-        for (*keys, last), value in looked.items():
-            inner = info
-            for key in keys:
-                inner = inner.setdefault(key, {})
-            inner[last] = value
-        return info
+        return nested(looked)
 
     def _note_write(self, tensor: torch.Tensor) -> None:
         self._newer[address_of(tensor)] = tensor

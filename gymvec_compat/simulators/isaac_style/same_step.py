@@ -22,8 +22,8 @@ from gymvec_compat.simulators.isaac_style.base import (
     PassCall,
 )
 from gymvec_compat.simulators.isaac_style.calls import ResetCall, are_plain, same_calls
-from gymvec_compat.simulators.isaac_style.results import FinalInfo, ResultBuffers, entries
-from gymvec_compat.state.extras import without_logs
+from gymvec_compat.simulators.isaac_style.results import FinalInfo, ResultBuffers
+from gymvec_compat.state.extras import entries, without_logs
 from gymvec_compat.state.journal import Gap
 from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, rows_that_differ
 from gymvec_compat.state.rng import GeneratorStates

@@ -3,83 +3,81 @@
 A look runs them ahead of the reset, and a masked reset runs them for its own rows.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.transfer import resolve_device
-from gymvec_compat.simulators.isaaclab.scene import scene_entities, task_scope
+from gymvec_compat.simulators.isaaclab.scene import (
+    SimulationWrite,
+    asset_writes,
+    lasting_writes,
+    task_scope,
+)
 from gymvec_compat.simulators.isaaclab.stock_terms import StockTerms
 from gymvec_compat.simulators.isaaclab.workflow import is_isaac_code
-from gymvec_compat.state.hooks import Hook, Hooks, do_nothing
+from gymvec_compat.state.discovery import State
+from gymvec_compat.state.hooks import Hooks, do_nothing
 from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
-from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.saved_rows import RowSaver
-
-_WRITING_METHODS = ("write_", "set_", "reset")
-
-
-class _SimulationWrite(BaseException):
-    """A command term tried to write to the scene. No ``except Exception`` of its may hide that."""
 
 
 class Commands:
-    """A journal can take back a command update only if it leaves the scene alone."""
-
     def __init__(self, env: Any, stock: StockTerms) -> None:
         self._env, self._stock = env, stock
-        self._scope = task_scope(env, ["command_manager"])
-        self._save_rows = RowSaver(self._scope, env.num_envs, resolve_device(env.device))
-        self._scene_is_read_only = Hooks(_write_blockers(env))
-        #: Called when a final observation has to do without the step's command update.
-        self.on_stale: Callable[[], None] = lambda: None
+        self.scope = task_scope(env, ["command_manager"])
+        self._save_rows = RowSaver(self.scope, env.num_envs, resolve_device(env.device))
+        writes = asset_writes(env) + lasting_writes(env)
+        #: A context in which a write to the scene raises ``SimulationWrite``.
+        self.read_only = Hooks((*method, SimulationWrite.throw) for method in writes)
 
-    def preview(self, observer: Observer, look: Callable[[], Any]) -> Any:
-        """``look`` as it would be after this step's update."""
-        if (written := self._stock.written_by_commands()) is not None:
-            return observer.look_after(self._update_stock_terms, written, look)
-        try:
-            return observer.look_after(self._update, self._scope, look)
-        except _SimulationWrite:
-            self.on_stale()
-        return observer.look(look)
+    def written(self) -> State | None:
+        """All that an update writes to, if all terms are stock ones."""
+        return self._stock.written_by_commands()
+
+    def timers(self) -> list[torch.Tensor]:
+        return [term.time_left for term in self._env.command_manager._terms.values()]
+
+    def update(self) -> None:
+        self._env.command_manager.compute(dt=self._env.step_dt)
+
+    def update_stock_terms(self, may_resample: bool, for_a_look: bool = True) -> None:
+        """Unless ``may_resample``, no timer is asked, which would be a wait for a GPU."""
+        terms = self._env.command_manager._terms.values()
+        # No stock observation reads the metrics, which are most of an update.
+        spared = terms if for_a_look and self._stock.written_by_pass() else ()
+        with Hooks((term, "_update_metrics", do_nothing) for term in spared):
+            if may_resample:
+                self.update()
+                return
+            for term in terms:
+                term._update_metrics()
+                term.time_left -= self._env.step_dt
+                term._update_command()
 
     def update_rows(self, rows: Rows) -> None:
         """Update ``rows`` alone. If that would write, they start as they do after ``reset()``."""
         env, terms = self._env, self._env.command_manager._terms.values()
-        written = self._stock.written_by_commands()
-        journal = WatchingJournal(self._scope) if written is None else DeclaredJournal(written)
+        written = self.written()
+        journal = WatchingJournal(self.scope) if written is None else DeclaredJournal(written)
         shortest = (term.cfg.resampling_time_range[0] for term in terms)
         try:
             with journal:
                 if written is not None and _outlast_a_step(env, shortest):
-                    for term in terms:
-                        term._update_metrics()
-                        term.time_left -= env.step_dt
-                        term._update_command()
+                    self.update_stock_terms(may_resample=False, for_a_look=False)
                 else:
-                    for term in terms:
-                        term.time_left.masked_fill_(~rows.mask, torch.inf)
-                    self._update()
-            updated = self._save_rows(rows, [journal], self._stock.written_by_commands())
-        except _SimulationWrite:
+                    for timer in self.timers():
+                        timer.masked_fill_(~rows.mask, torch.inf)
+                    with self.read_only:
+                        self.update()
+            updated = self._save_rows(rows, [journal], self.written())
+        except SimulationWrite:
             return
         finally:
             journal.undo()
         updated.put_back(even_untouched=True, assumes_rows_first=True)
-
-    def _update(self) -> None:
-        with self._scene_is_read_only:
-            self._env.command_manager.compute(dt=self._env.step_dt)
-
-    def _update_stock_terms(self) -> None:
-        """No stock observation reads the metrics, which are most of an update."""
-        manager, is_stock_pass = self._env.command_manager, self._stock.written_by_pass()
-        terms = manager._terms.values() if is_stock_pass else ()
-        with Hooks((term, "_update_metrics", do_nothing) for term in terms):
-            manager.compute(dt=self._env.step_dt)
 
 
 def _outlast_a_step(env: Any, shortest: Iterable[float]) -> bool:
@@ -87,27 +85,13 @@ def _outlast_a_step(env: Any, shortest: Iterable[float]) -> bool:
     return is_isaac_code(env._reset_idx) and all(each > 2 * env.step_dt for each in shortest)
 
 
-def _write_blockers(env: Any) -> list[Hook]:
-    def block(*args: Any, **kwargs: Any) -> None:
-        raise _SimulationWrite
-
-    entities = scene_entities(env)
-    # Terms can also write through an asset's view of the physics engine.
-    views = [
-        vars(entity).get(name) for entity in entities for name in ("_root_view", "_root_physx_view")
-    ]
-    return [
-        (owner, name, block)
-        for owner in (env.scene, *entities, *views)
-        if hasattr(owner, "__dict__")
-        for name in dir(type(owner))
-        if name.startswith(_WRITING_METHODS) and callable(getattr(type(owner), name))
-    ]
-
-
-def interval_events(env: Any) -> list[str]:
+def interval_events(env: Any) -> dict[str, Any]:
+    """The config of each, by its name."""
     manager = getattr(env, "event_manager", None)
-    return [] if manager is None else list(manager.active_terms.get("interval", []))
+    if manager is None or "interval" not in manager.active_terms:
+        return {}
+    names, cfgs = manager.active_terms["interval"], manager._mode_term_cfgs["interval"]
+    return dict(zip(names, cfgs, strict=True))
 
 
 def advance_interval_events(env: Any, rows: Rows) -> None:

@@ -15,7 +15,6 @@ from gymvec_compat.simulators.isaaclab.stock_terms import StockTerms
 from gymvec_compat.simulators.isaaclab.workflow import TESTED_VERSIONS, Workflow
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hook, do_nothing
-from gymvec_compat.state.observer import Observer
 
 
 class ManagerWorkflow(Workflow):
@@ -61,11 +60,6 @@ class ManagerWorkflow(Workflow):
     def last_method_before_own_final_obs(self) -> tuple[Any, str] | None:
         recorder = self.env.recorder_manager
         return (recorder, "record_post_step") if recorder.active_terms else None
-
-    def look_ahead(self, observer: Observer, look: Callable[[], Any]) -> Any:
-        if self.commands is None:
-            return observer.look(look)
-        return self.commands.preview(observer, look)
 
     def watches_episode_end(self) -> bool:
         return bool(

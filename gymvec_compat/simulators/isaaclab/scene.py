@@ -1,9 +1,10 @@
 """Where an Isaac Lab task's own state ends and the engine's begins, and sparing its sensors."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import torch
 
@@ -37,14 +38,25 @@ _FIXED_TABLES = ("_names", "_dim", "_concatenate", "_time_major", "_specs", "_te
 _RESET_RECORDS = ("_last_triggered_step_id", "_last_triggered_once")
 # The manager replaces a class in a term's config by its instance, which is where state lives.
 _CONFIG_LINKS = ("func", "modifiers", "noise")
-_ENTITY_FAMILIES = (
-    "articulations",
-    "rigid_objects",
-    "rigid_object_collections",
-    "deformable_objects",
-    "surface_grippers",
-    "sensors",
+_ASSET_FAMILIES = (
+    *("articulations", "rigid_objects", "rigid_object_collections"),
+    *("deformable_objects", "cable_objects"),
 )
+#: Entities whose state no trial saves.
+_OTHER_FAMILIES = ("surface_grippers", "sensors")
+_NOT_OF_ASSETS = (
+    *("isaaclab.envs", "isaaclab.markers", "isaaclab.physics", "isaaclab.scene", "isaaclab.sim"),
+    *("isaaclab_ov.sim", "ovphysx"),
+)
+_WRITING_METHODS = ("write_", "set_", "add_", "apply_", "reset")
+
+
+class SimulationWrite(BaseException):
+    """Stops a term that is about to write to the scene. Its ``except Exception`` cannot hide it."""
+
+    @classmethod
+    def throw(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise cls
 
 
 def task_scope(env: Any, managers: Sequence[str]) -> Scope:
@@ -57,8 +69,52 @@ def task_scope(env: Any, managers: Sequence[str]) -> Scope:
     return Scope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS, engine_memory=_SceneMemory(env))
 
 
-def scene_entities(env: Any) -> list[Any]:
-    return [each for name in _ENTITY_FAMILIES for each in getattr(env.scene, name, {}).values()]
+def whole_task_scope(env: Any) -> Scope:
+    """All that an event can change, short of the scene: also configs, closures and globals."""
+    excluded, opaque = [getattr(env, "recorder_manager", None)], (*_ENGINE_MODULES, "gymvec_compat")
+    return Scope([env], excluded, opaque, engine_memory=_SceneMemory(env), enters_functions=True)
+
+
+def asset_scope(env: Any) -> Scope:
+    """What the assets hold in Python: their buffers, actuators and external forces."""
+    assets = SimpleNamespace(assets=_entities(env, _ASSET_FAMILIES))
+    return Scope([assets], [env.scene, *asset_views(env)], _NOT_OF_ASSETS, config_links=())
+
+
+def asset_views(env: Any) -> list[Any]:
+    """The assets' views of the physics engine."""
+    return _parts(_entities(env, _ASSET_FAMILIES), ("_root_view", "_root_physx_view"))
+
+
+def asset_writes(env: Any) -> list[tuple[Any, str]]:
+    """The methods through which a term writes to the assets, each as an object and a name."""
+    assets = _entities(env, _ASSET_FAMILIES)
+    forces = _parts(assets, ("_permanent_wrench_composer", "_instantaneous_wrench_composer"))
+    return methods_of([env.scene, *assets, *forces, *asset_views(env)], _WRITING_METHODS)
+
+
+def lasting_writes(env: Any) -> list[tuple[Any, str]]:
+    """The methods whose effect cannot be taken back."""
+    methods = methods_of(_entities(env, _OTHER_FAMILIES), _WRITING_METHODS)
+    return [*methods, (env.sim, "step"), (env.sim, "reset"), (env.scene, "update")]
+
+
+def methods_of(owners: Iterable[Any], prefixes: tuple[str, ...]) -> list[tuple[Any, str]]:
+    return [
+        (owner, name)
+        for owner in owners
+        for name in dir(type(owner))
+        if name.startswith(prefixes) and callable(getattr(type(owner), name))
+    ]
+
+
+def _entities(env: Any, families: Iterable[str]) -> list[Any]:
+    return [each for name in families for each in getattr(env.scene, name, {}).values()]
+
+
+def _parts(owners: list[Any], names: Iterable[str]) -> list[Any]:
+    parts = (vars(owner).get(name) for name in names for owner in owners)
+    return [part for part in parts if hasattr(part, "__dict__")]
 
 
 class _SceneMemory:
@@ -78,8 +134,8 @@ class _SceneMemory:
         self._ranges: list[range] = []
 
     def __call__(self) -> list[range]:
-        data = (vars(entity).get("_data") for entity in scene_entities(self._env))
-        tables = [vars(each) for each in data if hasattr(each, "__dict__")]
+        entities = _entities(self._env, _ASSET_FAMILIES + _OTHER_FAMILIES)
+        tables = [vars(each) for each in _parts(entities, ["_data"])]
         is_same = (
             same_items(tables, self._tables[: len(tables)])
             and list(map(len, self._tables)) == self._sizes

@@ -19,10 +19,11 @@ from gymvec_compat.core.reset_arguments import Seed, check_seed_limit, refuse_op
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaaclab.after_reset import advance_interval_events, interval_events
+from gymvec_compat.simulators.isaaclab.look_ahead import LookAhead
 from gymvec_compat.simulators.isaaclab.reset_point import ResetPoint, ResetPointCalls
 from gymvec_compat.simulators.isaaclab.scene import only_these_rows_sensed, task_scope
 from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
-from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.extras import LateEntries, without_logs
 from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.state.journal import Gap
 from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, Observer, PassOutput
@@ -30,7 +31,6 @@ from gymvec_compat.state.saved_rows import DeferredResets, RowSaver
 
 T = TypeVar("T")
 
-_OTHER_MODES_ARE_EXACT = "autoreset_mode='NextStep' and 'Disabled' are exact."
 _EPISODE_MANAGERS = ("action", "command", "event", "reward", "termination")
 
 
@@ -46,6 +46,8 @@ class IsaacLabSimulator(Simulator):
     """
 
     device: torch.device
+    #: In Same-Step.
+    _look_ahead: LookAhead
 
     def __init__(self, workflow: Workflow) -> None:
         env = self._env = workflow.env
@@ -73,7 +75,9 @@ class IsaacLabSimulator(Simulator):
         self._hooks = [workflow.pass_hook(self._run_pass), *autoreset]
 
         self._plan = ResetPlan()
-        self._gap: Gap | None = None
+        #: Each watches a stretch of a task's own ``step``, between its reset and its pass.
+        self._gaps: list[Gap] = []
+        self._late_entries: LateEntries | None = None
         #: Whether the task's own ``extras["final_obs"]`` is ours to fill, as its reset is put off.
         self._owes_final_obs = False
         self._final: tuple[Tree, Info] = (None, {})
@@ -94,21 +98,9 @@ class IsaacLabSimulator(Simulator):
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if mode is not AutoresetMode.NEXT_STEP:
             self._observer.require_repeatable()
-        if mode is not AutoresetMode.SAME_STEP:
-            return
-        if names := interval_events(self._env):
-            approximations.use(
-                "interval_events",
-                f"Isaac Lab applies the events {names} after it resets. {_OTHER_MODES_ARE_EXACT}",
-                "a final observation misses an interval event that is due on its very step",
-            )
-        if commands := getattr(self._workflow, "commands", None):
-            commands.on_stale = lambda: approximations.use(
-                "commands",
-                "A command term writes to the simulation, so its update cannot be tried out "
-                f"before the reset. {_OTHER_MODES_ARE_EXACT}",
-                "the commands in a final observation can be one update behind",
-            )
+        if mode is AutoresetMode.SAME_STEP:
+            commands = self._workflow.commands
+            self._look_ahead = LookAhead(self._env, commands, self._observer, approximations)
 
     def expect_no_masked_resets(self) -> None:
         self._observer.keeps_passes = False
@@ -176,7 +168,9 @@ class IsaacLabSimulator(Simulator):
         self._observer.forget()
         self._plan, self._final = plan, (None, {})
         point.start(plan)
-        hooks = point.hooks
+        hooks = point.hooks + self._update_hooks() if point.has_custom_step else point.hooks
+        if plan.reset_ended:
+            self._look_ahead.already_run.clear()
         has_flag = getattr(self._env.cfg, "compute_final_obs", False)
         self._owes_final_obs = has_flag and not plan.reset_ended
         if self._owes_final_obs:
@@ -196,8 +190,13 @@ class IsaacLabSimulator(Simulator):
         workflow.add_info(info, plan)
         final_obs, final_info = self._final
         if plan.reset_ended and point.ended:
+            if late := self._late_entries:
+                final_info = late.added_to(final_info, self._env.extras, extras, self.device)
             workflow.add_info(final_info, plan)
             final_info = select_rows(final_info, point.ended.mask)
+        if plan.reset_ended:
+            with self._inference_context():
+                self._look_ahead.rehearse(workflow.observe)
         flags = (point.terminated, point.truncated)
         return Step(obs, plan.reward(reward), *flags, info, point.ended, final_obs, final_info)
 
@@ -205,7 +204,8 @@ class IsaacLabSimulator(Simulator):
         self, hooks: list[Hook], method: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Any:
         """Call ``step`` or ``reset``, noting how things stand before its observation pass."""
-        self._has_observed, self._pass_output, self._gap = False, None, None
+        self._has_observed, self._pass_output = False, None
+        self._gaps, self._late_entries = [], None
         self._checks_output = self._workflow.returns_pass_output and not is_isaac_code(method)
         with self._inference_context(), Hooks(self._hooks + hooks):
             result = method(*args, **kwargs)
@@ -222,17 +222,20 @@ class IsaacLabSimulator(Simulator):
             return observe()
         if torch.is_inference_mode_enabled():
             self._inference_context = torch.inference_mode
-        gap, self._gap = self._gap, None
-        gap = gap if gap is not None and gap.close() else None
+        gaps, self._gaps = [gap for gap in self._gaps if gap.close()], []
+        if late := self._late_entries:
+            late.pause(self._env.extras)
         observer.forget()
-        obs = observer.observe(observe, notes_reads=gap is not None)
-        if gap is not None and gap.feeds(observer.passes[-1].journal):
+        obs = observer.observe(observe, notes_reads=bool(gaps))
+        if any(gap.feeds(observer.passes[-1].journal) for gap in gaps):
             observer.rule_out(
                 "relies on code that step() runs between its reset and its observation (moving "
                 "that into the observation would do)"
             )
         if self._owes_final_obs and (point.ended or self._plan.restart):
             self._workflow.give_own_final_obs(copy_tree(obs))
+        if late:
+            late.watch(self._env.extras)
         self._has_observed = True
         self._pass_output = PassOutput(obs) if self._checks_output else None
         return obs
@@ -242,10 +245,15 @@ class IsaacLabSimulator(Simulator):
             obs = take_rows(self._workflow.observe(), ended.ids)
             return obs, self.info_from_extras(without_logs(self._env.extras))
 
+        def observe_without_sensing() -> Tree:
+            """A sensor refreshes once in a step, and has to see that step's events first."""
+            with only_these_rows_sensed(self._env, torch.zeros_like(ended.mask)):
+                return self._workflow.observe()
+
+        self._observer.check(observe_without_sensing)
+        self._observer.require_repeatable()
         with only_these_rows_sensed(self._env, ended.mask):
-            self._observer.check(self._workflow.observe)
-            self._observer.require_repeatable()
-            self._final = self._workflow.look_ahead(self._observer, look)
+            self._final = self._look_ahead.look(ended, look)
         self._workflow.outdate_images()
 
     def _defer(self, ended: Rows | None) -> None:
@@ -269,10 +277,40 @@ class IsaacLabSimulator(Simulator):
         result = self._reset_noting_physics(
             lambda: self._deferred.reset(reset, restart, [env_ids]) if restart else reset()
         )
-        # What the stock step runs next is known, and its interval events are an approximation.
-        if self._reset_point.has_custom_step and not interval_events(self._env):
-            self._gap = Gap(self._observer.scope)
+        if self._reset_point.has_custom_step:  # What the stock step runs next is known.
+            if self._plan.reset_ended:
+                self._late_entries = LateEntries()
+                self._late_entries.watch(self._env.extras)
+            self._gaps = [Gap(self._observer.scope)]
         return result
+
+    def _update_hooks(self) -> list[Hook]:
+        """Tell where a task's own ``step`` updates its commands and applies its interval events."""
+
+        def hook(name: str, manager: Any, method: str) -> Hook:
+            update = getattr(manager, method)
+
+            def call(*args: Any, **kwargs: Any) -> Any:
+                is_update = name == "commands" or kwargs.get("mode", *args[:1]) == "interval"
+                if not is_update or self._observer.is_observing or self._reset_point.is_resetting:
+                    return update(*args, **kwargs)
+                if self._plan.reset_ended:
+                    self._look_ahead.already_run.add(name)
+                if self._gaps:  # A look and a masked reset run this update too, so it is no gap.
+                    self._gaps[-1].close()
+                result = update(*args, **kwargs)
+                if self._gaps:
+                    self._gaps.append(Gap(self._observer.scope))
+                return result
+
+            return manager, method, call
+
+        env, hooks = self._env, []
+        if self._workflow.commands is not None:
+            hooks.append(hook("commands", env.command_manager, "compute"))
+        if interval_events(env):
+            hooks.append(hook("interval_events", env.event_manager, "apply"))
+        return hooks
 
     def _reset_noting_physics(self, reset: Callable[[], T]) -> T:
         before = self._physics_clock()

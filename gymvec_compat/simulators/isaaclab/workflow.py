@@ -39,6 +39,8 @@ class Workflow(ABC):
     id_dtype = torch.int32
     #: Whether ``step`` returns the very thing that the hooked observation method returns.
     returns_pass_output = True
+    #: The task's ``Commands``, if it has any.
+    commands: Any = None
 
     def __init__(self, env: Any, outer: Any = None) -> None:
         self.env = env
@@ -126,10 +128,6 @@ class Workflow(ABC):
 
     def add_info(self, info: Info, plan: ResetPlan) -> None:  # noqa: B027
         """Add this step's own entries."""
-
-    def look_ahead(self, observer: Observer, look: Callable[[], Any]) -> Any:
-        """Run ``look`` from the reset point as if the step had gone on, and leave no trace."""
-        return observer.look(look)
 
     def watches_episode_end(self) -> bool:
         """Whether :meth:`end_episodes` does anything."""

@@ -12,11 +12,10 @@ from gymvec_compat.core.autoreset import ResetPlan, Step
 from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaac_style.calls import ResetCall
-from gymvec_compat.simulators.isaac_style.results import entries
 from gymvec_compat.simulators.isaac_style.same_step import SameStepStyleSimulator
 from gymvec_compat.simulators.legged_gym.clipping import Clipping
 from gymvec_compat.simulators.legged_gym.style import Style, StyleSimulator, flags
-from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.extras import entries, without_logs
 from gymvec_compat.state.observer import agree
 
 _NO_PASS_NEEDED = "autoreset_mode='NextStep' with masked_resets=False never observes by itself."

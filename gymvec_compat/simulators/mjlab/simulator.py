@@ -32,7 +32,7 @@ from gymvec_compat.simulators.mjlab.physics import Physics
 from gymvec_compat.simulators.mjlab.reset_point import ResetPoint
 from gymvec_compat.simulators.mjlab.stock_terms import is_stock_pass
 from gymvec_compat.state.discovery import Scope
-from gymvec_compat.state.extras import without_logs
+from gymvec_compat.state.extras import LateEntries, without_logs
 from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.state.isolation import RowIsolation, without_images
 from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, PassOutput
@@ -122,7 +122,7 @@ class MjlabSimulator(Simulator):
 
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         env, from_reset_on = self.native, ExitStack()
-        reset_idx, outputs = env._reset_idx, list[PassOutput]()
+        reset_idx, outputs, late = env._reset_idx, list[PassOutput](), LateEntries()
         self._compute_observations = env.observation_manager.compute
 
         def restart(rows: Rows) -> None:
@@ -138,6 +138,7 @@ class MjlabSimulator(Simulator):
         def note_output(record: Any = env.recorder_manager.record_post_step) -> None:
             record()
             outputs.append(PassOutput(env.obs_buf))
+            late.watch(env.extras)
 
         point = ResetPoint(env, plan, self._capture, self._defer, restart)
         has_custom_step = not getattr(env.step, "__module__", "").startswith("mjlab.")
@@ -148,7 +149,13 @@ class MjlabSimulator(Simulator):
         if has_custom_step or point.flagged is None:
             self._check_custom_step(point, plan, flags, outputs, obs)
         info, outcome = self.info_from_extras(extras), (point.terminated, point.truncated)
-        return Step(obs, plan.reward(reward), *outcome, info, point.ended, *self._final)
+        step = Step(obs, plan.reward(reward), *outcome, info, point.ended, *self._final)
+        if plan.reset_ended and point.ended:
+            last_info = step.final_info
+            if has_custom_step:
+                last_info = late.added_to(last_info, env.extras, extras, self.device)
+            step.final_info = select_rows(last_info, point.ended.mask)
+        return step
 
     def _check_custom_step(
         self, point: ResetPoint, plan: ResetPlan, flags: Any, outputs: list[PassOutput], obs: Tree
@@ -188,7 +195,7 @@ class MjlabSimulator(Simulator):
 
         def look() -> tuple[Tree, Info]:
             obs = finish_step()
-            return obs, select_rows(self.info_from_extras(without_logs(env.extras)), ended.mask)
+            return obs, self.info_from_extras(without_logs(env.extras))
 
         # The real pass will see to the rows that go on.
         with Hooks([(self, "_past_their_end", torch.ones_like(ended.mask))]):

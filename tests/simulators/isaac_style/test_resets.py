@@ -293,3 +293,15 @@ def test_a_single_space_is_believed_over_one_without_the_prefix():
     env = SameStepCounterEnv()
     env.observation_space, env.action_space = None, spaces.Box(-5, 5, (3, 2))
     assert wrap(env).single_action_space == spaces.Box(-1, 1)
+
+
+def test_an_entry_that_step_adds_after_its_reset_is_in_final_info():
+    class Reports(SameStepCounterEnv):
+        def step(self, action):
+            *outcome, extras = super().step(action)
+            extras["is_success"] = outcome[2] | outcome[3]
+            return *outcome, extras
+
+    for *_, terminated, truncated, info in step_through(started(Reports()), ACTIONS, 6):
+        if (ended := terminated | truncated).any():
+            assert info["final_info"]["is_success"].tolist() == ended.tolist()

@@ -13,7 +13,7 @@ from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP, as_numpy, assert_same
 from tests_real.isaaclab.replay import forked, random_actions
 from tests_real.robots.checks import in_modes
 from tests_real.robots.isaaclab.tasks import REACH
-from tests_real.robots.runs import replays_of
+from tests_real.robots.runs import replay_of
 
 pytestmark = pytest.mark.full
 
@@ -45,7 +45,7 @@ def run(env, mode):
         actions = random_actions(env, step)
         if step == DUE:
             before = as_numpy(env.command_manager.get_command("ee_pose"))
-            (replay,) = replays_of(env, actions, filler)
+            replay = replay_of(env, actions, filler)
         *outcome, info = as_numpy(envs.step(actions))
         outcomes.append(outcome)
         ended = outcome[2] | outcome[3]

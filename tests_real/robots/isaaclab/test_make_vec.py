@@ -72,9 +72,9 @@ def test_stand_in_go2_with_shortened_timers_is_the_bare_env(bare, mode):
     ours = made(make, replays=mode is not SAME_STEP)
     if mode is SAME_STEP:
         assert_is_the_bare_run(ours, bare[0])
-        assert_finals(ours, bare[0], mode)
+        assert_finals(ours, bare[0])
     else:
-        assert_finals(ours, ours, mode)
+        assert_finals(ours, ours)
         keys = [key for key in bare[1].moments if key[1] < 2]
         assert_moments(Robot(GO2), made(make, pinned=True), bare[1], keys)
 

@@ -12,7 +12,6 @@ def env():
         yield env
 
 
-@pytest.mark.filterwarnings("ignore:The approximation 'interval_events'")
 @pytest.mark.parametrize(
     ("mode", "endings", "operations", "waits"),
     [

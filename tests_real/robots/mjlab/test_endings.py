@@ -69,7 +69,7 @@ def test_running_rows_read_their_contacts_anew_when_another_row_is_reset(request
         running = ~expected.ended
         critic = expected.outcome[0]["critic"][running]
         assert_same(step.outcome[0]["critic"][running], critic)
-        read_anew += not is_same(expected.replays[0]["critic"][running], critic)
+        read_anew += not is_same(expected.replay["critic"][running], critic)
     assert read_anew
 
 

@@ -56,7 +56,7 @@ def test_a_lost_life_does_not_restart_the_game(mode):
     envs = wrap(lives(2, seed=7), autoreset_mode=mode, array_type="numpy")
     singles = [NeverForced(lives(1, seed=7 + row)) for row in range(2)]
     first_obs = [OneRow.reset(single)[0] for single in singles]
-    assert assert_follows(envs, envs.reset()[0], singles, first_obs, 130)[0] >= 10  # Whole games.
+    assert assert_follows(envs, envs.reset()[0], singles, first_obs, 170)[0] >= 10  # Whole games.
 
 
 def test_a_masked_reset_restarts_the_game_of_running_rows_only():

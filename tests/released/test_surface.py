@@ -8,9 +8,12 @@ import pytest
 from tests.released.surface import surface
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
+#: Defaults that were changed on purpose. The changelog gives the upgrade step for each.
+NEW_DEFAULTS = {"keyword keep_unfinished=False": "keyword keep_unfinished=None"}
 
 
 def takes_the_calls_of(old, new):
+    old = [NEW_DEFAULTS.get(each, each) for each in old]
     positional = [each for each in old if not each.startswith(("keyword ", "*"))]
     keywords = {each.removeprefix("keyword ") for each in new}
     added = keywords - {each.removeprefix("keyword ") for each in old}

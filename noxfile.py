@@ -78,6 +78,13 @@ def isaaclab(session: nox.Session) -> None:
     _pytest(session, "tests_real/isaaclab", _ROBOTS["isaaclab"], *docstrings, *_NOT_FULL)
 
 
+@nox.session(python="3.12")
+def physx(session: nox.Session) -> None:
+    """Real Isaac Lab 3.0 on PhysX, without Isaac Sim. Not in CI, which has no time left for it."""
+    session.install("-e", ".[test,isaaclab]", "isaaclab[ovphysx]")
+    _pytest(session, "tests_real/physx")
+
+
 @nox.session(python="3.11")
 def isaaclab2(session: nox.Session) -> None:
     """Isaac Lab 2.3.2 on a faked engine, with only those of its requirements that it imports.

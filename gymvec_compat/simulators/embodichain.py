@@ -160,7 +160,7 @@ class EmbodiChainSimulator(Simulator):
             raise self.layout.refusal(env, "has no step() that resets ended rows with reset()")
         final_obs, last_info, reset_info = ending
         live, returned = self._plain(shown["info"]), self._plain(info)
-        last_info = late.added_to(last_info, live, returned, self.device)
+        last_info = late.added_to(last_info, live, returned, self._resolved_device)
         step.final_obs = take_rows(final_obs, ended.ids)
         step.final_info = select_rows(last_info, ended.mask)
         step.info = merge_rows(last_info, reset_info, ended.mask)

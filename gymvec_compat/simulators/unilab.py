@@ -131,7 +131,7 @@ class UniLabSimulator(Simulator):
                 raise self.layout.refusal(env, "has no step() that keeps a final_observation")
             step.final_obs = take_rows(state.final_observation, ended.ids)
             # The reward's components, for one, are published after the reset.
-            last_info = late.added_to(last_info, self._info(), self._info(), self.device)
+            last_info = late.added_to(last_info, self._info(), self._info(), self._resolved_device)
             step.final_info = select_rows(last_info, ended.mask)
         return step
 

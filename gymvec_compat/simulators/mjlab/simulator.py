@@ -153,7 +153,7 @@ class MjlabSimulator(Simulator):
         if plan.reset_ended and point.ended:
             last_info = step.final_info
             if has_custom_step:
-                last_info = late.added_to(last_info, env.extras, extras, self.device)
+                last_info = late.added_to(last_info, env.extras, extras, self._resolved_device)
             step.final_info = select_rows(last_info, point.ended.mask)
         return step
 

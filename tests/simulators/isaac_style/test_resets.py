@@ -299,7 +299,7 @@ def test_an_entry_that_step_adds_after_its_reset_is_in_final_info():
     class Reports(SameStepCounterEnv):
         def step(self, action):
             *outcome, extras = super().step(action)
-            extras["is_success"] = outcome[2] | outcome[3]
+            extras["is_success"] = self.episode_length_buf == 0
             return *outcome, extras
 
     for *_, terminated, truncated, info in step_through(started(Reports()), ACTIONS, 6):

@@ -15,7 +15,7 @@ def env():
 @pytest.mark.parametrize(
     ("mode", "endings", "operations", "waits"),
     [
-        # The wait is the command term's own, which asks whether a timer ran out, in the look.
+        # The wait is the look's, which asks whether a command's or an event's timer ran out.
         ("SameStep", 1, 78, 1),
         ("NextStep", 1, 81, 0),
         # The wait is for the mask that the caller passes.

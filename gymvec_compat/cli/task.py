@@ -14,6 +14,7 @@ import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.core.options import add_approximate_argument
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration import register
 from gymvec_compat.registration.catalogs import Mjlab, catalog_of
@@ -44,6 +45,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, num_envs: int | None) ->
         metavar="KEY=VALUE",
         help="an Isaac Lab preset or config override, such as physics=newton_mjwarp; repeatable",
     )
+    add_approximate_argument(parser)
 
 
 @contextmanager
@@ -59,6 +61,8 @@ def open_task(
         stack.enter_context(redirect_stdout(sys.stderr))
         spec = _find_task(arguments.id)
         keywords = {"num_envs": arguments.num_envs, "device": arguments.device}
+        if arguments.approximate:
+            keywords["approximate"] = arguments.approximate
         is_mjlab = isinstance(catalog_of(spec), Mjlab)
         if own is not None:
             own.check_id(spec.id, has_config=is_mjlab or isaaclab.is_task(spec))

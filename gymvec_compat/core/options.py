@@ -1,8 +1,10 @@
 """The options of ``wrap`` and ``make_vec``, and the approximations that they can allow."""
 
+import argparse
 import difflib
 import inspect
 import numbers
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -42,7 +44,8 @@ class Approximations:
         """``cause`` says what is missing and names an exact way; ``effect``, what will differ."""
         if name not in self._allowed:
             raise UnsupportedError(
-                f"{cause} Or pass approximate={(*self._allowed, name)!r} to accept that {effect}."
+                f"{cause} Or pass approximate={(*self._allowed, name)!r} (to a command, "
+                f"--approximate {name}) to accept that {effect}."
             )
         self.announce(name, cause, effect)
 
@@ -51,7 +54,20 @@ class Approximations:
         if name not in self._announced:
             self._announced.add(name)
             message = f"The approximation {name!r} applies: {effect}. {cause}"
+            if name not in self._allowed:  # Some libraries capture warnings, and show none.
+                print(f"gymvec-compat: {message}", file=sys.stderr, flush=True)
             warnings.warn(message, ApproximationWarning, stacklevel=2)
+
+
+def add_approximate_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--approximate",
+        action="append",
+        default=[],
+        type=str.lower,
+        choices=APPROXIMATIONS,
+        help="an approximation to allow, where a refusal names it; repeatable",
+    )
 
 
 @dataclass(frozen=True)

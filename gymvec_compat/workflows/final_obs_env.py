@@ -5,7 +5,6 @@ from typing import Any
 import gymnasium as gym
 
 from gymvec_compat.arrays.info import Info
-from gymvec_compat.core.describe import describe
 from gymvec_compat.trainers.common import Source
 from gymvec_compat.trainers.endings import DivergenceGuard, last_step_entries
 from gymvec_compat.trainers.learner_hooks import SHOWN
@@ -23,21 +22,18 @@ class FinalObsEnv(gym.Env[Any, Any]):
     Args:
         env: The bare env, as ``gym.make`` gives it.
         marks_steps: Whether the extras say that a step is ours, as RSL-RL's hook needs.
+        options: Those of ``wrap``.
     """
 
-    def __init__(self, env: Any, marks_steps: bool = False) -> None:
+    def __init__(self, env: Any, marks_steps: bool = False, **options: Any) -> None:
         self._bare = env.unwrapped
-        self._source = Source(env, {})
+        self._source = Source(env, options)
         self._marks_steps, self._guard = marks_steps, DivergenceGuard()
         self.metadata, self.render_mode = self._bare.metadata, self._bare.render_mode
         self.spec = getattr(self._bare, "spec", None)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_bare"), name)
-
-    @property
-    def approximations(self) -> frozenset[str]:
-        return describe(self._source.envs).approximations
 
     @property
     def unwrapped(self) -> Any:

@@ -9,9 +9,12 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import torch
+from isaaclab.managers import EventTermCfg
+from isaaclab_tasks.utils import load_cfg_from_registry
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests_real.workflows.commands import CARTPOLE, arguments, ours, stock, train
+from gymvec_compat import ApproximationWarning
+from tests_real.workflows.commands import CARTPOLE, arguments, ours, register, stock, train
 
 SHORT_EPISODES = "env.episode_length_s=0.1"
 #: Our command, with episodes that differ by rank. It saves the last weights and network input.
@@ -101,3 +104,21 @@ def test_the_stock_command_with_our_prefix_says_what_to_run():
 def test_what_is_not_served_names_a_remedy(argv, remedy, capsys):
     assert ours(argv) == 2
     assert remedy in capsys.readouterr().err
+
+
+def settle(env, env_ids):
+    env.sim.step(render=False)
+
+
+def test_an_event_that_cannot_be_taken_back_trains_with_the_flag_that_its_refusal_names(capsys):
+    def config():
+        cfg = load_cfg_from_registry(CARTPOLE, "env_cfg_entry_point")
+        cfg.events.settle = EventTermCfg(settle, mode="interval", interval_range_s=(9.0, 9.0))
+        return cfg
+
+    task = register("Settling-Cartpole", CARTPOLE, env_cfg_entry_point=config)
+    assert ours(arguments("train", "rsl_rl", task, "--max_iterations", "1")) == 2
+    assert "--approximate interval_events" in capsys.readouterr().err
+    with pytest.warns(ApproximationWarning):
+        train(ours, "run", "rsl_rl", task, "--approximate", "interval_events", iterations=1)
+    assert "may miss interval_events" in capsys.readouterr().out

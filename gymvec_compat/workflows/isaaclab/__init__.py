@@ -1,5 +1,6 @@
 """``isaaclab train`` and ``play``. Their own code runs, with a few of its names bound to ours."""
 
+import argparse
 import importlib
 import sys
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any
 
+from gymvec_compat.core.options import add_approximate_argument
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.trainers.common import needs_extra
@@ -26,6 +28,9 @@ def run(action: str, argv: Sequence[str]) -> int:
     from isaaclab_rl.entrypoints import dispatch
 
     run_stock = dispatch._run_backend
+    parser = argparse.ArgumentParser(f"gymvec-compat {action}", add_help=False, allow_abbrev=False)
+    add_approximate_argument(parser)
+    own, argv = parser.parse_known_args(argv)
 
     def run_backend(module_name: str, arguments: list[str]) -> Any:
         library = module_name.rpartition(".")[2].removeprefix(f"{action}_")
@@ -41,7 +46,7 @@ def run(action: str, argv: Sequence[str]) -> int:
             if action == "play":
                 print("gymvec-compat: nothing is learnt here, so this is the stock run.")
             else:
-                stack.enter_context(Hooks(LIBRARIES[library](backend).hooks()))
+                stack.enter_context(Hooks(LIBRARIES[library](backend, own.approximate).hooks()))
             try:
                 return run_stock(module_name, arguments)
             except UnsupportedError as error:

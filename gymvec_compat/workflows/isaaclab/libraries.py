@@ -2,13 +2,12 @@
 
 import argparse
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gymvec_compat.errors import ApproximationWarning, UnsupportedError
+from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import Hook
 from gymvec_compat.trainers.learner_hooks import SHOWN
 from gymvec_compat.workflows.checkpoints.sb3_statistics import load_statistics, statistics_file
@@ -18,10 +17,6 @@ from gymvec_compat.workflows.isaaclab.multi_agent_env import MultiAgentFinalObsE
 _BOOTSTRAP = "time_limit_bootstrap"
 _NEW_STATISTICS = "--new-statistics"
 _SKRL_ON_POLICY = ("a2c", "amp", "ippo", "mappo", "ppo", "rpo", "trpo")
-_APPROXIMATIONS = {
-    "commands": "a final observation lacks the update of a command that writes to the simulation",
-    "interval_events": "a final observation lacks an interval event that is due on its very step",
-}
 
 
 class Training:
@@ -31,8 +26,9 @@ class Training:
     stock_bootstrap: str
     replaced: tuple[str, ...] = ("resolve_task_config", "show_run_summary", "create_isaaclab_env")
 
-    def __init__(self, script: ModuleType) -> None:
+    def __init__(self, script: ModuleType, approximate: list[str]) -> None:
         self._script = script
+        self._options: dict[str, Any] = {"approximate": approximate} if approximate else {}
         self._stock: dict[str, Any] = dict(vars(script))
         #: What differs from the stock run.
         self._changes: list[str] = []
@@ -54,6 +50,8 @@ class Training:
                 f"time-outs bootstrap from the final observation, not {self.stock_bootstrap}"
             ]
         self.configure(env_cfg, agent_cfg)
+        if names := self._options.get("approximate"):
+            self._changes.append(f"final observations may miss {' and '.join(names)}, as you asked")
         return env_cfg, agent_cfg
 
     def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
@@ -77,18 +75,13 @@ class Training:
     def create_isaaclab_env(self, *args: Any, **kwargs: Any) -> Any:
         env = self._stock["create_isaaclab_env"](*args, **kwargs)
         try:
-            with warnings.catch_warnings():
-                # Its remedies are options that a command does not have.
-                warnings.simplefilter("ignore", ApproximationWarning)
-                converted = self.convert(env)
+            return self.convert(env)
         except BaseException:
             env.close()
             raise
-        self._changes += [_APPROXIMATIONS[name] for name in sorted(converted.approximations)]
-        return converted
 
     def convert(self, env: Any) -> FinalObsEnv:
-        return FinalObsEnv(env)
+        return FinalObsEnv(env, **self._options)
 
 
 class Sb3(Training):
@@ -141,7 +134,7 @@ class RslRl(Training):
     replaced = (*Training.replaced, "create_rsl_rl_runner")
 
     def convert(self, env: Any) -> FinalObsEnv:
-        return FinalObsEnv(env, marks_steps=True)
+        return FinalObsEnv(env, marks_steps=True, **self._options)
 
     def create_rsl_rl_runner(self, env: Any, agent_cfg: Any, **kwargs: Any) -> Any:
         from rsl_rl.algorithms import PPO, Distillation
@@ -212,7 +205,7 @@ class Skrl(Training):
 
     def convert(self, env: Any) -> FinalObsEnv:
         is_multi_agent = hasattr(env.unwrapped, "possible_agents")
-        return MultiAgentFinalObsEnv(env) if is_multi_agent else FinalObsEnv(env)
+        return (MultiAgentFinalObsEnv if is_multi_agent else FinalObsEnv)(env, **self._options)
 
     def SkrlVecEnvWrapper(self, *args: Any, **kwargs: Any) -> Any:
         from gymvec_compat.trainers.skrl import NEXT_OBSERVATIONS, NEXT_STATES, Shown, flat_inputs

@@ -17,8 +17,8 @@ _STATE = "gymvec_compat_state"
 class MultiAgentFinalObsEnv(FinalObsEnv):
     """For a ``DirectMARLEnv``, all keyed by agent. The final state is ``extras["final_state"]``."""
 
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
+    def __init__(self, env: Any, **options: Any) -> None:
+        super().__init__(env, **options)
         self._state: torch.Tensor | None = None
 
     def state(self) -> torch.Tensor | None:

@@ -95,8 +95,9 @@ def test_bad_input(capsys, line, message):
     assert message in capsys.readouterr().err
 
 
-def test_more_single_envs_than_can_be_used_are_refused(capsys):
-    assert run("--policy random --num-envs 20000000", "CartPole-v1") == 2
+def test_more_single_envs_than_can_be_used_are_refused(task_id, capsys):
+    gym.register(task_id, gym.spec("CartPole-v1").entry_point)
+    assert run("--policy random --num-envs 20000000", task_id) == 2
     assert "to run 100 episodes" in capsys.readouterr().err
 
 

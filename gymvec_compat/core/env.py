@@ -1,7 +1,7 @@
 """The vector env that ``wrap`` and ``make_vec`` return: a simulator, a mode and a boundary."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -289,7 +289,8 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
 
     def _full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self._resets.check(None, seed, options)
-        self._shown, info = self._run_reset(self._resets.full, seed, options, self._shown)
+        self._needs_full_reset = _INTERRUPTED
+        self._shown, info = self._resets.full(seed, options, self._shown)
         if isinstance(seed, int):
             super().reset(seed=seed)
         self._waiting.remove(None)
@@ -313,23 +314,14 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
 
         self._shown = copy_tree(self._shown)
         final_obs = take_rows(self._shown, rows.ids)
-        info = self._run_reset(self._resets.masked, rows, seed, options, self._shown)
+        self._needs_full_reset = _INTERRUPTED
+        info = self._resets.masked(rows, seed, options, self._shown)
         self._waiting.remove(rows.mask)
         self._restart_clocks(rows)
         self._mark_counters()
         result = self._outputs.deliver(self._shown, (), info, rows, final_obs)
         self._needs_full_reset = None
         return result
-
-    def _run_reset(self, reset: Callable[..., Any], *arguments: Any) -> Any:
-        """It leaves the env marked as interrupted, unless the task turned the options down."""
-        before, self._needs_full_reset = self._needs_full_reset, _INTERRUPTED
-        try:
-            return reset(*arguments)
-        except Exception:
-            if self._resets.was_turned_down:
-                self._needs_full_reset = before
-            raise
 
     def _mark_counters(self) -> None:
         if self.autoreset_mode is AutoresetMode.NEXT_STEP and self._waiting.mask is not None:

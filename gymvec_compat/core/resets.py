@@ -1,6 +1,6 @@
 """A caller's ``reset`` as calls to the simulator: its seeds, its options and ``"set_state"``."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -11,7 +11,6 @@ from gymvec_compat.arrays.spaces import layout_mismatch
 from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.layers import OwnLayer
 from gymvec_compat.core.options import NO_MASKED_RESETS
-from gymvec_compat.core.refused_options import OptionsWatch
 from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.core.set_state import check_can_set_state, setting_state, split_set_state
 from gymvec_compat.core.simulator import Simulator
@@ -20,9 +19,6 @@ from gymvec_compat.errors import UnsupportedError
 
 class Resets:
     """``rows`` is ``None`` for a full reset. ``shown`` is the observation before it."""
-
-    #: Whether the last reset raised because the task turned its options down, and changed nothing.
-    was_turned_down = False
 
     def __init__(self, simulator: Simulator, device: torch.device, allows_masks: bool) -> None:
         self._simulator, self._device, self._allows_masks = simulator, device, allows_masks
@@ -56,7 +52,7 @@ class Resets:
         if one_by_one is None:
             return obs, info
         obs = copy_tree(obs)
-        each = self._each(range(simulator.num_envs), one_by_one, options, obs, is_first=False)
+        each = self._each(range(simulator.num_envs), one_by_one, options, obs)
         # The logs of those resets are of episodes without a step.
         return obs, with_logs(info | each, log_entries(info))
 
@@ -64,46 +60,33 @@ class Resets:
         """The first observations are written into ``shown``."""
         seed, one_by_one = self._read_seed(seed)
         if one_by_one is not None:
-            return self._each(rows.ids.tolist(), one_by_one, options, shown, is_first=True)
+            return self._each(rows.ids.tolist(), one_by_one, options, shown)
         obs, info = self._call(rows, seed, options, shown)
         copy_rows(shown, rows.ids, obs)
         return info
 
-    def _each(
-        self, ids: Any, seeds: list[Any], options: dict[str, Any], shown: Tree, is_first: bool
-    ) -> Info:
+    def _each(self, ids: Any, seeds: list[Any], options: dict[str, Any], shown: Tree) -> Info:
         """Rows that share a generator get the draws of their own seed only if reset alone."""
         info: Info = {}
         for index in ids:
             row = self._row(index)
-            obs, own = self._call(row, seeds[index], options, shown, is_first)
+            obs, own = self._call(row, seeds[index], options, shown)
             copy_rows(shown, row.ids, obs)
-            info, is_first = merge_rows(info, own, row.mask), False
+            info = merge_rows(info, own, row.mask)
         return info
 
     def _call(
-        self,
-        rows: Rows | None,
-        seed: Seed,
-        options: dict[str, Any],
-        shown: Tree,
-        is_first: bool = True,
+        self, rows: Rows | None, seed: Seed, options: dict[str, Any], shown: Tree
     ) -> tuple[Tree, Info]:
         simulator, (set_state, options) = self._simulator, self._split(options)
-        watch = OptionsWatch(simulator, rows is not None) if options and is_first else None
-        self.was_turned_down = False
-        try:
-            with ExitStack() as contexts:
-                if watch is not None:
-                    contexts.enter_context(watch)
-                if set_state is not None:
-                    started = rows or Rows.all(simulator.num_envs, self._device)
-                    contexts.enter_context(setting_state(simulator, set_state, started, shown))
-                if rows is None:
-                    return simulator.full_reset(seed, options)
-                return simulator.masked_reset(rows, seed, options)
-        finally:
-            self.was_turned_down = watch is not None and watch.changed_nothing
+        context: AbstractContextManager[Any] = nullcontext()
+        if set_state is not None:
+            started = rows or Rows.all(simulator.num_envs, self._device)
+            context = setting_state(simulator, set_state, started, shown)
+        with context:
+            if rows is None:
+                return simulator.full_reset(seed, options)
+            return simulator.masked_reset(rows, seed, options)
 
     def _split(self, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         return split_set_state(options) if self._sets_state else (None, options)

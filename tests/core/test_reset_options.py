@@ -39,8 +39,6 @@ class Plugin(Simulator):
         return self.reset_rows(torch.arange(3), options)
 
     def reset_rows(self, ids, options):
-        if "late" in options:
-            self.native[ids] = -1
         if options.keys() - {"start"}:
             raise ValueError("No such option.")
         return self.native.index_fill_(0, ids, options.get("start", 0)), {}
@@ -48,6 +46,12 @@ class Plugin(Simulator):
     def step(self, actions):
         counts = self.native.add_(1)
         return counts, actions, counts >= torch.tensor([2, 9, 9]), counts < 0, {}
+
+
+class ChecksFirst(Plugin):
+    def check_reset(self, rows, seed, options):
+        if "colour" in options:
+            raise ValueError("No such option.")
 
 
 @in_each_mode
@@ -60,34 +64,32 @@ def test_a_tasks_own_option_reaches_it(mode):
 
 
 @in_each_mode
-@pytest.mark.parametrize(
-    ("make", "options", "error"),
-    [
-        (lambda: Plugin(torch.zeros(3)), {"colour": 1}, ValueError),
-        (lambda: Plugin(torch.zeros(3)), {"colour": 1, "reset_mask": FIRST}, ValueError),
-        (lambda: Tasks(CounterTask(history=3)), {"reset_task": 7}, IndexError),
-    ],
-)
-def test_after_a_bad_option_the_run_goes_on_as_it_would_have(mode, make, options, error):
+@pytest.mark.parametrize("options", [{"colour": 1}, {"colour": 1, "reset_mask": FIRST}])
+def test_after_check_reset_refuses_the_run_goes_on_as_it_would_have(mode, options):
     stack = [partial(wrappers.FrameStackObservation, stack_size=2)]
-    ours, undisturbed = (wrap(make(), autoreset_mode=mode, wrappers=stack) for _ in range(2))
+    ours, undisturbed = (
+        wrap(ChecksFirst(torch.zeros(3)), autoreset_mode=mode, wrappers=stack) for _ in range(2)
+    )
     for envs in (ours, undisturbed):
         envs.reset()
         step_through(envs, ZEROS, 2)
-    with pytest.raises(error):
+    with pytest.raises(ValueError, match="No such"):
         ours.reset(options=options)
     mask = {"reset_mask": FIRST if mode is DISABLED else FIRST.roll(1)}
     assert_same(ours.reset(options=mask), undisturbed.reset(options=mask))
     assert_same(step_through(ours, ZEROS, 4), step_through(undisturbed, ZEROS, 4))
 
 
-def test_a_reset_that_fails_after_a_change_leaves_the_state_unknown():
+@pytest.mark.parametrize("options", [{"colour": 1}, {"colour": 1, "reset_mask": FIRST}])
+def test_after_the_tasks_reset_raises_a_full_reset_is_needed(options):
     envs = wrap(Plugin(torch.zeros(3)))
     envs.reset()
     with pytest.raises(ValueError, match="No such"):
-        envs.reset(options={"late": True})
+        envs.reset(options=options)
     with pytest.raises(ResetNeeded, match="unknown"):
         envs.step(ZEROS)
+    envs.reset()
+    assert envs.step(ZEROS)[0].tolist() == [1, 1, 1]
 
 
 @in_each_mode

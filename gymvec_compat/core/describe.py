@@ -80,9 +80,9 @@ class Description:
         """The attribute ``name`` of the outermost layer that has it."""
         return next((getattr(each, name) for each in self.layers if hasattr(each, name)), default)
 
-    def lent(self) -> AbstractContextManager[bool]:
+    def evaluating(self) -> AbstractContextManager[bool]:
         """Within this, evaluate on the env. Says whether that interrupts a run of the caller's."""
-        return nullcontext(False) if self.converted is None else self.converted._lent()
+        return nullcontext(False) if self.converted is None else self.converted._evaluating()
 
     def native_mode(
         self, given: AutoresetMode | None = None, default: AutoresetMode | None = None

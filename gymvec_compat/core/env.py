@@ -266,7 +266,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         return self._simulator.attribute_owners()
 
     @contextmanager
-    def _lent(self) -> Iterator[bool]:
+    def _evaluating(self) -> Iterator[bool]:
         """Within this, an evaluation runs. Says whether that interrupts a run of the caller's."""
         counters = self.episode_length_buf.clone() if hasattr(self, "episode_length_buf") else None
         interrupts, stagger = self._is_mid_run, self._stagger

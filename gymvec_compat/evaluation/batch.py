@@ -61,7 +61,8 @@ class Batch:
     @contextmanager
     def borrowed(self, is_seeded: bool) -> Iterator[None]:
         """Within this, use the env. A run that this interrupts can go on after one reset."""
-        with self.described.lent() as interrupts, frozen(self.envs), Hooks(self._reward_taps()):
+        evaluating = self.described.evaluating()
+        with evaluating as interrupts, frozen(self.envs), Hooks(self._reward_taps()):
             # Or training would draw the same numbers after every evaluation.
             device = self.described.base.device if interrupts and is_seeded else None
             draws = GeneratorStates(() if device is None else process_generators(device))

@@ -22,7 +22,7 @@ from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves, tree_map
 from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.core.layers import own_layers
-from gymvec_compat.core.options import Options
+from gymvec_compat.core.options import Approximations, Options
 from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.core.simulator import Simulator, Transition
 from gymvec_compat.errors import UnsupportedError
@@ -38,7 +38,6 @@ class VectorEnvSimulator(Simulator):
         self._use_source(env)
         base = self._source.base
         self._mode = self._source.native_mode(options.native_mode)
-        self._source.refuse_stale_autoresets()
         self._refuse_hidden_endings(options)
         self._is_vouched_for = options.native_reset == "mask"
         self.steps_ended_rows = self._mode is not AutoresetMode.DISABLED
@@ -68,6 +67,9 @@ class VectorEnvSimulator(Simulator):
 
     def attribute_owners(self) -> list[Any]:
         return [self._env]
+
+    def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
+        self._source.refuse_stale_autoresets()
 
     def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
         if (inner := self._source.converted) is not None:
@@ -110,7 +112,7 @@ class VectorEnvSimulator(Simulator):
         return copy_rows(held_obs, others.ids, obs), info
 
     def step(self, actions: Tree) -> Transition:
-        *arrays, raw_info = self._env.step(self._send(actions))
+        *arrays, raw_info = self._call_step(actions)
         obs, reward, terminated, truncated = self._receive(tuple(arrays))
         info = self._read_info(raw_info)
         ended = (terminated.bool() | truncated.bool()).reshape(self.num_envs, -1)[:, 0]
@@ -162,6 +164,9 @@ class VectorEnvSimulator(Simulator):
 
     def _use_source(self, env: Envs) -> None:
         self._env, self._source = env, describe(env)
+
+    def _call_step(self, actions: Tree) -> tuple[Any, ...]:
+        return self._env.step(self._send(actions))
 
     def _call_reset(self, seed: Any, options: dict[str, Any]) -> tuple[Tree, Any]:
         return self._env.reset(seed=seed, options=dict(options) or None)

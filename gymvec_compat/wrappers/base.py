@@ -14,13 +14,13 @@ from gymvec_compat.arrays.spaces import Space, check_array_space, unbatch_space
 from gymvec_compat.arrays.transfer import CPU, as_tensor, like, resolve_device, to_numpy
 from gymvec_compat.arrays.trees import Tree, holds_tensors, tree_leaves, tree_map
 from gymvec_compat.core.actions import ActionReader
-from gymvec_compat.core.autoreset import WaitingRows
+from gymvec_compat.core.autoreset import ResetPlan, WaitingRows
 from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.core.layers import OwnLayer
 from gymvec_compat.core.reset_arguments import parse_reset_options
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import outside_inference_mode
-from gymvec_compat.wrappers.truncation import take_filler_step
+from gymvec_compat.wrappers.truncation import CutStep
 
 if TYPE_CHECKING:
     _VectorWrapper = VectorWrapper[Any, Any, Any, Any, Any]
@@ -317,7 +317,8 @@ class Wrapper(OwnLayer, _VectorWrapper):
         if self._beneath.converted is not None:
             # Bad actions must raise before any reset. Filler rows get a neutral action.
             actions = self._for_env(self._action_reader(self.env)(actions, self._waiting.rows))
-        result = take_filler_step(self.env, actions, cut, self._reset_rows)
+        filler = CutStep(self.env, self._device, lambda: self.env.step(actions), self._reset_rows)
+        result = filler.follow(ResetPlan(restart=cut))
         self._cut.remove(None)
         return result
 

@@ -9,12 +9,13 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.transfer import as_tensor
 from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.core.layers import own_layers
 from gymvec_compat.core.options import parse_step_limit
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.wrappers.base import StepResult, Wrapper
-from gymvec_compat.wrappers.truncation import reset_in_same_step
+from gymvec_compat.wrappers.truncation import CutStep
 
 
 class TimeLimit(Wrapper):
@@ -102,8 +103,11 @@ class TimeLimit(Wrapper):
         elif running.any():
             default = "object" if self._is_numpy else "dense"
             dense = self._beneath.find("final_obs_format", default) == "dense"
-            obs, info = reset_in_same_step(obs, info, running, self._reset_rows, dense)
-            info = step.as_output(info) | {"final_obs": info["final_obs"]}
+            flags = step.as_output((step.reward, step.terminated, step.truncated))
+            taken = CutStep(
+                self.env, self._device, lambda: (step.obs, *flags, step.info), self._reset_rows
+            )
+            obs, *_, info = taken.follow(ResetPlan(reset_ended=True, cut=running), dense)
         if self._beneath.find("finite_horizon", False):
             info["cut_short"] = step.as_output(cut_short)
         return replace(step, obs=obs, truncated=truncated, info=info)

@@ -130,6 +130,16 @@ def test_works_through_another_librarys_wrapper(mode):
     assert_same(*results)
 
 
+def test_a_cut_and_an_ending_in_one_step_each_keep_their_last_info(array_type, beneath):
+    envs = TimeLimit(counters(SAME_STEP, array_type, beneath, CounterTask((3, 9, 2))), 3)
+    envs.reset()
+    obs, _, _, _, info = step_through(envs, ZEROS, 3)[-1]
+    assert obs.flatten().tolist() == info["count"].tolist() == [0, 0, 1]
+    assert info["_final_obs"].tolist() == info["_final_info"].tolist() == [True, True, False]
+    assert [float(each[0]) for each in info["final_obs"][:2]] == [3, 3]
+    assert info["final_info"]["count"].tolist() == [3, 3, 0]
+
+
 def test_statistics_beneath_it_and_the_tasks_log_see_every_episode(mode):
     statistics = RecordEpisodeStatistics(counters(mode, task=CounterTask((3, 9, 9))))
     envs = TimeLimit(statistics, 3)

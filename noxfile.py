@@ -38,7 +38,7 @@ def tests(session: nox.Session) -> None:
 @nox.session(python="3.10")
 def oldest(session: nox.Session) -> None:
     """The quick tests, on the oldest versions supported."""
-    session.install("-e", ".[test]", "gymnasium==1.2.0", "numpy==1.26.*", "torch==2.3.*")
+    session.install("-e", ".[test]", "gymnasium==1.2.0", "numpy==1.26.*", "torch==2.7.*")
     _pytest(session, *_QUICK)
 
 

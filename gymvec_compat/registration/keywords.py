@@ -1,45 +1,48 @@
-"""Finding the keywords that a task's constructor accepts through ``**kwargs``, and never reads."""
+"""Checking the keywords of ``make_vec`` before the task is built, which can take minutes."""
 
-import weakref
-from collections.abc import Container
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec
 
-class _Key(str):
-    """Python passes a keyword on as the same object, and compares it to bind it or look it up."""
+from gymvec_compat.core.options import OPTION_NAMES, suggestion
 
-    read: set[str]
-
-    def __eq__(self, other: object) -> bool:
-        if is_equal := str.__eq__(self, other) is True:
-            self.read.add(str(self))
-        return is_equal
-
-    __hash__ = str.__hash__
-
-    def __getattribute__(self, name: str) -> Any:
-        if name != "read" and not name.startswith("__"):  # Such as key.startswith("env_").
-            self.read.add(str(self))
-        return super().__getattribute__(name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)
+_OURS = (*OPTION_NAMES, "num_envs", "device", "seed", "cfg", "overrides", "render_mode")
 
 
-class KeywordWatch:
-    """Puts watched keys into ``keywords``, but for the ``exempt`` ones."""
+def check_keywords(spec: EnvSpec, given: Iterable[str], creator: Callable[..., Any]) -> None:
+    """Refuse a keyword that ``creator`` cannot take, or that is a slip for one of ours."""
+    named, takes_others = _parameters(creator)
+    if takes_others:
+        check_spelling(spec, given, named)
+    elif unknown := _unknown(spec, given, named):
+        raise TypeError(
+            f"Neither make_vec() nor {spec.id} reads the keywords {unknown}."
+            f"{suggestion(unknown[0], (*_OURS, *named))} Leave them out. A setting of the task's "
+            "config goes in cfg= or overrides=."
+        )
 
-    def __init__(self, keywords: dict[str, Any], exempt: Container[str]) -> None:
-        self._keywords, self._read = keywords, set[str]()
-        self._keys: dict[str, weakref.ref[_Key]] = {}
-        for name in [each for each in keywords if each not in exempt]:
-            value, key = keywords.pop(name), _Key(name)
-            key.read, keywords[key] = self._read, value
-            self._keys[name] = weakref.ref(key)
 
-    def unread(self) -> list[str]:
-        """Call once the task is built. A keyword that it has kept may be read later."""
-        self._keywords.clear()
-        return [
-            name for name, key in self._keys.items() if name not in self._read and key() is None
-        ]
+def check_spelling(spec: EnvSpec, given: Iterable[str], named: Iterable[str]) -> None:
+    """Refuse a keyword that is close to one of ours, unless the task has ``named`` it."""
+    for name in _unknown(spec, given, named):
+        if hint := suggestion(name, _OURS, cutoff=0.75):
+            raise TypeError(f"make_vec() does not know {name!r}, and nor does {spec.id}.{hint}")
+
+
+def _unknown(spec: EnvSpec, given: Iterable[str], named: Iterable[str]) -> list[str]:
+    return sorted({*given} - {*_OURS, *named, *spec.kwargs})
+
+
+def _parameters(creator: Callable[..., Any]) -> tuple[list[str], bool]:
+    """The keywords that ``creator`` and its bases name, and whether it may read others."""
+    own = inspect.signature(creator).parameters.values()
+    named = [each.name for each in own if each.kind is not each.VAR_KEYWORD]
+    # Isaac Lab's own env classes take **kwargs only to drop them.
+    if len(named) == len(own) or getattr(creator, "__module__", "").startswith("isaaclab.envs."):
+        return named, False
+    for base in getattr(creator, "__mro__", ()):
+        if inspect.isfunction(constructor := vars(base).get("__init__")):
+            named += inspect.signature(constructor).parameters
+    return named, True

@@ -17,13 +17,12 @@ from gymvec_compat.core.options import (
     Options,
     parse_count,
     parse_options,
-    suggestion,
     takes_keyword,
 )
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration.catalogs import Catalog, Request, catalog_of
-from gymvec_compat.registration.keywords import KeywordWatch
+from gymvec_compat.registration.keywords import check_keywords, check_spelling
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import check_can_start, task_config
 from gymvec_compat.simulators.registry import close_unconverted
@@ -31,7 +30,6 @@ from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.state.rng import seed_generators
 
 _MOST_ENVS = 10_000_000
-_MAKE_KEYWORDS = ("num_envs", "device", "seed", "cfg", "overrides", "render_mode")
 
 
 @outside_inference_mode
@@ -47,7 +45,6 @@ def make_vector_env(
     device = keywords.pop("device", None)
     device = None if device is None else resolve_device(device)
 
-    watch = KeywordWatch(keywords, exempt={*_MAKE_KEYWORDS, *OPTION_NAMES, *spec.kwargs})
     if catalog := catalog_of(spec):
         env = _build_listed(catalog, spec, num_envs, device, seed, options, keywords)
     elif vector_creator is None and isaaclab.is_task(spec):
@@ -55,12 +52,6 @@ def make_vector_env(
     else:
         env = _build_other(spec, vector_creator, num_envs, device, seed, keywords)
     try:
-        if unread := watch.unread():
-            hint = suggestion(unread[0], (*OPTION_NAMES, *_MAKE_KEYWORDS))
-            raise TypeError(
-                f"Neither make_vec() nor {spec.id} reads the keywords {unread}.{hint} Leave them "
-                "out. A setting of the task's config goes in cfg= or overrides=."
-            )
         envs = convert(env, options)
         if num_envs not in (1, envs.num_envs):
             raise ValueError(
@@ -87,7 +78,7 @@ def _build_isaac_lab(
     )
     check_can_start(spec.id, cfg)
     creator = _load(spec.entry_point)
-    _reject_misspelt(spec, keywords, tuple(inspect.signature(creator).parameters))
+    check_keywords(spec, keywords, creator)
     env = creator(cfg=cfg, **keywords)
     # Some tasks read their id from the spec that gym.make gives them.
     getattr(env, "unwrapped", env).spec = copy.deepcopy(spec)
@@ -103,7 +94,7 @@ def _build_listed(
     options: Options,
     keywords: dict[str, Any],
 ) -> Any:
-    _reject_misspelt(spec, keywords, catalog.keywords)
+    check_spelling(spec, keywords, catalog.keywords)
     if keywords.pop("overrides", None) is not None:
         raise _overrides_error(spec)
     cfg = copy.deepcopy(keywords.pop("cfg", None))
@@ -124,7 +115,7 @@ def _build_other(
 ) -> Any:
     creator = _load(vector_creator or spec.entry_point)
     parameters = inspect.signature(creator).parameters
-    _reject_misspelt(spec, keywords, tuple(parameters))
+    check_keywords(spec, keywords, creator)
     if keywords.get("overrides") is not None and "overrides" not in parameters:
         raise _overrides_error(spec)
 
@@ -181,11 +172,3 @@ def _set_in_config(cfg: Any, name: str, value: Any) -> bool:
 
 def _load(entry_point: Any) -> Callable[..., Any]:
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-
-
-def _reject_misspelt(spec: EnvSpec, keywords: dict[str, Any], accepted: tuple[str, ...]) -> None:
-    """A slip in one of ours is found before the task is built, which can take minutes."""
-    ours = (*OPTION_NAMES, *_MAKE_KEYWORDS)
-    for name in keywords.keys() - {*ours, *accepted, *spec.kwargs}:
-        if hint := suggestion(name, ours, cutoff=0.75):
-            raise TypeError(f"make_vec() does not know {name!r}, and nor does {spec.id}.{hint}")

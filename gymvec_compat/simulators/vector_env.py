@@ -8,12 +8,12 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.final_obs import from_object_array, is_object_array
 from gymvec_compat.arrays.info import (
-    FINAL_KEYS,
     Info,
     copy_info,
     episode_entries,
     merge_rows,
     select_rows,
+    without_finals,
 )
 from gymvec_compat.arrays.rows import Rows, copy_rows, put_rows, take_rows
 from gymvec_compat.arrays.spaces import widen_to_rows
@@ -43,7 +43,7 @@ class VectorEnvSimulator(Simulator):
         self.steps_ended_rows = self._mode is not AutoresetMode.DISABLED
         super().__init__(base.native if self._source.converted else env)
         self.num_envs = env.num_envs
-        self.device = resolve_device(getattr(base, "output_device", getattr(base, "device", CPU)))
+        self.device = _torch_device(base)
         self.single_observation_space = widen_to_rows(
             env.single_observation_space, getattr(env, "observation_space", None), self.num_envs
         )
@@ -53,8 +53,10 @@ class VectorEnvSimulator(Simulator):
         is_known = self.seeds_each_row or self._is_vouched_for
         self._mask_check = MaskCheck(base, self.num_envs, self.device, is_known)
 
-        #: Where the source keeps its tensors; ``None`` if it speaks NumPy.
+        #: Where the source keeps its tensors; ``None`` if it has other arrays.
         self._source_device: torch.device | None = None
+        #: The library of those, such as ``jax.numpy``.
+        self._namespace: Any = np
         self._held = WaitingRows()
         #: The rows that a Next-Step source will reset in its next step.
         self._resets_next = WaitingRows()
@@ -166,7 +168,10 @@ class VectorEnvSimulator(Simulator):
         self._env, self._source = env, describe(env)
 
     def _call_step(self, actions: Tree) -> tuple[Any, ...]:
-        return self._env.step(self._send(actions))
+        actions = self._send(actions)
+        if self._namespace is not np:
+            actions = tree_map(self._namespace.asarray, actions)
+        return self._env.step(actions)
 
     def _call_reset(self, seed: Any, options: dict[str, Any]) -> tuple[Tree, Any]:
         return self._env.reset(seed=seed, options=dict(options) or None)
@@ -184,6 +189,7 @@ class VectorEnvSimulator(Simulator):
                 "wrappers, convert the pool itself, and pass those in wrappers=."
             )
         self._source_device = leaf.device if isinstance(leaf, torch.Tensor) else None
+        self._namespace = leaf.__array_namespace__() if _is_foreign(leaf) else np
         self._shown = self._receive(obs)
         return self._shown, self._read_info(info)
 
@@ -205,7 +211,8 @@ class VectorEnvSimulator(Simulator):
                 f"{self._env} gives its info as a {type(info).__name__}, not a dict. Convert the "
                 "env first, and pass DictInfoToList in wrappers=."
             )
-        return copy_info({k: v for k, v in info.items() if k not in FINAL_KEYS}, self.device)
+        info = tree_map(_foreign_to_numpy, without_finals(info))
+        return copy_info(info, self.device)
 
     def _tensor(self, leaf: Any) -> torch.Tensor:
         tensor = leaf if isinstance(leaf, torch.Tensor) else from_numpy(np.asarray(leaf))
@@ -218,3 +225,21 @@ class VectorEnvSimulator(Simulator):
         if self._source_device is None:
             return tree_map(lambda leaf: to_numpy(leaf.cpu()), tree)
         return tree_map(lambda leaf: leaf.to(self._source_device), tree)
+
+
+def _torch_device(env: Any) -> torch.device:
+    """The arrays of another library's device, such as JAX's, come through the host."""
+    try:
+        return resolve_device(getattr(env, "output_device", getattr(env, "device", CPU)))
+    except ValueError:
+        return CPU
+
+
+def _is_foreign(leaf: Any) -> bool:
+    """Whether it is an array of neither NumPy nor torch."""
+    is_known = isinstance(leaf, np.ndarray | np.generic | torch.Tensor)
+    return not is_known and hasattr(leaf, "__array_namespace__")
+
+
+def _foreign_to_numpy(leaf: Any) -> Any:
+    return np.asarray(leaf) if _is_foreign(leaf) else leaf

@@ -1,5 +1,7 @@
 """Gymnasium's own vector envs as sources, with real dynamics and random starts."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from gymnasium import spaces
 
 from gymvec_compat import ApproximationWarning, UnsupportedError, wrap
 from gymvec_compat.testing.mocks import CounterEnv, CounterTask, counter_vector_env
+from tests.foreign_arrays import ForeignEnv, assert_converts
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 
 PUSH = np.ones(3, dtype=np.int64)
@@ -285,3 +288,28 @@ def test_a_reward_for_each_objective_is_refused_with_a_remedy(mode):
     envs = wrap(summed)
     envs.reset()
     assert envs.step(PUSH)[1].tolist() == [3, 3, 3]
+
+
+class OtherArray:
+    """As much of a JAX array as a conversion may use."""
+
+    def __init__(self, values):
+        self._values = np.array(values)
+
+    def __array__(self, dtype=None, copy=None):
+        return self._values
+
+    def __array_namespace__(self):
+        return OTHER_LIBRARY
+
+    def __len__(self):
+        return len(self._values)
+
+
+OTHER_LIBRARY = SimpleNamespace(asarray=OtherArray)
+
+
+@pytest.mark.parametrize("device", [object(), "gpu"], ids=["object", "name"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_source_with_another_librarys_arrays_and_device(mode, device):
+    assert_converts(ForeignEnv(NEXT_STEP, OTHER_LIBRARY, device), mode, native_reset="mask")

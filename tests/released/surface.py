@@ -5,20 +5,45 @@ import enum
 import importlib
 import inspect
 import json
+import pkgutil
+import re
+from pathlib import Path
 
 import gymvec_compat
+from gymvec_compat.core.options import OPTION_NAMES
 from gymvec_compat.testing import CounterTask, SameStepCounterEnv
 
-_MODULES = ("", ".wrappers", ".trainers", ".evaluation", ".testing", ".testing.strategies")
-_MODULES += (".simulators", ".tasks")
+_API = Path(__file__).parents[2] / "docs/api.md"
+#: The manual's directives: each one's kind, its target, and the names after ``:members:``, if any.
+_DIRECTIVES = re.findall(
+    r"^\.\. auto(\w+):: ([\w.]+).*\n(?: +:members:(.*))?",
+    _API.read_text(encoding="utf-8"),
+    re.MULTILINE,
+)
+
+
+def shown():
+    """The full names that the manual's API page shows."""
+    names = []
+    for kind, target, members in _DIRECTIVES:
+        if kind == "module":
+            names += [f"{target}.{each}" for each in re.findall(r"\w+", members) or _all(target)]
+        else:
+            names.append(target)
+    return names
+
+
+def exported():
+    """The full names that the page's modules export. One object may have several."""
+    modules = (target for kind, target, _ in _DIRECTIVES if kind == "module")
+    return [f"{module}.{name}" for module in modules for name in _all(module)]
 
 
 def surface():
-    """The arguments of each public name, method and command. ``None`` for any other value."""
-    found = {}
-    for module in (importlib.import_module(f"gymvec_compat{name}") for name in _MODULES):
-        for name in getattr(module, "__all__", None) or _own_names(module):
-            found |= _entries(f"{module.__name__}.{name}", getattr(module, name))
+    """The arguments of each public name, method, option and command. ``None`` if it has none."""
+    found = {f"wrap option {name}": None for name in OPTION_NAMES}
+    for name in exported() + [each for each in shown() if not _needs_a_trainer(each)]:
+        found |= _entries(name, pkgutil.resolve_name(name))
     with gymvec_compat.wrap(SameStepCounterEnv(CounterTask())) as envs:
         found |= _entries("envs.unwrapped", type(envs.unwrapped))
         found |= {f"envs.unwrapped.{n}": None for n in vars(envs.unwrapped) if n[0] != "_"}
@@ -32,7 +57,15 @@ def surface():
     return found
 
 
-def _own_names(module):
+def _needs_a_trainer(name):
+    """Such a module imports its library. The manual's build finds these names."""
+    return re.fullmatch(r"gymvec_compat\.trainers\.\w+\.\w+", name)
+
+
+def _all(name):
+    module = importlib.import_module(name)
+    if hasattr(module, "__all__"):
+        return module.__all__
     own = (n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__)
     return [name for name in own if name[0] != "_"]
 

@@ -1,11 +1,12 @@
 """A program written against a release keeps working: its names, arguments, defaults and flags."""
 
 import json
+import pkgutil
 from pathlib import Path
 
 import pytest
 
-from tests.released.surface import surface
+from tests.released.surface import exported, shown, surface
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 #: Defaults that were changed on purpose. The changelog gives the upgrade step for each.
@@ -35,3 +36,9 @@ def test_all_that_a_release_offered_is_still_offered(release):
         if old is not None and not takes_the_calls_of(old, now[name] or [])
     }
     assert changed == {}
+
+
+def test_the_manual_shows_all_that_is_exported():
+    names = [each for each in shown() if each in exported()]
+    objects = {id(pkgutil.resolve_name(each)) for each in names}
+    assert [each for each in exported() if id(pkgutil.resolve_name(each)) not in objects] == []

@@ -82,7 +82,7 @@ def test_a_fault_breaks_its_rule(fault, rule, mode, style):
     ("fault", "rule", "seen", "place"),
     [
         ("final skips a step", "final_obs", "obs[2] changes by 1 on other", (4, 0, "4", "5")),
-        ("mask keeps the clock", "masked_reset", "reset(): obs[2]", (2, 0, "0 to 0", "2")),
+        ("mask keeps the clock", "masked_reset", "reset(): obs[2]", (2, 0, "0.0", "2.0")),
     ],
 )
 def test_a_failure_says_what_was_seen_and_where(fault, rule, seen, place):
@@ -216,3 +216,24 @@ def test_sync_without_copies_does_not_hand_over_its_observations():
 
 def test_gymnasiums_vectorised_cartpole_ignores_the_mask():
     assert broken_rules(lambda: gym.make_vec("CartPole-v1", 4)) == {"isolation"}
+
+
+def test_an_autoreset_that_misses_a_fixed_start_whatever_the_actions():
+    class Passive(Toy):
+        def step(self, actions):
+            return super().step(np.zeros_like(actions))
+
+    def make_env():
+        return Passive(SAME_STEP, fault="autoreset keeps the history")
+
+    assert broken_rules(make_env, rules=["first_obs"], steps=12) == {"first_obs"}
+
+
+def test_a_masked_reset_that_keeps_the_speed():
+    class Rolling(Toy):
+        def reset(self, *, seed=None, options=None):
+            speed, result = self.speed, super().reset(seed=seed, options=options)
+            self.speed = speed if options else self.speed
+            return result
+
+    assert broken_rules(lambda: Rolling(NEXT_STEP, "noisy"), rules=["masked_reset"], steps=12)

@@ -219,3 +219,42 @@ def test_full_reset_is_reported_as_approximate():
     report = check_vector_env(make_env, steps=40, rules=["final_obs", "isolation"])
     assert report.approximations == ("full_reset",)
     assert report["isolation"].status is Status.APPROXIMATE
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_clock_of_all_rows_that_only_a_full_reset_restarts(mode):
+    class Windy(Toy):
+        time = 0
+
+        def reset(self, *, seed=None, options=None):
+            self.time *= bool(options)
+            return super().reset(seed=seed, options=options)
+
+        def step(self, actions):
+            self.time += 1
+            self.speed += 0.01 * self.time
+            return super().step(actions)
+
+    assert not_passed(lambda: Windy(mode, "walk"), steps=16) == NO_ORACLE
+
+
+@pytest.mark.parametrize("mode", [SAME_STEP, DISABLED])
+def test_state_that_outlives_every_reset(mode):
+    class Coasting(Toy):
+        def restart(self, rows):
+            speed = self.speed
+            super().restart(rows)
+            self.position[rows] += 0.1 * speed[rows]
+
+    assert "masked_reset" in not_passed(lambda: Coasting(mode, "walk"), steps=16)
+
+
+def test_physics_that_does_not_repeat_itself_fails_no_rule():
+    rounding = np.random.default_rng(0)
+
+    class Unsteady(Toy):
+        def step(self, actions):
+            self.speed += 1e-3 * rounding.random()
+            return super().step(actions)
+
+    assert "seeding" in not_passed(lambda: Unsteady(SAME_STEP, "walk"), steps=16)

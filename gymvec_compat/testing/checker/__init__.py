@@ -19,10 +19,10 @@ from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.testing.checker import episodes, oracle, resets
 from gymvec_compat.testing.checker.bare import native_of
-from gymvec_compat.testing.checker.batches import Approximate, NotExercised, Violation
 from gymvec_compat.testing.checker.generators import restoring_generators
 from gymvec_compat.testing.checker.outputs import check_mode, check_spaces, declared_mode
 from gymvec_compat.testing.checker.runs import Subject
+from gymvec_compat.testing.checker.verdicts import Approximate, NotExercised, Violation
 from gymvec_compat.testing.report import CheckFailed, CheckReport, RuleResult, Status
 
 _Rule = Callable[[Subject], str]
@@ -31,30 +31,23 @@ _ALL = (_SAME, _NEXT, _DISABLED)
 _MAX_SEED = 2**31
 
 
-def _on_every_call(summary: str) -> _Rule:
-    """A rule whose violations are reported as each call is read."""
-    return lambda subject: summary
-
-
 def _ownership(subject: Subject) -> str:
     with subject.run(start=False) as run:
         run.overwrites_outputs = True
         run.start()
         run.play(subject.steps_past_first_ending(8))
     what = "Writing to the arrays of earlier calls changed this one"
-    if violation := subject.first_difference(run.steps, what):
-        subject.require_repeatable(violation)
-        raise violation
+    subject.fail_on(subject.first_difference(run.steps, what))
     return "No call changed earlier outputs or the actions, and writing to them harmed nothing"
 
 
 #: Each rule and its modes. ``ownership`` is last, as it could damage what all copies share.
 RULES: dict[str, tuple[_Rule, tuple[AutoresetMode, ...]]] = {
-    "spaces": (_on_every_call("The batched spaces match the single ones"), _ALL),
-    "mode": (_on_every_call("The metadata holds an AutoresetMode"), _ALL),
-    "calls": (_on_every_call("reset(), step() and close() ran and returned their values"), _ALL),
-    "observations": (_on_every_call("Every observation is in its space"), _ALL),
-    "rewards_and_flags": (_on_every_call("Real rewards and boolean flags, one for each row"), _ALL),
+    "spaces": (lambda _: "The batched spaces match the single ones", _ALL),
+    "mode": (lambda _: "The metadata holds an AutoresetMode", _ALL),
+    "calls": (lambda _: "reset(), step() and close() ran and returned their values", _ALL),
+    "observations": (lambda _: "Every observation is in its space", _ALL),
+    "rewards_and_flags": (lambda _: "Real rewards and boolean flags, one for each row", _ALL),
     "final_masks": (episodes.final_masks, (_SAME,)),
     "final_obs": (episodes.final_obs, _ALL),
     "first_obs": (episodes.first_obs, (_SAME, _NEXT)),
@@ -71,8 +64,6 @@ RULES: dict[str, tuple[_Rule, tuple[AutoresetMode, ...]]] = {
 }
 #: These are judged on every call, so they are reported whichever rules were asked for.
 _ALWAYS = ("spaces", "mode", "calls", "observations", "rewards_and_flags")
-#: These must know what first observations look like, which takes many resets.
-_NEED_SAMPLES = {"final_obs", "first_obs", "no_autoreset", "masked_reset", "pending_reset"}
 
 
 def check_vector_env(
@@ -87,7 +78,7 @@ def check_vector_env(
 
     Args:
         make_env: Builds a new ``VectorEnv``, or a bare Isaac Lab or Isaac-style env. It is called
-            about ten times, and each env is closed before the next is built.
+            about fifteen times, and each env is closed before the next is built.
         seed: Chooses the seeds, draws and actions of the runs.
         steps: The length of the first run. By default, until the rows have ended a few times.
         tolerance: How far two floats may differ, relative to 1 plus their size.
@@ -113,7 +104,7 @@ def check_vector_env(
         warnings.simplefilter("ignore", ApproximationWarning)  # The report names them.
         with subject.env() as envs:
             size = getattr(envs, "num_envs", 0)
-            name, mode, stop = _first_run(subject, envs, steps, wanted)
+            name, mode, stop = _first_run(subject, envs, steps)
         results = {rule: _try(subject, rule, stop) for rule in wanted if mode in RULES[rule][1]}
     for rule in results.keys() & subject.violations.keys():
         results[rule] = RuleResult(rule, Status.FAILED, *subject.violations[rule].args)
@@ -126,7 +117,7 @@ def check_vector_env(
 
 
 def _first_run(
-    subject: Subject, envs: Any, steps: int | None, rules: list[str]
+    subject: Subject, envs: Any, steps: int | None
 ) -> tuple[str, AutoresetMode, NotExercised | None]:
     """The env's name and mode, and why the baseline stopped early if it did."""
     name, mode, stop = type(envs).__name__, _NEXT, None
@@ -140,7 +131,7 @@ def _first_run(
     try:
         check_spaces(envs, subject.report)
         if stop is None:
-            subject.run_baseline(envs, steps, not _NEED_SAMPLES.isdisjoint(rules))
+            subject.run_baseline(envs, steps)
     except Violation as missing:
         subject.report("spaces", missing)
         stop = NotExercised("Nothing can run without num_envs and the four spaces")

@@ -7,11 +7,12 @@ oracle for a final observation is a replay in which the step's reset simply does
 import copy
 import functools
 import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -24,9 +25,12 @@ from gymvec_compat.core.options import takes_keyword
 from gymvec_compat.simulators import isaaclab, legged_gym
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
 from gymvec_compat.simulators.isaaclab.workflow import column_for_discrete
+from gymvec_compat.simulators.mjlab import MjlabSimulator
 
 #: An object, the name of an attribute, and what takes its place.
 Patch: TypeAlias = tuple[Any, str, Any]
+#: Gets a mask of the rows that a step is about to reset, and a function that resets a mask's rows.
+OnReset: TypeAlias = Callable[[torch.Tensor, Callable[[torch.Tensor], Any]], Any]
 
 
 @contextmanager
@@ -90,23 +94,42 @@ class BareEnv(VectorEnv[Any, Any, Any]):
         return self._step(actions)
 
     def replay_step(
-        self, native_actions: Tree, hold: bool, late: Collection[str] = ()
-    ) -> tuple[Any, Any, Any, Any, torch.Tensor]:
-        """A step's four values, and the rows that it reset or, under ``hold``, would have.
+        self,
+        native_actions: Tree,
+        on_reset: OnReset | None,
+        late: Collection[str] = (),
+    ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """A step whose resets go through ``on_reset``, or are held off if that is ``None``.
 
         ``late`` names the approximations whose update the step leaves out.
         """
-        due = torch.zeros(self.num_envs, dtype=torch.bool, device=self.native.device)
-        reset_rows, self.is_held = getattr(self.task, self.reset_name, None), hold
+        own, self.is_held = getattr(self.task, self.reset_name, None), on_reset is None
 
-        def note_reset(env_ids: Any = None) -> None:
-            due[slice(None) if env_ids is None else env_ids] = True
-            if not hold and reset_rows is not None:
-                reset_rows(env_ids)
+        def reset_rows(*args: Any, **keywords: Any) -> Any:
+            if on_reset is None or own is None:
+                return None
+            rows = next(iter((*args, *keywords.values())), None)
+            due = torch.zeros(self.num_envs, dtype=torch.bool, device=self.native.device)
+            due[slice(None) if rows is None else rows] = True
 
-        with patched([(self.task, self.reset_name, note_reset), *self._replay_patches(late)]):
-            obs, reward, terminated, truncated, _ = self._step(copy.deepcopy(native_actions))
-        return obs, reward, terminated, truncated, due
+            def reset(mask: torch.Tensor) -> Any:
+                if mask is due:
+                    return own(*args, **keywords)
+                dtype = getattr(rows, "dtype", torch.long)
+                return own(mask if dtype is torch.bool else mask.nonzero()[:, 0].to(dtype))
+
+            return on_reset(due, reset)
+
+        with patched([(self.task, self.reset_name, reset_rows), *self._replay_patches(late)]):
+            return self._step(copy.deepcopy(native_actions))
+
+    def own_time_outs(self, extras: Mapping[str, Any]) -> dict[str, Any]:
+        """The env's own records of the rows that have just timed out, by name."""
+        found = {
+            name: getattr(self.task, name, None) for name in ("reset_time_outs", "time_out_buf")
+        }
+        found["extras['time_outs']"] = extras.get("time_outs")
+        return {name: each for name, each in found.items() if isinstance(each, torch.Tensor)}
 
     def __del__(self) -> None:
         """Whoever made the simulator closes it."""
@@ -160,6 +183,22 @@ class BareMultiAgent(BareIsaacLab):
         return spaces.Dict(list(getattr(self.native, f"{kind}_spaces").items()))
 
 
+class BareMjlab(BareEnv):
+    """mjlab can hold off its own resets, but then refuses to step the ended rows."""
+
+    def _replay_patches(self, late: Collection[str]) -> Iterator[Patch]:
+        yield self.native.cfg, "auto_reset", not self.is_held
+        yield self.native, "_manual_reset_pending", torch.zeros_like(self.episode_length_buf).bool()
+
+    def _single_space(self, kind: str) -> gym.Space[Any]:
+        def convert(space: Any) -> gym.Space[Any]:
+            if hasattr(space, "spaces"):
+                return spaces.Dict([(key, convert(each)) for key, each in space.spaces.items()])
+            return spaces.Box(-np.inf, np.inf, space.shape)
+
+        return convert(getattr(self.native, f"single_{kind}_space"))
+
+
 class BareLeggedGym(BareEnv):
     """Its observation groups and its two flags are read as the adapter reads them."""
 
@@ -195,9 +234,10 @@ def bare_class(env: Any) -> type[BareEnv] | None:
     if isaaclab.is_env_class(type(env)):
         is_multi_agent = any(base.__name__ == "DirectMARLEnv" for base in type(env).__mro__)
         return BareMultiAgent if is_multi_agent else BareIsaacLab
+    if MjlabSimulator.layout.matches(type(env)):
+        return BareMjlab
     if not (hasattr(env, "num_envs") and hasattr(env, "device")):
         return None
-    # mjlab's envs look much the same, but for num_actions.
     if not isinstance(env, VectorEnv) and hasattr(env, "num_actions") and legged_gym.is_env(env):
         return BareLeggedGym
     mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode")

@@ -1,7 +1,7 @@
 """Outputs of any array library and nesting as flat NumPy copies, and where two of them differ."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,45 +10,16 @@ import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
+from gymvec_compat.arrays.info import FINAL_KEYS, is_log
 from gymvec_compat.arrays.transfer import from_numpy, to_numpy
 from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.testing.checker.verdicts import Violation
 
 Array: TypeAlias = npt.NDArray[Any]
 #: Each array under its path, such as ``obs['policy']``.
 Batch: TypeAlias = dict[str, Array]
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-class Violation(Exception):
-    """A rule failed: what was seen, and where. The arguments are those of a ``RuleResult``."""
-
-    def __init__(
-        self,
-        detail: str,
-        step: int | None = None,
-        row: Any = None,
-        expected: Any = None,
-        got: Any = None,
-    ) -> None:
-        super().__init__(
-            detail, step, row if row is None else int(row), _text(expected), _text(got)
-        )
-        self.step = step or 0
-
-
-class NotExercised(Exception):
-    """Why a rule could not be judged."""
-
-
-class Approximate(Exception):
-    """The approximation up to which a rule holds."""
-
-
-def _text(value: Any) -> str | None:
-    if isinstance(value, np.ndarray):
-        return np.array2string(value, threshold=8, max_line_width=200).replace("\n", "")
-    return None if value is None else str(value)
 
 
 def to_array(leaf: Any) -> Array:
@@ -104,6 +75,25 @@ def unflatten(model: Tree, batch: Batch, library: Any = None, path: str = "obs")
     return tuple(built.values()) if isinstance(model, tuple) else built
 
 
+def entries(info: Mapping[Any, Any], of_log: bool, path: str = "info") -> Iterator[tuple[str, Any]]:
+    """The numbers, texts and arrays in the logs of ``info``, or those outside them."""
+    for key, value in info.items():
+        name = f"{path}[{key!r}]"
+        if key in FINAL_KEYS or (is_log(key, info) and not of_log):
+            continue
+        if isinstance(value, Mapping):
+            yield from entries(value, of_log and not is_log(key, info), name)
+        elif isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
+            if not of_log and all(each is None or np.isscalar(each) for each in value):
+                yield name, value
+        elif not of_log and (isinstance(value, torch.Tensor | np.ndarray) or np.isscalar(value)):
+            yield name, value
+
+
+def copy_entries(found: Iterable[tuple[str, Any]]) -> Batch:
+    return {path: object_array(v) if isinstance(v, list) else to_array(v) for path, v in found}
+
+
 def copy_batch(batch: Batch) -> Batch:
     return {path: array.copy() for path, array in batch.items()}
 
@@ -112,42 +102,42 @@ def shapes(batch: Batch) -> dict[str, tuple[int, ...]]:
     return {path: array.shape for path, array in batch.items()}
 
 
-def limits(space: Any) -> tuple[Any, Any]:
-    """The least and the greatest values of an array space."""
-    if isinstance(space, spaces.Box):
-        return space.low, space.high
-    if isinstance(space, spaces.MultiBinary):
-        return 0, 1
-    count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    return space.start, space.start + count - 1
-
-
 def unequal(expected: Array, got: Array, tolerance: float) -> Array:
     """Elementwise. The tolerance is absolute for small floats and relative for large ones."""
     if object in (expected.dtype, got.dtype):
         return np.array([not data_equivalence(*pair) for pair in zip(expected, got, strict=True)])
     wrong = np.asarray(expected != got)
-    if "f" in (expected.dtype.kind, got.dtype.kind) and wrong.any():
+    kinds = {expected.dtype.kind, got.dtype.kind}
+    if "f" in kinds and kinds <= {*"biuf"} and wrong.any():
         return ~np.isclose(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
     return wrong
 
 
-def element_name(path: str, index: tuple[Any, ...]) -> str:
+def are_equal(one: Array, other: Array | None, tolerance: float = 0) -> bool:
+    if other is None or one.shape != other.shape:
+        return False
+    return not unequal(one, other, tolerance).any()
+
+
+def element_name(path: str, index: Sequence[Any]) -> str:
     return path + (str([int(each) for each in index]) if index else "")
 
 
 def difference(
     what: str, step: int, expected: Batch, got: Batch, tolerance: float, rows: Array | None = None
 ) -> Violation | None:
-    """The first place among ``rows`` where the batches differ."""
-    if shapes(expected) != shapes(got):
-        return Violation(f"{what}: the layout differs", step, None, shapes(expected), shapes(got))
-    for path in expected:
-        wrong = unequal(expected[path], got[path], tolerance)
+    """The first place among ``rows`` where ``got`` differs, or lacks an array of ``expected``."""
+    for path, want in expected.items():
+        have = got.get(path)
+        if have is None or have.shape != want.shape or not want.ndim:
+            if are_equal(want, have, tolerance):
+                continue
+            return Violation(f"{what}: {path}", step, None, want, got.get(path, "no entry"))
+        wrong = unequal(want, have, tolerance)
         if rows is not None:
             wrong[~rows] = False
         if wrong.any():
-            index = np.unravel_index(wrong.argmax(), wrong.shape)
-            values = expected[path][index], got[path][index]
-            return Violation(f"{what}: {element_name(path, index[1:])}", step, index[0], *values)
+            row, *index = place = np.unravel_index(wrong.argmax(), wrong.shape)
+            name = element_name(path, index)
+            return Violation(f"{what}: {name}", step, row, want[place], have[place])
     return None

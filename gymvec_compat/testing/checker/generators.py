@@ -6,7 +6,7 @@ import random
 import re
 import types
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -31,6 +31,11 @@ class Generators:
         seen = set(map(id, self._by_path.values()))
         for name, root in roots.items():
             self._by_path.update(_search(name, root, seen))
+        # A generator that the sub-envs of a SyncVectorEnv share is found under just one of them.
+        rows = {path: re.match(r"native\.envs\.(\d+)\.", path) for path in self._by_path}
+        counts = Counter(row[1] for row in rows.values() if row)
+        are_own = len(counts) > 1 and len({*counts.values()}) == 1
+        self._shared = [each for p, each in self._by_path.items() if not (are_own and rows[p])]
 
     def pin(self, *key: object) -> None:
         """Put every generator in a state that depends on ``key`` and on its path alone."""
@@ -42,16 +47,8 @@ class Generators:
             _seed(generator, seed)
 
     def draw(self) -> Array:
-        """One number from each generator. It tells how far each has moved since it was pinned."""
-        return np.array([_draw(generator) for generator in self._by_path.values()])
-
-    def owners(self, prefix: str, num_envs: int) -> Array:
-        """For each generator, the row of the list at ``prefix`` that has it, or -1 if shared."""
-        matches = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", path) for path in self._by_path)
-        owners = np.array([int(match[1]) if match else -1 for match in matches])
-        # One that the rows share is found under just one of them.
-        counts = np.bincount(owners[owners >= 0], minlength=num_envs)
-        return owners if len(set(counts)) == 1 else np.full_like(owners, -1)
+        """One number from each shared generator. It tells how far each has moved since its pin."""
+        return np.array([_draw(generator) for generator in self._shared])
 
 
 @contextmanager

@@ -16,19 +16,19 @@ from gymvec_compat.testing.checker.batches import (
     ARRAY_SPACES,
     Array,
     Batch,
-    NotExercised,
-    Violation,
     children,
     copy_batch,
+    copy_entries,
     difference,
+    entries,
     flatten,
     leaves,
-    limits,
     object_array,
     object_paths,
     shapes,
     to_array,
 )
+from gymvec_compat.testing.checker.verdicts import NotExercised, Violation
 
 #: Notes the violation of a rule, and lets the run go on.
 Report: TypeAlias = Callable[[str, Violation], object]
@@ -55,9 +55,13 @@ class Call:
     truncated: Array
     #: The final observation, in the ended rows; ``None`` if the env gave none.
     final: Batch | None
+    log: Batch
+    #: The other entries of the info, and those of its ``final_info`` if it has one.
+    info: Batch
+    final_info: Batch | None
     #: What the env beneath the wrappers returned, if they called it exactly once.
     inner: "Call | None" = None
-    #: Where each generator stood afterwards, and whether the call moved one that rows share.
+    #: Where the generators that rows share stood afterwards, and whether the call moved one.
     draws: Array = field(default_factory=lambda: np.empty(0))
     drew: bool = False
     #: What a simulator was given: its actions, and the steps left to the shortened episodes.
@@ -100,27 +104,27 @@ def check_mode(envs: Any, report: Report) -> None:
     declared = (getattr(envs, "metadata", None) or {}).get("autoreset_mode")
     if not isinstance(declared, AutoresetMode):
         what = "metadata['autoreset_mode']"
-        report("mode", Violation(what, expected="an AutoresetMode", got=repr(declared)))
+        report("mode", Violation(what, want="an AutoresetMode", got=repr(declared)))
     elif (attribute := getattr(envs, "autoreset_mode", declared)) not in (declared, declared.value):
         what = "The attribute autoreset_mode contradicts the metadata"
-        report("mode", Violation(what, expected=declared, got=attribute))
+        report("mode", Violation(what, want=declared, got=attribute))
 
 
 def check_spaces(envs: Any, report: Report) -> None:
     """Raises for what no run can do without, and reports the rest."""
     size = getattr(envs, "num_envs", None)
     if not isinstance(size, int | np.integer) or size < 1:
-        raise Violation("num_envs", expected="a whole number, 1 or more", got=repr(size))
+        raise Violation("num_envs", want="a whole number, 1 or more", got=repr(size))
     for name in (*_SPACES, *(f"single_{name}" for name in _SPACES)):
         if not isinstance(space := getattr(envs, name, None), spaces.Space):
-            raise Violation(name, expected="a gymnasium.Space", got=repr(space))
+            raise Violation(name, want="a gymnasium.Space", got=repr(space))
     for name in _SPACES:
         expected, got = batch_space(getattr(envs, f"single_{name}"), int(size)), getattr(envs, name)
         # The rows of an observation space may have bounds of their own.
         with_bounds = name == "action_space"
         if _layout(got, with_bounds) != _layout(expected, with_bounds):
             what = f"{name} is not the batch of single_{name}"
-            report("spaces", Violation(what, expected=expected, got=got))
+            report("spaces", Violation(what, want=expected, got=got))
 
 
 def _layout(space: Any, with_bounds: bool) -> dict[str, Any]:
@@ -145,25 +149,19 @@ class Reader:
         self.age = np.zeros(self._size, dtype=int)
         self._shown: Batch = {}
         self._spaces = dict(leaves(envs.single_observation_space))
-        # Rows may have bounds of their own, which only the batched space tells.
-        self._bounds = self._spaces | {
-            path: leaf
-            for path, leaf in leaves(envs.observation_space)
-            if path in self._spaces
-            and leaf.shape == (self._size, *(self._spaces[path].shape or ()))
-        }
+        self._batched_spaces = dict(leaves(envs.observation_space))
         # Only this package says what a dense final_obs holds in the rows that did not end.
         self._is_ours = envs is described.converted
         # These cast an observation to its space, but pass a final one on as the sub-env gave it.
         self._casts = described.is_made_of_single_envs and described.converted is None
 
     def read_reset(self, result: Any, mask: Array | None) -> Call:
-        obs, _ = self._unpack("reset", result, 2)
+        obs, info = self._unpack("reset", result, 2)
         before, batch = self._shown, self._observation(obs)
         started = ~self._no_rows if mask is None else mask
         self.waiting, self.age = self.waiting & ~started, np.where(started, 0, self.age)
-        outcome = np.zeros(self._size), self._no_rows, self._no_rows
-        return Call(self.steps, False, batch, before or batch, started, self.age, *outcome, batch)
+        rest = np.zeros(self._size), self._no_rows, self._no_rows, batch, *_read_info(info)
+        return Call(self.steps, False, batch, before or batch, started, self.age, *rest)
 
     def read_step(self, result: Any) -> Call:
         self.steps += 1
@@ -186,8 +184,8 @@ class Reader:
             self._check_no_other_final_obs(info, ended)
         age = np.where(started & ~ended, 0, self.age + 1)
         self.age = np.where(started, 0, age)
-        outcome = reward, terminated, truncated
-        return Call(self.steps, True, batch, before or batch, started, age, *outcome, final)
+        rest = reward, terminated, truncated, final, *_read_info(info)
+        return Call(self.steps, True, batch, before or batch, started, age, *rest)
 
     def _unpack(self, name: str, result: Any, count: int) -> tuple[Any, ...]:
         if not isinstance(result, tuple | list) or len(result) != count:
@@ -291,15 +289,17 @@ class Reader:
             return self._saw(f"The parts of {prefix}obs", None, list(self._spaces), list(batch))
         for path, array in batch.items():
             space, name = self._spaces[path], prefix + path
-            if path in self.objects:
+            if not isinstance(space, spaces.Box):
                 inside = np.array([each in space for each in array])
             elif array.shape[1:] != space.shape:
                 return self._saw(f"{name}'s row shape", None, space.shape, array.shape[1:])
-            elif not _has_dtype(array, space):
+            elif not _has_dtype(array, np.dtype(space.dtype)):
                 return self._saw(f"{name}'s dtype", None, space.dtype, array.dtype)
             else:
-                low, high = limits(self._bounds[path])
-                inside = ((array >= low) & (array <= high)).reshape(self._size, -1).all(1)
+                # Rows may have bounds of their own, which only the batched space tells.
+                box = self._batched_spaces.get(path)
+                box = box if isinstance(box, spaces.Box) and box.shape == array.shape else space
+                inside = ((array >= box.low) & (array <= box.high)).reshape(self._size, -1).all(1)
             for row in np.flatnonzero(rows & ~inside):
                 return self._saw(f"{name} is outside its space", row, space, array[row])
         return None
@@ -312,6 +312,13 @@ class Reader:
         return NotExercised(f"The run stopped where it broke {rule!r}")
 
 
+def _read_info(info: Any) -> tuple[Batch, Batch, Batch | None]:
+    info = info if isinstance(info, Mapping) else {}
+    final = info.get("final_info")
+    final = copy_entries(entries(final, False)) if isinstance(final, Mapping) else None
+    return copy_entries(entries(info, True)), copy_entries(entries(info, False)), final
+
+
 def _batch_final_keys(rows: list[dict[str, Any]]) -> dict[str, Any]:
     """The final entries of an info that ``DictInfoToList`` has split."""
     info: dict[str, Any] = {}
@@ -321,11 +328,8 @@ def _batch_final_keys(rows: list[dict[str, Any]]) -> dict[str, Any]:
     return info
 
 
-def _has_dtype(array: Array, space: Any) -> bool:
-    if isinstance(space, spaces.Box):
-        is_float = array.dtype.kind == "f", np.dtype(space.dtype).kind == "f"
-        return np.can_cast(array.dtype, space.dtype) and is_float[0] == is_float[1]
-    return array.dtype.kind in "biu" or isinstance(space, spaces.MultiBinary)
+def _has_dtype(array: Array, dtype: np.dtype[Any]) -> bool:
+    return np.can_cast(array.dtype, dtype) and (array.dtype.kind == "f") == (dtype.kind == "f")
 
 
 def _shape_or_type(value: Any) -> str:

@@ -1,305 +1,287 @@
-"""The rules on ``reset``: masks, the isolation of the other rows, and seeds."""
+"""The rules on resets: what they forget, the isolation of the other rows, and seeds.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+What a reset must forget is shown by two runs that differ before it, and not after it.
+"""
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from gymvec_compat.testing.checker.batches import (
-    Approximate,
-    Array,
-    NotExercised,
-    Violation,
-    difference,
-)
-from gymvec_compat.testing.checker.episodes import (
-    MAX_ROWS,
-    STARTS_DO_NOT_SHOW,
-    always_rewards,
-    baseline_elements,
-)
+from gymvec_compat.testing.checker.batches import Array, difference, unequal
+from gymvec_compat.testing.checker.beneath import require_separate_rows
 from gymvec_compat.testing.checker.generators import Generators
-from gymvec_compat.testing.checker.oracle import require_separate_rows
 from gymvec_compat.testing.checker.outputs import Call
 from gymvec_compat.testing.checker.runs import Subject, once
+from gymvec_compat.testing.checker.verdicts import Approximate, NotExercised, Violation
 
-#: What chance could explain must show again, under this many other seeds and actions.
-_CONFIRMATIONS = 4
-_STEPS_AFTER_RESET = 10
-
-#: Each under a key that is the same when it shows again in another run.
-Violations: TypeAlias = dict[object, Violation]
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A run that leaves the baseline with one reset."""
-
-    #: The baseline's step after which the reset came.
-    last: Call
-    #: ``None`` for a reset of all rows with no mask.
-    mask: Array | None
-    reset: Call
-    later: list[Call]
-
-    @property
-    def steps(self) -> list[Call]:
-        return [call for call in self.later if call.is_step]
+STARTS_DO_NOT_SHOW = "A first observation cannot be told from a later one"
+_RESET_REMEMBERS = "Even after reset(), a run depends on the steps before it"
+#: How many steps come before a reset of running rows, and how many follow any reset at least.
+_STEPS_BEFORE, _STEPS_AFTER = 3, 10
+#: How many seeds are tried on a random env before it counts as ignoring them.
+_OTHER_SEEDS = 4
 
 
-def _try_reset(
-    subject: Subject, last: Call, mask: Array | None, seed: int | None = None, variant: int = 0
-) -> Trial:
-    # Go on until the rows' old episodes would have ended, to see what became of their clocks.
-    ended = np.array([call.ended[:MAX_ROWS] for call in subject.steps[last.step :]])
-    wait = int(ended.argmax(0).max()) if ended.size and not subject.baseline.steps_left.any() else 0
-    with subject.run() as run:
-        run.play(last.step)
-        run.draw_variant = run.action_variant = variant
-        reset, count = run.reset(seed, mask), len(run.calls)
-        run.play(last.step + wait + _STEPS_AFTER_RESET)
-    return Trial(last, mask, reset, run.calls[count:])
+def _midway(subject: Subject) -> int:
+    """A step with some history behind it, and no ending up to the next if that can be had."""
+    steps = subject.steps[: _STEPS_BEFORE + 2]
+    first_ending = next((call.step for call in steps if call.ended.any()), len(steps) + 1)
+    return max(min(_STEPS_BEFORE, first_ending - 2), 1)
 
 
-@once
-def _trials(subject: Subject) -> list[Trial]:
-    """Every row is reset in one trial and left alone in another, running and just ended."""
+def _horizon(subject: Subject) -> int:
+    """Enough steps for each row's episode to end, which shows what became of its clock."""
+    return max(int(_first_ends(subject.steps).max()), _STEPS_AFTER)
+
+
+def _first_ends(calls: list[Call], by_time_out: bool = False) -> Array:
+    """For each row, after how many of these steps it first ends; 0 if it does not, or not so."""
+    steps = [call for call in calls if call.is_step]
+    first, rows = np.array([call.ended for call in steps]).argmax(0), np.arange(len(steps[0].age))
+    counts = np.array([call.truncated if by_time_out else call.ended for call in steps])
+    return np.asarray(np.where(counts[first, rows], first + 1, 0))
+
+
+def _even_rows(subject: Subject) -> Array:
     converted = subject.baseline.described.converted
     if converted is not None and not converted.masked_resets:
         raise NotExercised("This needs a masked reset, and the env has masked_resets=False")
-    even, steps = np.arange(subject.baseline.envs.num_envs) % 2 == 0, subject.steps[:9]
-    # Best is a step with some history behind it, and no reset just after it to move the draws.
-    midway, _ = max(
-        zip(steps, steps[1:] or steps, strict=False),
-        key=lambda pair: np.minimum(pair[0].age, 2)[pair[0].running].sum() - pair[1].started.any(),
-    )
-    ending = next((call for call in subject.steps if call.ended.any()), None)
-    resets = [(midway, even), (ending or midway, ~even)]
-    if ending and subject.baseline.mode is not AutoresetMode.SAME_STEP:
-        resets.append((ending, even))
-    elif ending and any(call.drew for call in subject.steps if not call.started.any()):
-        # Resetting rows that have just restarted keeps their time-outs, and so the others' noise.
-        resets.append((ending, ending.ended))
-    trials = [_try_reset(subject, last, mask) for last, mask in resets if mask.any()]
+    return np.resize([True, False], subject.baseline.envs.num_envs)
+
+
+def _require_exact_masks(subject: Subject) -> None:
     if "full_reset" in subject.approximations:
         raise Approximate("Under 'full_reset', a masked reset resets every row")
-    return trials
-
-
-def _raise_if_confirmed(
-    subject: Subject, trial: Trial, find: Callable[[Trial], Violations]
-) -> None:
-    found = find(trial)
-    for variant in range(1, _CONFIRMATIONS + 1):
-        if found:
-            seed = subject.seed + 97 * variant
-            again = find(_try_reset(subject, trial.last, trial.mask, seed, variant))
-            found = {key: violation for key, violation in found.items() if key in again}
-    for violation in found.values():
-        raise violation
 
 
 @once
-def _fixed_lengths(subject: Subject) -> Array:
-    """For each row, the length that all of its episodes had, or 0."""
-    lengths = np.zeros(subject.baseline.envs.num_envs, dtype=int)
-    for row in range(0 if subject.baseline.steps_left.any() else min(MAX_ROWS, len(lengths))):
-        seen = [call.age[row] for call in subject.steps if call.ended[row]]
-        lengths[row] = seen[0] if len(seen) > 2 and len(set(seen)) == 1 else 0
-    return lengths
+def _after_reset(subject: Subject, played: int, by_masks: bool, other_actions: bool) -> list[Call]:
+    """The calls from a reset of all rows on, with draws and actions that ignore what came before.
+
+    ``by_masks`` resets half the rows and then the others, as a full mask may take a short cut.
+    """
+    masks = [_even_rows(subject), ~_even_rows(subject)] if by_masks else [None]
+    with subject.run() as run:
+        run.play(played, np.full(run.envs.num_envs, other_actions))
+        run.origin = played
+        for mask in masks:
+            reset, count = run.reset(mask=mask), len(run.calls)
+            if mask is not None and mask.all():
+                break
+        run.play(played + _horizon(subject))
+    if by_masks:
+        _require_exact_masks(subject)
+    return [reset, *run.calls[count:]]
 
 
-def _lengths_off_by(subject: Subject, trial: Trial, rows: Array, offset: Array) -> Violations:
-    """The rows whose episodes all had one length, until the next was ``offset`` longer."""
-    what = "After a reset(), an episode is not as long as all the others of its row"
-    lengths = _fixed_lengths(subject)
-    found: Violations = {}
-    for row in np.flatnonzero(rows & (lengths > 0) & (offset != 0)):
-        end = next((call for call in trial.steps if call.ended[row]), None)
-        if end is not None and end.age[row] == lengths[row] + offset[row]:
-            found["length", row] = Violation(what, end.step, row, lengths[row], end.age[row])
-    return found
+@once
+def _calls_that_forget(subject: Subject) -> int:
+    """For how many calls from ``reset()`` on the run is the same, whatever came before."""
+    if subject.calls[0].native_actions is not None:
+        return 0  # legged_gym's reset() takes a step, and so forgets more than its other resets.
+    fresh, used = (_after_reset(subject, played, False, False) for played in (0, _midway(subject)))
+    pairs = zip(fresh, used, strict=False)
+    return next((i for i, (a, b) in enumerate(pairs) if a.differs_from(b, "", 0)), len(fresh))
 
 
 def masked_reset(subject: Subject) -> str:
-    elements, would_show = baseline_elements(subject), False
-
-    def find(trial: Trial) -> Violations:
-        nonlocal would_show
-        call, found = trial.reset, Violations()
-        rows = call.started & ~(trial.last.started & ~trial.last.running)
-        shows = elements.is_underway(call.before) | elements.resets_always_show
-        would_show |= bool((rows & shows).any())
-        for row in np.flatnonzero(rows & ~elements.has_changed(call) & elements.resets_always_show):
-            found["same", row] = Violation("A masked row kept its observation", call.step, row)
-        what = "A masked row does not begin as it does after reset()"
-        for row, column in np.argwhere((elements.not_restarted(call) & rows[:, None])[:MAX_ROWS]):
-            found[row, column] = elements.not_a_start(what, call, row, column)
-        running, step = call.started & ~trial.last.ended, trial.steps[0]
-        what = "A masked row's new episode does not go on from its first observation"
-        if violation := elements.out_of_step(what, step, running & step.running):
-            found["counter"] = violation
-        return found | _lengths_off_by(subject, trial, running, -trial.last.age)
-
-    for trial in _trials(subject):
-        _raise_if_confirmed(subject, trial, find)
-    if not would_show:
-        raise NotExercised(STARTS_DO_NOT_SHOW)
+    played = _midway(subject)
+    fresh, used = (_after_reset(subject, steps, True, False) for steps in (0, played))
+    what = "A masked row's new episode depends on its last, as it does not after reset()"
+    if not subject.first_difference(used, what, fresh):
+        if not any(difference("", 0, subject.calls[0].obs, c.obs, 0) for c in subject.steps):
+            raise NotExercised(STARTS_DO_NOT_SHOW)
+        return "The masked rows begin new episodes"
+    if not (count := _calls_that_forget(subject)):
+        raise NotExercised(_RESET_REMEMBERS)
+    # reset() may also restart a clock that all rows share. Nothing of the following is one.
+    others = _after_reset(subject, played, True, True)
+    subject.fail_on(subject.first_difference(others[:count], what, used))
+    shown = {p: np.where(_is_fixed(subject, p), used[0].obs[p], v) for p, v in fresh[0].obs.items()}
+    subject.fail_on(difference(what, played, fresh[0].obs, shown, subject.tolerance))
+    expected, got = _first_ends(fresh), _first_ends(used)
+    for row in np.flatnonzero((got > 0) & (got == expected - played) & (got < count)):
+        what = "A masked row's new episode is shorter by the steps of its last"
+        subject.fail_on(Violation(what, played + int(got[row]), row, expected[row], got[row]))
     return "The masked rows begin new episodes"
 
 
+def _is_fixed(subject: Subject, path: str) -> Array:
+    """The elements with which every episode of a row began, in the rows that had several."""
+    first = subject.calls[0].obs[path]
+    is_fixed = np.zeros(first.shape, dtype=bool)
+    is_fixed[np.any([call.started for call in subject.calls[1:]], axis=0)] = True
+    for call in subject.calls:
+        is_fixed[call.started] &= ~unequal(first, call.obs[path], 0)[call.started]
+    return is_fixed
+
+
+def check_autoresets(subject: Subject, restarts: list[Call]) -> str:
+    """With no oracle: a fixed start must come again, and a random one forget the last action."""
+    first, restart, ending = subject.calls[0], restarts[0], subject.endings[0]
+    if not any(difference("", 0, first.obs, call.obs, 0) for call in subject.steps):
+        raise NotExercised(STARTS_DO_NOT_SHOW)
+    what, tolerance = "An autoreset does not give what reset() always gives", subject.tolerance
+    changes = [difference(what, c.step, first.obs, c.obs, tolerance, c.started) for c in restarts]
+    if not any(changes):
+        return "New episodes begin as they do after reset()"
+    is_fixed = not (first.drew or difference("", 0, first.obs, subject.last_reset.obs, 0))
+    with subject.run() as run:
+        run.play(ending.step - 1)
+        other = run.advance(changed=ending.ended)
+        run.play(restart.step)
+    if not np.array_equal(other.ended, ending.ended) or not other.differs_from(ending, "", 0):
+        # The last action does not show, or decides the ending.
+        if is_fixed and all(changes) and _calls_that_forget(subject):
+            subject.fail_on(changes[0])
+        raise NotExercised(STARTS_DO_NOT_SHOW)
+    what = "An episode's first observation depends on the last action of the one before"
+    values = restart.obs, run.calls[-1].obs, tolerance, restart.started
+    if violation := difference(what, restart.step, *values):
+        if not _calls_that_forget(subject):
+            raise NotExercised(_RESET_REMEMBERS)
+        require_separate_rows(subject)
+        subject.fail_on(violation)
+    return "New episodes forget the last one, as they do after reset()"
+
+
 def pending_reset(subject: Subject) -> str:
-    elements, ending = baseline_elements(subject), subject.endings[0]
-    after_one_step = np.concatenate(
-        [elements.is_underway(call.obs)[(call.age == 1) & call.running] for call in subject.steps]
-    )
-    first_steps_show = len(after_one_step) >= 3 and after_one_step.all()
-
-    def find(trial: Trial) -> Violations:
-        call, rows = trial.steps[0], trial.reset.started & trial.last.ended
-        what = "After reset(), the next step of a row that had ended is unlike a real one"
-        found = _lengths_off_by(subject, trial, rows, np.ones_like(call.age))
-        stands_out = always_rewards(subject) | (first_steps_show & ~elements.is_underway(call.obs))
-        for row in np.flatnonzero(rows & ~call.ended & (call.reward == 0) & stands_out):
-            found["idle", row] = Violation(what, call.step, row, "a real step", "a reset step")
-        if violation := elements.out_of_step(what, call, rows & ~call.ended):
-            found["counter"] = violation
-        return found
-
-    _raise_if_confirmed(subject, _try_reset(subject, ending, None), find)
-    for trial in _trials(subject):
-        _raise_if_confirmed(subject, trial, find)
-    has_lengths = _fixed_lengths(subject)[ending.ended].any()
-    if not (always_rewards(subject) or first_steps_show or elements.has_counter or has_lengths):
-        raise NotExercised("A reset step cannot be told from a real one")
+    ending = subject.endings[0]
+    always_rewards = all(call.reward[call.running | call.ended].all() for call in subject.steps)
+    what = "After reset(), the next step of a row that had ended is unlike a real one"
+    for by_masks in (False, True):
+        got = _after_reset(subject, ending.step, by_masks, False)[1]
+        idle = ending.ended & (got.reward == 0) & ~got.ended
+        if not idle.any():
+            continue
+        fresh = _after_reset(subject, 0, by_masks, False)
+        if violation := got.differs_from(fresh[1], what, subject.tolerance, idle):
+            running = _after_reset(subject, ending.step - 1, by_masks, False)
+            if not always_rewards and running[1].differs_from(fresh[1], "", 0):
+                raise NotExercised("A reset step cannot be told from a real one")
+            subject.fail_on(violation)
     return "After reset(), with a mask or without, an ended row's next step is a real one"
 
 
+def _try_mask(subject: Subject, step: int, mask: Array, seed: int | None = None) -> list[Call]:
+    """The calls from a masked reset on, which follows the baseline's ``step``."""
+    with subject.run() as run:
+        run.play(step)
+        count = len(run.calls)
+        run.reset(seed, mask)
+        run.play(step + _horizon(subject))
+    _require_exact_masks(subject)
+    return run.calls[count:]
+
+
 def isolation(subject: Subject) -> str:
+    """Every row is reset in one trial and left alone in another, running and just ended."""
     if subject.baseline.envs.num_envs == 1:
         raise NotExercised("There is only one row")
-    trials, compared = _trials(subject), 0
+    even, midway, compared = _even_rows(subject), _midway(subject), 0
+    ending = next((call for call in subject.steps if call.ended.any()), None)
+    resets = [(midway, even), (ending.step if ending else midway, ~even)]
+    if ending and subject.baseline.mode is not AutoresetMode.SAME_STEP:
+        resets.append((ending.step, even))
+    elif ending and _steps_draw(subject):
+        # Resetting rows that have just restarted keeps their time-outs, and so the others' noise.
+        resets.append((ending.step, ending.ended))
 
-    def longer_episodes(trial: Trial) -> Violations:
-        others = ~trial.reset.started & trial.last.running
-        return _lengths_off_by(subject, trial, others, trial.last.age)
-
-    what = "A masked reset changed the observation of another row"
-    for call in [call for trial in trials for call in (trial.reset, *trial.later)] + subject.calls:
-        values = call.before, call.obs, subject.tolerance, ~call.started
-        if not call.is_step and (violation := difference(what, call.step, *values)):
-            require_separate_rows(subject)
-            raise violation
-    for trial in trials:
-        baseline = subject.steps[trial.last.step :]
-        if subject.baseline.mode is AutoresetMode.NEXT_STEP and baseline:
-            _check_other_filler_steps(baseline[0], trial.steps[0])
-        _raise_if_confirmed(subject, trial, longer_episodes)
-        violation, steps = _later_difference(subject, trial, baseline)
-        if violation and _draws_moved_to_other_rows(subject, trial, baseline[:steps]):
-            steady = _rows_that_ignore_draws(subject, trial, baseline[:steps])
-            violation, steps = _later_difference(subject, trial, baseline[:steps], steady)
+    for step, mask in resets:
+        calls = _try_mask(subject, step, mask)
+        what = "A masked reset changed the observation of another row"
+        for call in (*calls, *subject.calls):
+            values = call.before, call.obs, subject.tolerance, ~call.started
+            if not call.is_step and (violation := difference(what, call.step, *values)):
+                require_separate_rows(subject)
+                raise violation
+        _check_other_clocks(subject, calls)
+        violation, steps = _later_difference(subject, calls, ~mask)
+        if violation and _steps_draw(subject):
+            violation = _without_swapped_draws(subject, calls, violation.step)
         if violation:
-            subject.require_repeatable(violation)
             require_separate_rows(subject)
-            _require_pinned_draws(subject, trial)
-            raise violation
+            _require_pinned_draws(subject, step, mask)
+            subject.fail_on(violation)
         compared += steps
     if not compared:
         raise NotExercised("The other rows were unchanged at once, but later got other draws")
     return f"The other rows were unchanged at once, and on {compared} later steps"
 
 
-def _check_other_filler_steps(expected: Call, got: Call) -> None:
-    """No draw bears on the reward and flags of a filler step."""
-    what = "A masked reset changed the reset step of another row"
-    rows = got.started & (expected.reward == 0) & ~expected.ended
-    if violation := difference(what, got.step, expected.outcome, got.outcome, 0, rows):
-        raise violation
+@once
+def _steps_draw(subject: Subject) -> bool:
+    without_restarts = [call for call in subject.steps if not call.started.any()]
+    return any(call.drew for call in without_restarts or subject.calls)
+
+
+def _check_other_clocks(subject: Subject, calls: list[Call]) -> None:
+    """No draw bears on a filler step's reward and flags, or puts off a time-out by a row's age."""
+    reset, later = calls[0], subject.steps[calls[0].step :]
+    if not later:
+        return
+    if subject.baseline.mode is AutoresetMode.NEXT_STEP:
+        what = "A masked reset changed the reset step of another row"
+        rows = calls[1].started & (later[0].reward == 0) & ~later[0].ended
+        subject.fail_on(
+            difference(what, later[0].step, later[0].outcome, calls[1].outcome, 0, rows)
+        )
+    expected, got = _first_ends(later, by_time_out=True), _first_ends(calls, by_time_out=True)
+    others = subject.steps[reset.step - 1].running & ~reset.started
+    for row in np.flatnonzero(others & (expected > 0) & (got == expected + reset.age)):
+        what = "A masked reset restarted the clock of another row"
+        subject.fail_on(Violation(what, reset.step + int(got[row]), row, expected[row], got[row]))
 
 
 def _later_difference(
-    subject: Subject, trial: Trial, baseline: list[Call], among: Array | bool = True
+    subject: Subject, calls: list[Call], rows: Array, baseline: list[Call] | None = None
 ) -> tuple[Violation | None, int]:
-    """The first difference in the other rows, and the number of steps compared.
+    """The first difference in the present episodes of ``rows``, and the steps compared.
 
     Rows that share a generator are compared only for as long as they get the same draws.
     """
     what, tolerance = "A masked reset changed a later step of another row", subject.tolerance
-    without_restarts = [call.drew for call in subject.steps if not call.started.any()]
-    resets_draw = any(call.drew for call in subject.calls)
-    steps_draw = any(without_restarts) if without_restarts else resets_draw
-    rows, count = ~trial.reset.started & among, 0
-    ended, owners = trial.last.ended, subject.baseline.generator_owners
-
-    for got, expected in zip(trial.steps, baseline, strict=False):
-        if resets_draw and subject.baseline.mode is AutoresetMode.DISABLED:
-            rows = rows & ~ended
-        same_resets = np.array_equal(got.started, expected.started)
-        relevant = (owners < 0) | rows[owners]
-        same_draws = (same_resets or not expected.drew) and _same_draws(got, expected, relevant)
-        if not rows.any() or (steps_draw and not same_draws):
+    last, count = subject.steps[calls[0].step - 1], 0
+    rows, steps = rows & (last.started | ~last.ended), [call for call in calls if call.is_step]
+    for got, expected in zip(steps, baseline or subject.steps[last.step :], strict=False):
+        same_resets = np.array_equal(got.started, expected.started) or not expected.drew
+        same_draws = same_resets and np.array_equal(got.draws, expected.draws)
+        if not rows.any() or (_steps_draw(subject) and not same_draws):
             break
-        count, ended = count + 1, expected.ended
-        # A row that restarts with other draws still has this step's reward and flags.
         outcome = difference(what, got.step, expected.outcome, got.outcome, tolerance, rows)
-        rows = rows if same_draws else rows & ~expected.started
+        rows, count = rows & ~expected.started, count + 1
         if violation := got.differs_from(expected, what, tolerance, rows) or outcome:
             return violation, count
+        rows &= ~expected.ended
     return None, count
 
 
-def _same_draws(one: Call, other: Call, generators: Array) -> bool:
-    has_same_generators = one.draws.shape == other.draws.shape == generators.shape
-    return has_same_generators and np.array_equal(one.draws[generators], other.draws[generators])
+def _without_swapped_draws(subject: Subject, calls: list[Call], until: int) -> Violation | None:
+    """One masked row can lose a draw just as another gains one, which shifts those between.
 
-
-def _draws_moved_to_other_rows(subject: Subject, trial: Trial, baseline: list[Call]) -> bool:
-    """Whether these steps may have drawn as much as the baseline's, but for other rows.
-
-    With a timer for each row, one masked row can lose a draw just as another gains one. Reset
-    alone, either row then changes how much is drawn.
+    So a difference must show when a single row is reset, or in a row that ignores the draws.
     """
-    rows = trial.reset.started
-    if rows.sum() < 2 or not any(call.drew for call in baseline):
-        return False
-    moves_draws, shared = False, subject.baseline.generator_owners < 0
-    for row in np.flatnonzero(rows)[:MAX_ROWS]:
-        alone = _try_reset(subject, trial.last, np.arange(len(rows)) == row)
-        if _later_difference(subject, alone, baseline)[0]:
-            return False
-        moves_draws |= any(
-            np.array_equal(got.started, expected.started) and not _same_draws(got, expected, shared)
-            for got, expected in zip(alone.steps, baseline, strict=False)
-        )
-    return moves_draws
-
-
-def _rows_that_ignore_draws(subject: Subject, trial: Trial, baseline: list[Call]) -> Array:
-    """The rows to which these steps of the baseline do the same under other draws."""
+    step, mask = calls[0].step, calls[0].started
+    each_row = np.eye(len(mask), dtype=bool)
+    for row in each_row[mask]:
+        if violation := _later_difference(subject, _try_mask(subject, step, row), ~row)[0]:
+            return violation
     with subject.run() as run:
-        run.play(trial.last.step)
+        run.play(step)
         run.draw_variant = 1
-        run.play(baseline[-1].step)
-    pairs = list(zip(run.steps[trial.last.step :], baseline, strict=True))
-    ids = np.arange(run.envs.num_envs)
-
-    def differs(row: int) -> bool:
-        return any(got.differs_from(old, "", subject.tolerance, ids == row) for got, old in pairs)
-
-    return ~np.array([differs(row) for row in ids])
+        run.play(until)
+    pairs = list(zip(run.steps, subject.steps, strict=False))
+    moves = [any(got.differs_from(old, "", 0, row) for got, old in pairs) for row in each_row]
+    return _later_difference(subject, calls, ~mask & ~np.array(moves), subject.steps[step:until])[0]
 
 
-def _require_pinned_draws(subject: Subject, trial: Trial) -> None:
+def _require_pinned_draws(subject: Subject, step: int, mask: Array) -> None:
     """Where the seed still matters with every generator pinned, rows share draws out of reach."""
     with subject.run(start=False) as run:
         run.start(subject.seed + 1)
         run.play(len(subject.steps))
     if subject.first_difference(run.steps):
-        one, other = (_try_reset(subject, trial.last, trial.mask, subject.seed + i) for i in (1, 2))
-        if _later_difference(subject, one, other.steps)[0]:
+        one, other = (_try_mask(subject, step, mask, subject.seed + i) for i in (1, 2))
+        if _later_difference(subject, one, ~mask, [call for call in other if call.is_step])[0]:
             raise NotExercised(
                 "The other rows were unchanged at once, but their later steps change with the "
                 "seed even where every generator within reach is pinned"
@@ -323,13 +305,13 @@ def seeding(subject: Subject) -> str:
                     "New envs repeat, but runs still depend on the state of a generator among "
                     "the simulator's attributes after reset(seed=...)"
                 )
-        raise violation
+        subject.fail_on(violation)
     if differ(one_tail, other_tail):
         return "One seed gives one run, and another seed another"
 
     # No seed matters to an env that is not random, so see whether other draws would.
     previous = one_tail
-    for attempt in range(3, 3 + _CONFIRMATIONS):
+    for attempt in range(3, 3 + _OTHER_SEEDS):
         _, redrawn = _seeded(subject, 1, 1, redraw=attempt)
         if not differ(previous, redrawn):
             return "Equal runs repeat; the env showed no randomness for a seed to govern"

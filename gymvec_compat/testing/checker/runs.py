@@ -3,9 +3,8 @@
 import contextlib
 import copy
 import functools
-from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -26,8 +25,6 @@ from gymvec_compat.testing.checker.bare import (
 from gymvec_compat.testing.checker.batches import (
     Array,
     Batch,
-    NotExercised,
-    Violation,
     copy_batch,
     flatten,
     like,
@@ -37,9 +34,11 @@ from gymvec_compat.testing.checker.batches import (
 )
 from gymvec_compat.testing.checker.generators import Generators
 from gymvec_compat.testing.checker.outputs import Call, CallersArrays, Reader, Report
+from gymvec_compat.testing.checker.verdicts import NotExercised, Violation
 
 #: Gets what the env beneath the wrappers returned from ``step``; gives what they are to see.
 Intercept: TypeAlias = Callable[[tuple[Any, ...], Call], tuple[Any, ...]]
+P = ParamSpec("P")
 T = TypeVar("T")
 
 #: Time limits above this are brought forward, where the env shows its step counters.
@@ -47,10 +46,6 @@ _LONG_EPISODE = 32
 #: The steps that rows are then left, in turn. 0 leaves a row its whole episode, to terminate.
 _STEPS_LEFT = (6, 9, 6, 0)
 _MIN_STEPS, _MIN_SHORTENED_STEPS, _MAX_STEPS = 64, 28, 2100
-#: Resets that show what a first observation looks like.
-_SAMPLE_RESETS, _SHORTENED_SAMPLE_RESETS = 24, 12
-#: For how many later calls a result is watched for changes.
-_CALLS_WATCHED = 32
 #: How often a small action space is sampled to get another action.
 _ACTION_TRIES = 8
 
@@ -68,22 +63,22 @@ class Actions:
         self._seed, self._steady, self._model = seed, steady, self._space.sample()
         self._sample = functools.cache(self._draw)
 
-    def at(self, step: int, variant: int, changed: Array | None, output: Any) -> Any:
+    def at(self, step: int, changed: Array | None, output: Any) -> Any:
         """With other actions in the rows ``changed``, and as tensors if ``output`` is one."""
-        batch = copy_batch(self._sample(step, variant))
+        batch = copy_batch(self._sample(step, 0))
         for path, array in batch.items():
             # Jitter seldom ends an episode, but a steady push does.
             array[self._steady] = self._sample(0, 0)[path][self._steady]
             left = changed
             for attempt in range(1, _ACTION_TRIES + 1):
                 if left is not None and left.any():
-                    other = self._sample(step, -attempt)[path]
+                    other = self._sample(step, attempt)[path]
                     differs = unequal(array, other, 0).reshape(len(array), -1).any(1)
                     array[left], left = other[left], left & ~differs
         return unflatten(self._model, batch, output)
 
     def _draw(self, step: int, variant: int) -> Batch:
-        entropy = np.random.SeedSequence([self._seed, step, variant % 2**32])
+        entropy = np.random.SeedSequence([self._seed, step, variant])
         self._space.seed(int(entropy.generate_state(1)[0]))
         return flatten(self._space.sample(), self._objects)
 
@@ -114,8 +109,9 @@ class Run:
         self.mode, self.steps_left = self.reader.mode, _steps_left(self.base)
         self.calls: list[Call] = []
         #: While this holds, a call's draws depend on its step and ``draw_variant`` alone.
-        self.is_pinned = True
-        self.draw_variant = self.action_variant = 0
+        self.is_pinned, self.draw_variant = True, 0
+        #: The step from which draws and actions are counted.
+        self.origin = 0
         self.overwrites_outputs = False
         self._seed, self._report, self._is_baseline = seed, report, baseline is None
         steady = (self.steps_left == 0) & self.steps_left.any()
@@ -124,9 +120,9 @@ class Run:
         self._sub_envs = self.native.envs if isinstance(self.native, SyncVectorEnv) else []
         self._sub_steps: list[Any] = [None] * len(self._sub_envs)
         self._sub_resets = self._sub_steps.copy()
-        self._watched: deque[CallersArrays] = deque(maxlen=_CALLS_WATCHED)
+        self._watched: list[CallersArrays] = []
         self._output: Any = None
-        self._find_generators()
+        self.generators = Generators(native=self.native, env=self.envs)
 
     @property
     def steps(self) -> list[Call]:
@@ -142,9 +138,9 @@ class Run:
         self.calls.clear()
         self.reset()
 
-    def play(self, until: int) -> None:
+    def play(self, until: int, changed: Array | None = None) -> None:
         while self.reader.steps < until:
-            self.advance()
+            self.advance(changed)
 
     def advance(self, changed: Array | None = None, intercept: Intercept | None = None) -> Call:
         """One step, after the masked reset that Disabled asks for."""
@@ -169,9 +165,14 @@ class Run:
             return self.envs.reset(seed=seed, options={"reset_mask": mask.copy()})
 
         refusals = () if mask is None else (NotImplementedError, ValueError, AssertionError)
-        call = self._call("reset", send, lambda got: self.reader.read_reset(got, mask), refusals)
+        # With the draws of the step before it, a masked reset can equal the bare env's autoreset.
+        step = self.reader.steps - self.origin
+        key = ("reset", step) if mask is None else ("step", step)
+        call = self._call(
+            "reset", key, send, lambda got: self.reader.read_reset(got, mask), refusals
+        )
         if seed is not None:
-            self._find_generators()
+            self.generators = Generators(native=self.native, env=self.envs)
         return call
 
     def step(
@@ -181,12 +182,14 @@ class Run:
         refusals: tuple[type[Exception], ...] = (),
     ) -> Call:
         step = self.reader.steps + 1
-        actions = self._actions.at(step, self.action_variant, changed, self._output)
+        actions = self._actions.at(step - self.origin, changed, self._output)
         given = CallersArrays(step, actions=actions)
         steps_left = np.where(self.reader.age == 0, self.steps_left, 0)
         shorten_episodes(self.base, steps_left)
         send = functools.partial(self.envs.step, actions)
-        call = self._call("step", send, self.reader.read_step, refusals, intercept)
+        call = self._call(
+            "step", ("step", step - self.origin), send, self.reader.read_step, refusals, intercept
+        )
         call.steps_left = steps_left
         if change := given.change("step() changed the caller's actions"):
             self._report("ownership", change)
@@ -194,21 +197,15 @@ class Run:
             given.overwrite()
         return call
 
-    def check_earlier_outputs(self, of_every_call: bool) -> None:
-        """The newest could change and change back, and the oldest is about to be dropped."""
-        watched = list(self._watched)
-        for outputs in watched if of_every_call else watched[:1] + watched[1:][-1:]:
+    def check_earlier_outputs(self, first: int) -> None:
+        for outputs in self._watched[first:]:
             if change := outputs.change("A later call changed what this one returned"):
                 self._report("ownership", change)
-
-    def _find_generators(self) -> None:
-        self.generators = Generators(native=self.native, env=self.envs)
-        prefix = "native.envs" if self._sub_envs else ""
-        self.generator_owners = self.generators.owners(prefix, self.envs.num_envs)
 
     def _call(
         self,
         name: str,
+        key: tuple[str, int],
         send: Callable[[], Any],
         read: Callable[[Any], Call],
         refusals: tuple[type[Exception], ...],
@@ -217,12 +214,11 @@ class Run:
         inner: list[Call | None] = []
         native_actions: list[Any] = []
         patches = [*self._spy_beneath(inner, native_actions, intercept), *self._spy_on_sub_envs()]
-        key = (name, self.reader.steps, self.draw_variant)
         if self._is_baseline:
-            self.generators.pin(*key)
+            self.generators.pin(*key, 0)
             unmoved = self.generators.draw()
         if self.is_pinned:
-            self.generators.pin(*key)
+            self.generators.pin(*key, self.draw_variant)
             patches += without_seeded_streams(self.native)
         try:
             with patched(patches):
@@ -238,8 +234,10 @@ class Run:
         if self.is_pinned:
             call.draws = self.generators.draw()
         if self._is_baseline:
-            call.drew = bool((call.draws != unmoved)[self.generator_owners < 0].any())
+            call.drew = not np.array_equal(call.draws, unmoved)
         call.inner = call if self.envs is self.base else inner[0] if len(inner) == 1 else None
+        if call.inner:
+            call.inner.draws, call.inner.drew = call.draws, call.drew
         call.native_actions = native_actions[0] if len(native_actions) == 1 else None
         call.sub_steps, call.sub_resets = self._sub_steps.copy(), self._sub_resets.copy()
         self.calls.append(call)
@@ -253,7 +251,7 @@ class Run:
         if self.overwrites_outputs:
             outputs.overwrite()
         else:
-            self.check_earlier_outputs(of_every_call=False)
+            self.check_earlier_outputs(-1)  # The newest could change and change back.
             self._watched.append(outputs)
 
     def _spy_beneath(
@@ -264,16 +262,22 @@ class Run:
         base_step, base_reset = base.step, base.reset
         native_step: Any = getattr(self.native, "step", None)  # A plugin's env need not have one.
 
+        def read(reading: Callable[[], Call]) -> Call | None:
+            inner.append(None)
+            with contextlib.suppress(NotExercised):
+                inner[-1] = reading()
+            return inner[-1]
+
         def step(actions: Any) -> Any:
             result = base_step(actions)
-            inner.append(call := _if_readable(lambda: reader.read_step(result)))
+            call = read(lambda: reader.read_step(result))
             return intercept(result, call) if intercept and call else result
 
         def reset(*args: Any, **keywords: Any) -> Any:
             mask = (keywords.get("options") or {}).get("reset_mask")
             mask = None if mask is None else torch.as_tensor(mask).cpu().numpy().astype(bool)
             result = base_reset(*args, **keywords)
-            inner.append(_if_readable(lambda: reader.read_reset(result, mask)))
+            read(lambda: reader.read_reset(result, mask))
             return result
 
         def step_simulator(*args: Any, **keywords: Any) -> Any:
@@ -298,12 +302,6 @@ class Run:
             yield env, "reset", functools.partial(spy, env.reset, row, self._sub_resets)
 
 
-def _if_readable(read: Callable[[], Call]) -> Call | None:
-    with contextlib.suppress(NotExercised):
-        return read()
-    return None
-
-
 class Subject:
     """The env under test: new copies on demand, and the baseline that all runs are held against."""
 
@@ -314,10 +312,10 @@ class Subject:
         self.violations: dict[str, Violation] = {}
         self.report: Report = self.violations.setdefault
         self.approximations: set[str] = set()
-        #: The first run, its calls, and the resets that followed those as samples.
+        #: The first run, its calls, and the reset that followed those.
         self.baseline: Run
         self.calls: list[Call] = []
-        self.sample_resets: list[Call] = []
+        self.last_reset: Call
         self.experiments: dict[object, Any] = {}
 
     @contextlib.contextmanager
@@ -356,7 +354,7 @@ class Subject:
             finally:
                 self._finish(run)
 
-    def run_baseline(self, envs: Any, steps: int | None, needs_samples: bool) -> None:
+    def run_baseline(self, envs: Any, steps: int | None) -> None:
         run = self.baseline = Run(envs, self.seed, self.report, None)
         is_shortened, endings = bool(run.steps_left.any()), np.zeros(envs.num_envs, dtype=int)
         try:
@@ -364,10 +362,8 @@ class Subject:
             while run.reader.steps < (steps or _steps_needed(endings, is_shortened)):
                 endings += run.advance().ended
             self.calls = run.calls.copy()
-            samples = _SHORTENED_SAMPLE_RESETS if is_shortened else _SAMPLE_RESETS
-            for _ in range(samples if needs_samples else 1):
-                self.sample_resets.append(run.reset())
-                run.advance()
+            self.last_reset = run.reset()
+            run.advance()
         finally:
             self._finish(run)
 
@@ -389,22 +385,33 @@ class Subject:
         return min(first + more, len(self.steps))
 
     def first_difference(
-        self, calls: list[Call], what: str = "", expected: list[Call] | None = None
+        self,
+        calls: list[Call],
+        what: str = "",
+        expected: list[Call] | None = None,
+        exact: bool = False,
     ) -> Violation | None:
         """From the baseline's steps, unless other calls are ``expected``."""
         pairs = zip(calls, self.steps if expected is None else expected, strict=False)
-        found = (got.differs_from(wanted, what, self.tolerance) for got, wanted in pairs)
+        found = (
+            got.differs_from(wanted, what, 0 if exact else self.tolerance) for got, wanted in pairs
+        )
         return next(filter(None, found), None)
 
-    def require_repeatable(self, violation: Violation) -> None:
-        """A difference between two runs counts only if equal runs agree up to its step."""
-        if (drift := _repeat_baseline(self)) and drift.step <= violation.step:
+    def fail_on(self, difference: Violation | None) -> None:
+        """Raise it, if equal runs are identical up to its step, or agree to their end."""
+        if difference is None:
+            return
+        again = _second_run(self)
+        drift = self.first_difference(again)
+        if drift and self.first_difference(again[: max(difference.step, 1)], exact=True):
             raise NotExercised(
                 f"Two equal runs already differ at step {drift.step}, so runs cannot be compared"
             )
+        raise difference
 
     def _finish(self, run: Run) -> None:
-        run.check_earlier_outputs(of_every_call=True)
+        run.check_earlier_outputs(0)
         # The source is itself a conversion where one was converted again.
         for env in (run.envs, run.described.source):
             self.approximations |= describe(env).approximations
@@ -417,21 +424,21 @@ def _steps_needed(endings: Array, is_shortened: bool) -> int:
     return _MIN_STEPS if is_varied else _MAX_STEPS
 
 
-def once(experiment: Callable[[Subject], T]) -> Callable[[Subject], T]:
+def once(experiment: Callable[Concatenate[Subject, P], T]) -> Callable[Concatenate[Subject, P], T]:
     """Several rules read one experiment, and each of its runs builds a simulator."""
 
-    @functools.wraps(experiment)
-    def remembered(subject: Subject) -> T:
-        if experiment not in subject.experiments:
-            subject.experiments[experiment] = experiment(subject)
-        result: T = subject.experiments[experiment]
+    def remembered(subject: Subject, /, *args: P.args, **keywords: P.kwargs) -> T:
+        if (key := (experiment, args, *keywords.items())) not in subject.experiments:
+            subject.experiments[key] = experiment(subject, *args, **keywords)
+        result: T = subject.experiments[key]
         return result
 
     return remembered
 
 
 @once
-def _repeat_baseline(subject: Subject) -> Violation | None:
+def _second_run(subject: Subject) -> list[Call]:
+    """The baseline's steps once more."""
     with subject.run() as run:
         run.play(len(subject.steps))
-    return subject.first_difference(run.steps)
+    return run.steps

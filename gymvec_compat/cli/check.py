@@ -2,15 +2,17 @@
 
 import argparse
 import copy
+import dataclasses
 import functools
 import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.vector import AutoresetMode
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -25,6 +27,8 @@ from gymvec_compat.testing import CheckFailed, CheckReport, Status, check_vector
 from gymvec_compat.testing.report import FORMAT_VERSION
 
 _STYLES = {Status.PASSED: "green", Status.FAILED: "bold red"}
+_TRAINED_IN = AutoresetMode.SAME_STEP
+_NEED_MASKS = ("masked_reset", "isolation")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--mode",
         action="append",
         metavar="MODE",
-        help="SameStep, NextStep or Disabled; repeatable (default: all three)",
+        help="SameStep, NextStep or Disabled; repeatable (default: all three). "
+        "A refusal of SameStep, which train uses, is a failure",
     )
     add("--bare", action="store_true", help="judge the simulator's own env, unconverted")
     add(
@@ -69,11 +74,12 @@ def run(arguments: argparse.Namespace) -> int:
     with open_task(arguments) as make_vec:
         with _library_output_on_stderr(stdout):
             if arguments.bare:
-                reports.append(_check(_bare_factory(make_vec, arguments), arguments))
+                reports.append(
+                    _check(_bare_factory(make_vec, arguments), arguments, arguments.rule)
+                )
             for mode in () if arguments.bare else dict.fromkeys(modes):
                 try:
-                    make_env = functools.partial(make_vec, autoreset_mode=mode)
-                    reports.append(_check(make_env, arguments))
+                    reports.append(_check_mode(make_vec, mode, arguments))
                 except UnsupportedError as refusal:
                     refused[mode.value] = str(refusal)
         if not reports:
@@ -89,13 +95,36 @@ def run(arguments: argparse.Namespace) -> int:
             if stand_in:
                 console.print(assets.NOTICE)
         stdout.flush()
-    return int(any(report.failures for report in reports))
+    return int(_has_failed(reports, refused))
 
 
-def _check(make_env: Callable[[], Any], arguments: argparse.Namespace) -> CheckReport:
+def _has_failed(reports: list[CheckReport], refused: dict[str, str]) -> bool:
+    return _TRAINED_IN.value in refused or any(report.failures for report in reports)
+
+
+def _check_mode(make_vec: Any, mode: AutoresetMode, arguments: argparse.Namespace) -> CheckReport:
+    make_env = functools.partial(make_vec, autoreset_mode=mode)
+    if mode is not _TRAINED_IN:
+        return _check(make_env, arguments, arguments.rule)
+    # train passes masked_resets=False, so only the rules that need a mask get another env.
+    report = _check(functools.partial(make_env, masked_resets=False), arguments, arguments.rule)
+    results = {result.rule: result for result in report.results}
+    if rules := [rule for rule in _NEED_MASKS if rule in results]:
+        with suppress(UnsupportedError):
+            masked = _check(make_env, arguments, rules)
+            results |= {rule: masked[rule] for rule in rules}
+            results |= {failure.rule: failure for failure in masked.failures}
+            names = tuple(sorted({*report.approximations, *masked.approximations}))
+            report = dataclasses.replace(report, results=(*results.values(),), approximations=names)
+    return report
+
+
+def _check(
+    make_env: Callable[[], Any], arguments: argparse.Namespace, rules: list[str] | None
+) -> CheckReport:
     settings = {name: getattr(arguments, name) for name in ("seed", "steps", "tolerance")}
     try:
-        return check_vector_env(make_env, rules=arguments.rule, **settings)
+        return check_vector_env(make_env, rules=rules, **settings)
     except CheckFailed as failure:
         return failure.report
 
@@ -145,7 +174,7 @@ def _document(
         "format_version": FORMAT_VERSION,
         "id": arguments.id,
         "bare": arguments.bare,
-        "failed": any(report.failures for report in reports),
+        "failed": _has_failed(reports, refused),
         "reports": [report.to_dict() for report in reports],
         "refused": refused,
     }
@@ -174,3 +203,8 @@ def _show(
         console.print(table)
     for mode, reason in refused.items():
         console.print(Text(f"{mode} is refused: {reason}"))
+    if _TRAINED_IN.value in refused:
+        console.print(
+            "The check has failed, as train and the trainer adapters need SameStep. To check only "
+            "another mode, name it with --mode."
+        )

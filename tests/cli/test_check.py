@@ -1,14 +1,19 @@
 """What ``gymvec-compat check`` prints, and its exit status."""
 
+import itertools
 import json
 import os
 
 import gymnasium as gym
 import pytest
+import torch
 
+from gymvec_compat import UnsupportedError
 from gymvec_compat.cli import main
 from gymvec_compat.tasks import CARTPOLE_ID
 from gymvec_compat.tasks.cartpole import CartpoleEnv
+from gymvec_compat.testing import check_vector_env
+from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 
 
 def test_json_is_alone_on_stdout(task_id, capfd):
@@ -36,12 +41,60 @@ def test_the_bare_env_fails_in_a_table(capsys, monkeypatch):
     assert "obs['policy']" in line
 
 
-def test_a_refused_mode_is_named_and_is_no_failure(task_id, capsys):
+@pytest.mark.parametrize(
+    ("modes", "status", "refused"),
+    [
+        ([], 1, ["SameStep", "Disabled"]),
+        (["--mode", "NextStep", "--mode", "Disabled"], 0, ["Disabled"]),
+    ],
+)
+def test_only_a_refusal_of_the_mode_of_training_is_a_failure(
+    task_id, capsys, modes, status, refused
+):
     gym.register(task_id, vector_entry_point=gym.spec("CartPole-v1").vector_entry_point)
-    assert main(["check", task_id, "--json", "--steps", "30", "--rule", "reset_step"]) == 0
+    assert (
+        main(["check", task_id, "--json", "--steps", "30", "--rule", "reset_step", *modes])
+        == status
+    )
     document = json.loads(capsys.readouterr().out)
     assert [report["autoreset_mode"] for report in document["reports"]] == ["NextStep"]
-    assert "native_reset" in document["refused"]["SameStep"]
+    assert (document["failed"], list(document["refused"])) == (bool(status), refused)
+
+
+def test_a_task_that_training_refuses_in_mid_run_fails(task_id, capsys):
+    class Ticking(CartpoleEnv):
+        def _get_observations(self):
+            return {"policy": super()._get_observations()["policy"] + next(ticks)}
+
+    def make(num_envs):
+        nonlocal ticks
+        ticks = itertools.count()
+        return Ticking(num_envs, "cpu", 4)
+
+    ticks = None
+    gym.register(task_id, make)
+    with pytest.raises(UnsupportedError):
+        env = FinalObsEnv(make(2))
+        env.reset()
+        for _ in range(4):
+            env.step(torch.zeros(2, 1))
+    assert main(["check", task_id, "--steps", "6", "--rule", "oracle"]) == 1
+    assert "need SameStep" in " ".join(capsys.readouterr().out.split())
+
+
+def test_same_step_is_checked_as_train_makes_it_and_with_masks(task_id, capsys, monkeypatch):
+    def check(make_env, rules, **settings):
+        with make_env() as envs:
+            made.append((envs.masked_resets, rules))
+        return check_vector_env(make_env, rules=rules, **settings)
+
+    made = []
+    monkeypatch.setattr("gymvec_compat.cli.check.check_vector_env", check)
+    gym.register(task_id, lambda num_envs: CartpoleEnv(num_envs, "cpu", 4))
+    assert main(["check", task_id, "--json", "--mode", "SameStep", "--steps", "12"]) == 0
+    (report,) = json.loads(capsys.readouterr().out)["reports"]
+    assert made == [(False, None), (True, ["masked_reset", "isolation"])]
+    assert {result["status"] for result in report["results"]} == {"passed"}
 
 
 @pytest.mark.parametrize(

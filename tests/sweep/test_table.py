@@ -1,21 +1,13 @@
-"""The manual's table of tasks is what the sweep measured, and the sweep found no fault."""
+"""The manual's table of tasks is written from the sweep's data.
+
+``tests_real/isaaclab/test_sweep.py`` holds that data against the present code.
+"""
 
 import pytest
 
 from tests_real.sweep import table
 
 DATA = table.load()
-
-
-def test_both_simulators_were_swept():
-    assert {entry["simulator"] for entry in DATA.values() if "modes" in entry} == {
-        "Isaac Lab",
-        "mjlab",
-    }
-
-
-def test_no_task_is_wrong_or_crashes():
-    assert {name: faults for name, entry in DATA.items() if (faults := table.faults(entry))} == {}
 
 
 @pytest.mark.parametrize("path", table.generated(DATA), ids=lambda path: path.name)

@@ -61,7 +61,7 @@ def test_only_a_refusal_of_the_mode_of_training_is_a_failure(
     assert (document["failed"], list(document["refused"])) == (bool(status), refused)
 
 
-def test_a_task_that_training_refuses_in_mid_run_fails(task_id, capsys):
+def test_a_task_that_training_refuses_fails(task_id, capsys):
     class Ticking(CartpoleEnv):
         def _get_observations(self):
             return {"policy": super()._get_observations()["policy"] + next(ticks)}
@@ -71,13 +71,16 @@ def test_a_task_that_training_refuses_in_mid_run_fails(task_id, capsys):
         ticks = itertools.count()
         return Ticking(num_envs, "cpu", 4)
 
-    ticks = None
-    gym.register(task_id, make)
-    with pytest.raises(UnsupportedError):
+    def train():
         env = FinalObsEnv(make(2))
         env.reset()
         for _ in range(4):
             env.step(torch.zeros(2, 1))
+
+    ticks = None
+    gym.register(task_id, make)
+    with pytest.raises(UnsupportedError):
+        train()
     assert main(["check", task_id, "--steps", "6", "--rule", "oracle"]) == 1
     assert "need SameStep" in " ".join(capsys.readouterr().out.split())
 

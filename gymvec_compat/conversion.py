@@ -33,6 +33,8 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
         approximate: The approximations allowed, from ``"commands"``, ``"interval_events"`` and
             ``"full_reset"``. By default none is.
         masked_resets: ``False`` promises that no ``reset_mask`` will come, which saves time.
+        profile: A :class:`Profile` that says how the task's ``step`` is built. Its fields replace
+            those of the task's attribute ``gymvec_profile``.
 
     Raises:
         UnsupportedError: The conversion cannot be exact. The message names the remedy.

@@ -69,7 +69,7 @@ def test_the_readmes_links_lead_somewhere():
     assert [each for each in targets if not (ROOT / each).exists()] == []
 
 
-@pytest.mark.parametrize("page", ["docs/architecture.md", "docs/simulators/adding-one.md"])
+@pytest.mark.parametrize("page", ["docs/architecture.md", "docs/your-own-task.md"])
 def test_the_files_that_a_page_names_exist(page):
     paths = re.findall(r"`([\w/]+(?:\.py|/))`", PAGES[page])
     assert paths

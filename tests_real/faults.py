@@ -2,14 +2,13 @@
 
 import collections
 import functools
-import math
 import types
 
 import pytest
 import torch
 from gymnasium.error import ResetNeeded
 
-from gymvec_compat.state import observer
+from gymvec_compat.state.observer import Observer
 from tests.helpers import DISABLED, as_numpy, assert_same
 
 _HOOK_TYPES = (types.FunctionType, types.MethodType, functools.partial)
@@ -26,8 +25,8 @@ class Tripwire:
     def __init__(self, monkeypatch, sites):
         self.sites = set(sites)
         self.arm(None, None)
-        # One check of the observation pass and no more, so that later runs make the same calls.
-        monkeypatch.setattr(observer, "_WAITS", (math.inf,))
+        # No check of the observation pass, so that all runs make the same calls.
+        monkeypatch.setattr(Observer, "check", lambda *args: None)
         for site, (owner, name) in sites.items():
             monkeypatch.setattr(type(owner), name, self._watched(site, getattr(type(owner), name)))
 

@@ -110,7 +110,7 @@ def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
 class Gatherer:
     """Gathers through buffers that it keeps, and so must outlive the groups that it serves.
 
-    Torch 2.3 frees a gloo group under the GIL, and waits there for its threads. A thread that is
+    Torch can free a gloo group under the GIL, and wait there for its threads. A thread that is
     a tensor's last owner needs the GIL to free it, so gathering fresh tensors can hang.
     """
 

@@ -15,6 +15,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.transfer import CPU, resolve_device
+from gymvec_compat.core.profile import Profile, parse_profile
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 
 APPROXIMATIONS = ("commands", "interval_events", "full_reset")
@@ -84,6 +85,7 @@ class Options:
     native_reset: str | None
     approximate: tuple[str, ...]
     masked_resets: bool
+    profile: Profile | None
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
@@ -132,6 +134,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         native_reset=parsed("native_reset", _one_of("mask")),
         approximate=parsed("approximate", _approximation_names, ()),
         masked_resets=masked_resets,
+        profile=parsed("profile", parse_profile),
     )
 
 

@@ -27,7 +27,7 @@ from gymvec_compat.core.reset_arguments import Seed, first_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.extras import ExtrasReader
-from gymvec_compat.state.hooks import call_after
+from gymvec_compat.state.hooks import Hooks, call_after
 from gymvec_compat.state.isolation import RowIsolation
 from gymvec_compat.state.rng import seed_generators, seeded_once
 
@@ -94,7 +94,7 @@ class Simulator:
         """Reset every row, and return the observation and info.
 
         With a seed, the process's generators and :meth:`generators` have been seeded already.
-        Refuse bad options in :meth:`check_reset`, or here before anything is changed.
+        Refuse bad options in :meth:`check_reset`.
         """
         raise NotImplementedError
 
@@ -175,7 +175,7 @@ class Simulator:
         """
         task = self.find_task()
         has_reset = getattr(task, "_reset_idx", None) is not None
-        return call_after(task, "_reset_idx", call) if has_reset else nullcontext()
+        return Hooks([call_after(task, "_reset_idx", call)]) if has_reset else nullcontext()
 
     def info_from_extras(self, extras: Info) -> Info:
         """A copy of the simulator's own dict, whose logs hold only what is new."""

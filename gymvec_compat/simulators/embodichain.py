@@ -1,4 +1,8 @@
-"""EmbodiChain's ``BaseEnv``."""
+"""EmbodiChain's ``BaseEnv``.
+
+No profile describes it. Its step observes before it resets, and resets through its own ``reset``,
+which observes again and can be switched off. So nothing has to look ahead or be held back.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -18,6 +22,7 @@ from gymvec_compat.core.describe import describe
 from gymvec_compat.core.reset_arguments import Seed, first_seed
 from gymvec_compat.core.simulator import Simulator, Transition
 from gymvec_compat.simulators.layout import CountedTask, Layout
+from gymvec_compat.simulators.observes_first import OwnStepWatch
 from gymvec_compat.state.extras import LateEntries
 from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.state.isolation import RowIsolation
@@ -69,6 +74,9 @@ class EmbodiChainSimulator(Simulator):
             getattr(env, "dataset_manager", None) or getattr(env.cfg, "record_trajectory", False)
         )
         self._is_filler_step = self._has_taken_filler_step = False
+        self._own_step = OwnStepWatch(env, self.layout.package, "Make it in get_obs().")
+        #: The observation and info that the step under way has made, before any reset.
+        self._made: dict[str, Any] = {}
 
     def find_task(self) -> Any:
         limit = self.native.max_episode_steps
@@ -103,7 +111,7 @@ class EmbodiChainSimulator(Simulator):
 
         named = getattr(self.native, "_component_generators", {})
         obs, info = self.row_isolation.masked_reset(rows, first_seed(seed), reset, named.values)
-        return obs, self.info_from_extras(info)
+        return self._own_step.postprocess(obs), self.info_from_extras(info)
 
     def render(self) -> Any:
         """EmbodiChain has no ``render``: its frames come from camera sensors."""
@@ -118,50 +126,58 @@ class EmbodiChainSimulator(Simulator):
             raise self.layout.refusal(env, "has no step() that heeds _replay_no_auto_reset")
 
         hooks: list[Hook] = [(env, "_replay_no_auto_reset", True), (env, "reset", refuse_reset)]
-        with Hooks(hooks):
-            obs, reward, terminated, truncated, info = env.step(actions)
+        obs, reward, terminated, truncated, info = self._native_step(actions, hooks)
         self._has_taken_filler_step = self._is_filler_step
-        return self._plain(obs), reward, terminated, truncated, self._plain(info)
+        return obs, reward, terminated, truncated, self._plain(info)
 
-    def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
-        """EmbodiChain has made the final observation by the time that it resets, and drops it."""
-        env, after_step, reset = self.native, self.native._hook_after_sim_step, self.native.reset
-        shown: dict[str, Any] = {}
-        ending: list[Any] = []
-        late = LateEntries()
+    def _native_step(self, actions: Tree, hooks: list[Hook]) -> Any:
+        env, after_step = self.native, self.native._hook_after_sim_step
 
         def note_results(*args: Any, **results: Any) -> None:
             after_step(*args, **results)
-            shown.update(results)
+            self._made = results
+            self._own_step.follow(lambda: self._plain(results["obs"]))
+
+        self._own_step.start()
+        with Hooks([*hooks, (env, "_hook_after_sim_step", note_results)]):
+            obs, *rest = env.step(actions)
+        self._own_step.finish(obs := self._plain(obs))
+        return obs, *rest
+
+    def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
+        """EmbodiChain has made the final observation by the time that it resets, and drops it."""
+        env, reset = self.native, self.native.reset
+        ending: list[Any] = []
+        late = LateEntries()
 
         def keep_and_reset(*args: Any, **kwargs: Any) -> Any:
-            final_obs, info = copy_tree(self._plain(shown["obs"])), self._plain(shown["info"])
+            final_obs, info = (
+                copy_tree(self._plain(self._made["obs"])),
+                self._plain(self._made["info"]),
+            )
             ending.extend((final_obs, self.info_from_extras(info)))
             self.row_isolation.observer.forget()
             result = reset(*args, **kwargs)
             ending.append(self.info_from_extras(self._plain(result[1])))
-            late.watch(self._plain(shown["info"]))
+            late.watch(self._plain(self._made["info"]))
+            self._own_step.follow(lambda: self._plain(result[0]))
             return result
 
-        hooks: list[Hook] = [
-            (env, "_hook_after_sim_step", note_results),
-            (env, "reset", keep_and_reset),
-            (env, "_replay_no_auto_reset", False),
-        ]
-        with self.row_isolation.step(hooks):
-            obs, reward, terminated, truncated, info = env.step(actions)
+        hooks: list[Hook] = [(env, "reset", keep_and_reset), (env, "_replay_no_auto_reset", False)]
+        with self.row_isolation.step():
+            obs, reward, terminated, truncated, info = self._native_step(actions, hooks)
         terminated, truncated = plan.flags(terminated, truncated)
         ended = Rows.where(terminated | truncated)
-        step = Step(self._plain(obs), plan.reward(reward), terminated, truncated, {}, ended)
+        step = Step(obs, plan.reward(reward), terminated, truncated, {}, ended)
         if ended is None:
             step.info = self.info_from_extras(self._plain(info))
             return step
         if not ending:
             raise self.layout.refusal(env, "has no step() that resets ended rows with reset()")
         final_obs, last_info, reset_info = ending
-        live, returned = self._plain(shown["info"]), self._plain(info)
+        live, returned = self._plain(self._made["info"]), self._plain(info)
         last_info = late.added_to(last_info, live, returned, self._resolved_device)
-        step.final_obs = take_rows(final_obs, ended.ids)
+        step.final_obs = self._own_step.postprocess(take_rows(final_obs, ended.ids))
         step.final_info = select_rows(last_info, ended.mask)
         step.info = merge_rows(last_info, reset_info, ended.mask)
         return step

@@ -1,9 +1,11 @@
 """Where a simulator keeps things, and refusing a version whose private parts have moved."""
 
 import operator
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -108,14 +110,19 @@ class Layout:
             raise self.refusal(env, "has no step() that uses the simulator's own")
 
     def refusal(self, env: Any, fault: str) -> UnsupportedError:
+        version = self.tested[-1]
         try:
-            installed = f"{metadata.version(self.package)} is installed"
-        except metadata.PackageNotFoundError:
-            installed = "the version in use is unknown"
+            package = metadata.distribution(self.package)
+            in_use = Path(sys.modules[self.package].__file__ or "").parent
+            found = f"{package.version} is installed"
+            if not in_use.is_relative_to(str(package.locate_file(""))):
+                found += f", but Python imports another copy, from {in_use}"
+        except (metadata.PackageNotFoundError, KeyError):
+            found = "the version in use is unknown"
         return UnsupportedError(
             f"{type(env).__name__} {fault}, which the adapter relies on. It was tested on "
-            f"{self.name} {' and '.join(self.tested)}, and {installed}. If the env has been "
-            f"closed, make a new one; otherwise install {self.package}=={self.tested[-1]}."
+            f"{self.name} {' and '.join(self.tested)}, and {found}. If the env has been closed, "
+            f"make a new one; otherwise run on {self.package}=={version}."
         )
 
     def _is_base_class(self, cls: type) -> bool:

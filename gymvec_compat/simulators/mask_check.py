@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gymvec_compat.arrays.compare import agree
 from gymvec_compat.arrays.rows import Rows, take_rows
 from gymvec_compat.arrays.transfer import from_numpy
 from gymvec_compat.arrays.trees import Tree
@@ -13,7 +14,6 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.containers import look_up
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.hooks import do_nothing
-from gymvec_compat.state.observer import Schedule, agree
 from gymvec_compat.state.rng import GeneratorStates, process_generators
 from gymvec_compat.state.tensors import address_of
 
@@ -25,7 +25,7 @@ class MaskCheck:
 
     def __init__(self, env: Any, num_envs: int, device: torch.device, is_trusted: bool) -> None:
         self._env, self._num_envs, self._device = env, num_envs, device
-        self._schedule, self._is_trusted = Schedule(), is_trusted
+        self._is_trusted = is_trusted
 
     def before_reset(
         self, rows: Rows, shown: Tree, observed: Collection[int] = ()
@@ -34,8 +34,7 @@ class MaskCheck:
 
         ``observed`` holds the addresses of the tensors that observing writes, which tell nothing.
         """
-        is_due = not self._is_trusted and rows.is_partial and self._schedule.is_due()
-        if not is_due or (others := rows.others()) is None:
+        if self._is_trusted or (others := rows.others()) is None:
             return do_nothing
         state, shown = Scope([self._env]).find(), take_rows(shown, others.ids)
         draws = GeneratorStates((*process_generators(self._device), *state.generators))
@@ -47,13 +46,12 @@ class MaskCheck:
 
         def verify(obs: Tree) -> None:
             if not agree(shown, take_rows(obs, others.ids)):
-                has_drawn = draws.have_moved()
+                has_drawn = bool(draws.moved())
                 for container, key, before in held:
                     now = self._rows_of(look_up(container, key), others)
                     is_telling = now is not None and not (has_drawn and now.is_floating_point())
                     if is_telling and before is not None and not agree(before, now):
                         raise self._refusal(rows)
-            self._schedule.done()
 
         return verify
 

@@ -13,20 +13,41 @@ from gymvec_compat.core.describe import describe
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators import ale, brax, envpool, isaac_style, isaaclab, legged_gym
+from gymvec_compat.simulators import ale, brax, envpool, isaaclab, mjlab, profiles
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator, close_without_exit
 from gymvec_compat.simulators.maniskill import ManiSkillSimulator
-from gymvec_compat.simulators.mjlab import MjlabSimulator
 from gymvec_compat.simulators.unilab import UniLabSimulator
 from gymvec_compat.simulators.vector_env import VectorEnvSimulator
 
 _GROUP = "gymvec_compat.simulators"
 #: Adapters whose ``layout`` names their envs' base class. Add a new one here.
-_BUILT_IN = (MjlabSimulator, UniLabSimulator, ManiSkillSimulator, EmbodiChainSimulator)
+_BUILT_IN = (UniLabSimulator, ManiSkillSimulator, EmbodiChainSimulator)
 
 
 def adapt(env: Any, options: Options) -> Simulator:
     """The adapter for ``env``. No simulator is imported to find it."""
+    if (simulator := _adapter_without_profile(env, options)) is not None:
+        if options.profile is not None:
+            raise ValueError(
+                f"{type(simulator).__name__} adapts this env, and reads no profile. Leave it out."
+            )
+        return simulator
+    described = describe(env)
+    if not hasattr(described.base, "num_envs"):
+        raise UnsupportedError(
+            f"{env!r} is not a batched env: it has no num_envs. Pass a batched simulator's env or "
+            "a gymnasium.vector.VectorEnv; gymnasium.make_vec makes one of a single env. "
+            + profiles.OTHER_KINDS
+        )
+    is_mjlab = mjlab.LAYOUT.matches(type(described.base))
+    env, time_limit = described.bare(allows_foreign_wrappers=not is_mjlab)
+    adapter = isaaclab.adapt if isaaclab.is_env_class(type(env)) else profiles.adapt
+    adapter = mjlab.adapt if is_mjlab else adapter
+    return _limited(adapter(env, profiles.told_profile(env, options), options), time_limit)
+
+
+def _adapter_without_profile(env: Any, options: Options) -> Simulator | None:
+    """For the envs whose ``step`` has another skeleton than a profile describes."""
     if isinstance(env, Simulator):
         return env
     described = describe(env)
@@ -37,24 +58,15 @@ def adapt(env: Any, options: Options) -> Simulator:
     for built_in in _BUILT_IN:
         if built_in.layout.matches(env_class):
             return built_in(env)
-
     if brax.is_functional(env):
         return brax.BraxSimulator(env)
     if envpool.is_pool(env):
         return envpool.EnvPoolSimulator(env, options)
     if ale.is_atari_vector_env(env):
         return ale.AleSimulator(env, options)
-    if described.is_vector_env:
-        return VectorEnvSimulator(env, options)
-    if not hasattr(described.base, "num_envs"):
-        raise UnsupportedError(
-            f"{env!r} is not a batched env: it has no num_envs. Pass a batched simulator's env or "
-            "a gymnasium.vector.VectorEnv; gymnasium.make_vec makes one of a single env."
-        )
-    env, time_limit = described.bare(allows_foreign_wrappers=True)
-    adapter = legged_gym.adapt if legged_gym.is_env(env, options.native_mode) else isaac_style.adapt
-    adapter = isaaclab.adapt if isaaclab.is_env_class(type(env)) else adapter
-    return _limited(adapter(env, options), time_limit)
+    # An env may derive from VectorEnv, and yet reset as Isaac Lab's do.
+    is_vector_env = described.is_vector_env and not profiles.told_profile(env, options).reset_rows
+    return VectorEnvSimulator(env, options) if is_vector_env else None
 
 
 def close_unconverted(env: Any) -> None:

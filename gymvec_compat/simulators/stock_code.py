@@ -17,8 +17,9 @@ def are_stock(
 
 def is_function_of(function: Any, modules: tuple[str, ...]) -> bool:
     """Judged by where its code lives, since a task's decorator can borrow a stock name."""
+    function = getattr(function, "__func__", function)
     while isinstance(function, types.FunctionType):
-        if function.__globals__.get("__name__") not in modules:
+        if not str(function.__globals__.get("__name__")).startswith(modules):
             return False
         if not hasattr(function, "__wrapped__"):
             return True

@@ -1,4 +1,8 @@
-"""UniLab's ``TorchEnv``, manager-based or not."""
+"""UniLab's ``TorchEnv``, manager-based or not.
+
+No profile describes it. Its step observes before it resets, and keeps the final observation. Its
+reset observes by itself, and can be switched off. So nothing has to look ahead or be held back.
+"""
 
 import functools
 from typing import Any
@@ -23,8 +27,9 @@ from gymvec_compat.simulators.layout import (
     end_episodes,
     observation_terms,
 )
+from gymvec_compat.simulators.observes_first import OwnStepWatch
 from gymvec_compat.state.extras import LateEntries, without_logs
-from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.hooks import Hook, Hooks, call_after
 from gymvec_compat.state.isolation import RowIsolation
 from gymvec_compat.state.rng import seed_own_generators
 
@@ -54,7 +59,7 @@ class UniLabSimulator(Simulator):
 
     def __init__(self, env: Any) -> None:
         env, self.wrapper_time_limit = describe(env).bare()
-        self.layout.require(env, (*_REQUIRED, "_reset_done_envs"))
+        self.layout.require(env, (*_REQUIRED, "_reset_done_envs", "_compute_truncated"))
         self._has_managers = hasattr(env, "observation_manager")
         if self._has_managers:
             self.layout.require(
@@ -69,6 +74,8 @@ class UniLabSimulator(Simulator):
         super().__init__(env)
         self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)
         self.row_isolation = self.layout.isolation(env, passes, terms)
+        remedy = "Make it in an observation term, or in both update_state() and reset()."
+        self._own_step = OwnStepWatch(env, self.layout.package, remedy)
 
         dtype = to_numpy(torch.zeros(1, dtype=env._dtype)).dtype
         self.single_observation_space = spaces.Dict(
@@ -103,11 +110,20 @@ class UniLabSimulator(Simulator):
             return super().step_and_reset(actions, plan)
 
     def step(self, actions: Tree) -> Transition:
-        with Hooks([(self.native, "_autoreset", False)]):
-            state = self.native.step(actions)
+        state = self._native_step(actions, [(self.native, "_autoreset", False)])
         if state.final_observation is not None:
             raise self.layout.refusal(self.native, "has no step() that heeds _autoreset")
         return state.obs, state.reward, state.terminated, state.truncated, self._info()
+
+    def _native_step(self, actions: Tree, hooks: list[Hook]) -> Any:
+        self._own_step.start()
+        with Hooks([*hooks, call_after(self.native, "_compute_truncated", self._follow)]):
+            state = self.native.step(actions)
+        self._own_step.finish(state.obs)
+        return state
+
+    def _follow(self) -> None:
+        self._own_step.follow(lambda: self.native.state.obs)
 
     def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
         """UniLab keeps the final observation itself, but not the info that goes with it."""
@@ -119,17 +135,20 @@ class UniLabSimulator(Simulator):
             self.row_isolation.observer.forget()
             reset_ended()
             late.watch(self._info())
+            self._follow()
 
         hooks: list[Hook] = [(env, "_autoreset", True), (env, "_reset_done_envs", keep_and_reset)]
-        with self.row_isolation.step(hooks):
-            state = env.step(actions)
+        with self.row_isolation.step():
+            state = self._native_step(actions, hooks)
         terminated, truncated = plan.flags(state.terminated, state.truncated)
         ended, info = Rows.where(terminated | truncated), self.info_from_extras(self._info())
         step = Step(state.obs, plan.reward(state.reward), terminated, truncated, info, ended)
         if ended is not None:
             if state.final_observation is None:
                 raise self.layout.refusal(env, "has no step() that keeps a final_observation")
-            step.final_obs = take_rows(state.final_observation, ended.ids)
+            step.final_obs = self._own_step.postprocess(
+                take_rows(state.final_observation, ended.ids)
+            )
             # The reward's components, for one, are published after the reset.
             last_info = late.added_to(last_info, self._info(), self._info(), self._resolved_device)
             step.final_info = select_rows(last_info, ended.mask)
@@ -151,7 +170,7 @@ class UniLabSimulator(Simulator):
     def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         reset = functools.partial(self.reset_rows, rows.ids, options)
         obs, info = self.row_isolation.masked_reset(rows, first_seed(seed), reset, self._stream)
-        return obs, self.info_from_extras(info)
+        return self._own_step.postprocess(obs), self.info_from_extras(info)
 
     def reset_rows(self, ids: torch.Tensor, options: dict[str, Any]) -> tuple[Tree, Info]:
         env, rows = self.native, Rows.of(ids, self.num_envs)

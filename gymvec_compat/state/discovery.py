@@ -4,7 +4,9 @@ import enum
 import functools
 import logging
 import operator
+import sys
 import types
+import typing
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -24,6 +26,7 @@ Binding: TypeAlias = tuple[Any, Any, Any]
 _OPAQUE_TYPES = (
     *(type, types.ModuleType, types.MethodType),
     *(enum.Enum, str, int, float, logging.Logger, gym.Space, gym.envs.registration.EnvSpec),
+    *(typing.TypeVar, typing.ParamSpec),
 )
 # Objects of these packages front memory, files or threads that Python cannot put back.
 _ENGINE_MODULES = (
@@ -83,7 +86,7 @@ class Scope:
         self,
         roots: Iterable[Any],
         excluded: Iterable[Any] = (),
-        opaque_modules: Iterable[str] = (),
+        opaque_modules: Collection[str] = (),
         config_links: tuple[str, ...] | None = None,
         hidden: Collection[str] = (),
         engine_memory: Callable[[], Iterable[range]] = tuple,
@@ -94,9 +97,11 @@ class Scope:
         for root in self._roots:
             # Gymnasium makes this generator when it is first used, which would be after we looked.
             getattr(root, "np_random", None)
-        self._excluded = [*excluded, *self._roots]
+        self._excluded = [*self._roots, *excluded]
         self._hidden, self._config_links = frozenset(hidden), config_links
         self._opaque_prefixes = tuple(f"{name}." for name in (*_ENGINE_MODULES, *opaque_modules))
+        self._opaque_modules = opaque_modules
+        self._simulator_packages = {name.split(".")[0] for name in opaque_modules}
         self._kinds: dict[type, int] = {}
         self._records = Records()
         self.engine_memory = engine_memory
@@ -133,6 +138,32 @@ class Scope:
                 queue += self._enter(kind, value, state)
         self._records.drop_unseen()
         return state
+
+    def of(self, root: Any) -> "Scope":
+        """The same, for one part of the task."""
+        return Scope([root], self._excluded[len(self._roots) :], self._opaque_modules)
+
+    def exclude(self, objects: Iterable[Any]) -> None:
+        self._excluded += objects
+
+    def is_simulator_running(self) -> bool:
+        """Whether the torch call under way is the simulator's own, or is made for its engine.
+
+        Such a call fills a cache that remembers being filled, so it must not be taken back.
+        """
+        frame: Any = sys._getframe(1)
+        is_innermost = True
+        while frame is not None:
+            module, frame = f"{frame.f_globals.get('__name__')}.", frame.f_back
+            if module.startswith(("gymvec_compat.simulators.", "gymvec_compat.state.observer.")):
+                return False  # This frame called the task.
+            if module.startswith(("gymvec_compat.", "torch.")):
+                continue
+            is_own = is_innermost and module.split(".")[0] in self._simulator_packages
+            if is_own or module.startswith(self._opaque_prefixes):
+                return True
+            is_innermost = False
+        return False
 
     def _enter(self, kind: int, value: Any, state: State) -> Iterable[Any]:
         """Add ``value`` to ``state``, and give what it leads to."""

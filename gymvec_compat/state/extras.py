@@ -1,8 +1,8 @@
 """Reading an ``extras`` dict that the task reuses, without repeating old log entries."""
 
-import ctypes
-import functools
-from collections.abc import Iterator, Mapping, MutableMapping
+import copy
+import pickle
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,65 +14,12 @@ from gymvec_compat.state.tensors import version_of
 #: The keys that lead to an entry of an info.
 Path = tuple[Any, ...]
 
-#: For each watched log, by its id: a token for each entry, which an assignment removes.
-_TOKENS: dict[int, dict[Any, object]] = {}
-_NEVER = (None, None, -1)
+
+class _ReportedInt(int):
+    """Takes the place of a small integer or a boolean, of which Python has only one copy."""
 
 
-def _watch(log: dict[Any, Any]) -> dict[Any, object]:
-    """Make ``log`` note its assignments from now on, and give its tokens.
-
-    Assigning the same ``1`` or ``True`` again leaves no trace in a plain dict. Nor can another
-    dict take its place, as the task may hold this one under a second name. So its class changes.
-    """
-    if id(log) not in _TOKENS:
-        # This is ``log.__class__ = watched``, which Python allows only for classes written in
-        # Python. The two have one layout, and an object's header ends with its class.
-        watched = ctypes.py_object(_watched(type(log)))
-        ctypes.pythonapi.Py_IncRef(watched)
-        place = id(log) + object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
-        ctypes.c_void_p.from_address(place).value = id(watched.value)
-        _TOKENS[id(log)] = {}
-    return _TOKENS[id(log)]
-
-
-@functools.cache
-def _watched(plain: Any) -> type:
-    if plain.__module__ == __name__:  # OrderedDict.copy() keeps the class
-        return plain  # type: ignore[no-any-return]
-
-    class Log(plain):  # type: ignore[misc]
-        __slots__ = ()
-
-        def __setitem__(self, key: Any, value: Any) -> None:
-            plain.__setitem__(self, key, value)
-            _TOKENS.get(id(self), {}).pop(key, None)
-
-        # dict's own versions of these do not call __setitem__.
-        if plain.update is dict.update:
-            update = MutableMapping.update
-
-            def setdefault(self, key: Any, default: Any = None) -> Any:
-                if key not in self:
-                    self[key] = default
-                return self[key]
-
-            def __ior__(self, other: Any) -> Any:
-                self.update(other)
-                return self
-
-        def __reduce_ex__(self, protocol: Any) -> Any:
-            """Copies and pickles are of the task's own class."""
-            make, arguments, *rest = plain.__reduce_ex__(self, max(protocol, 2))
-            if make is Log:
-                return plain, arguments, *rest
-            return plain.__new__, (plain, *arguments[1:]), *rest
-
-        def __del__(self, forget: Any = _TOKENS.pop) -> None:
-            forget(id(self), None)
-
-    Log.__name__ = plain.__name__
-    return Log
+_NEVER = (object(), -1)
 
 
 class ExtrasReader:
@@ -80,7 +27,7 @@ class ExtrasReader:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._reported: dict[tuple[str, ...], dict[str, tuple[object, Any, int]]] = {}
+        self._reported: dict[tuple[str, ...], dict[str, tuple[Any, int]]] = {}
 
     def __call__(self, extras: Mapping[str, Any]) -> Info:
         return self._fresh(extras, ()) if extras else {}
@@ -102,11 +49,10 @@ class ExtrasReader:
     def _new_entries(self, log: dict[str, Any], path: tuple[str, ...]) -> Info:
         entries: Info = {}
         scalars: dict[torch.dtype, dict[str, torch.Tensor]] = {}
-        reported, tokens = self._reported.setdefault(path, {}), _watch(log)
+        reported = self._reported.setdefault(path, {})
         for key, value in log.items():
-            token, last, last_version = reported.get(key, _NEVER)
-            is_same = value is last and token is tokens.get(key, _NEVER)
-            if is_same and (last_version < 0 or value._version == last_version):
+            last, last_version = reported.get(key, _NEVER)
+            if value is last and (last_version < 0 or value._version == last_version):
                 continue
             if isinstance(value, dict):
                 if nested := self._new_entries(value, (*path, key)):
@@ -114,10 +60,10 @@ class ExtrasReader:
                 continue
             is_tensor = isinstance(value, torch.Tensor)
             version = version_of(value) if is_tensor else -1
-            reported[key] = tokens.setdefault(key, object()), value, version
+            log[key] = kept = value.detach() if is_tensor else _equal_copy(value)
+            reported[key] = kept, version
             if is_tensor and not value.ndim and value.device == self._device:
-                scalar = value.detach() if value.requires_grad else value
-                entries[key] = scalars.setdefault(value.dtype, {})[key] = scalar
+                entries[key] = scalars.setdefault(value.dtype, {})[key] = kept
             else:
                 entries[key] = copy_value(value, self._device)
         # A robot task logs dozens of scalars, and one operation copies all those of a dtype.
@@ -199,12 +145,16 @@ class LateEntries:
         extras: Mapping[str, Any],
         returned: Mapping[str, Any],
         device: torch.device,
+        restored: Callable[[Any], Any] = lambda value: value,
     ) -> Info:
-        """``info`` with the late entries. ``step`` may have ``returned`` more than ``extras``."""
+        """``info`` with the late entries. ``step`` may have ``returned`` more than ``extras``.
+
+        ``restored`` takes from an entry what the reset did to it.
+        """
         self.pause(extras)
         live = dict(entries(extras))
         late = {
-            path: copy_value(value, device)
+            path: copy_value(restored(value), device)
             for path, value in entries(without_logs(returned))
             if path[0] not in FINAL_KEYS
             and (path in self._written or path not in live or not _are_equal(value, live[path]))
@@ -235,3 +185,12 @@ def _are_equal(one: Any, other: Any) -> bool:
     if isinstance(one, list | tuple):
         return len(one) == len(other) and all(map(_are_equal, one, other))
     return isinstance(one, str | int | float) and one == other
+
+
+def _equal_copy(value: Any) -> Any:
+    """Assigning the same constant again leaves no trace, but it does replace a copy of it."""
+    if type(value) in (str, int, float) or isinstance(value, bool | np.generic):
+        copied = pickle.loads(pickle.dumps(value))
+        is_shared = copied is value and isinstance(value, int | np.bool_)
+        return _ReportedInt(value) if is_shared else copied
+    return copy.copy(value)

@@ -76,8 +76,8 @@ class Hooks(TemporaryChange):
         self._replaced = []
 
 
-def call_after(owner: Any, name: str, call: Callable[[], None]) -> Hooks:
-    """A context in which ``call`` follows each call of that method."""
+def call_after(owner: Any, name: str, call: Callable[[], None]) -> Hook:
+    """A hook with which ``call`` follows each call of that method."""
     method = getattr(owner, name)
 
     def method_then_call(*args: Any, **kwargs: Any) -> Any:
@@ -85,7 +85,7 @@ def call_after(owner: Any, name: str, call: Callable[[], None]) -> Hooks:
         call()
         return result
 
-    return Hooks([(owner, name, method_then_call)])
+    return owner, name, method_then_call
 
 
 def do_nothing(*args: Any, **kwargs: Any) -> None:

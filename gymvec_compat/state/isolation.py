@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -10,10 +10,11 @@ import torch
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.trees import Tree, tree_leaves
 from gymvec_compat.state.discovery import Scope
-from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.hooks import Hook, Hooks, do_nothing
 from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.rng import seeded_once
 from gymvec_compat.state.saved_rows import DeferredResets, RowSaver
+from gymvec_compat.state.tensors import write_mode
 
 T = TypeVar("T")
 
@@ -45,14 +46,16 @@ class RowIsolation:
             f"{name} observes all rows again when it resets some. Every mode is exact if all rows "
             "are reset together."
         )
-        self.observer = Observer(observing, num_envs, device, remedy, resets_after_pass=True)
+        subject = f"Observing this {name} task"
+        self.observer = Observer(
+            observing, num_envs, device, subject, remedy, resets_after_pass=True
+        )
         self._device, self._all_observing = device, all_observing
         self._episodes = episodes or observing
         self.deferred = DeferredResets(RowSaver(self._episodes, num_envs, device))
         self._save_commands = commands and RowSaver(commands, num_envs, device)
         # An env that was built in inference mode can only run in it.
-        is_inference = any(map(torch.is_inference, self._episodes.find().tensors))
-        self.inference_context = torch.inference_mode if is_inference else nullcontext
+        self.inference_context = write_mode(self._episodes.find().tensors)
         #: Whether a pass by this method is known to write nothing that has to be taken back.
         self.is_read_only: Callable[[Any], bool] = lambda method: False
         # A lone row has no other to disturb.
@@ -104,7 +107,7 @@ class RowIsolation:
             if self._save_commands and (others := rows.others()):
                 commands = self._save_commands(others)
             with seeded_once(seed, self._device, generators):
-                result = self.observer.redo(rows, None, reset_as_they_ended)
+                result = self.observer.redo(rows, None, do_nothing, reset_as_they_ended)
             if commands is not None:
                 commands.put_back(assumes_rows_first=True)
         return result

@@ -1,6 +1,7 @@
 """Recording what a stretch of code writes to a task's state, so that it can be taken back."""
 
 import functools
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from gymvec_compat.state.containers import SavedCollections, SavedDicts
-from gymvec_compat.state.discovery import EngineMemory, Scope, State
+from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
 from gymvec_compat.state.hooks import TemporaryChange, do_nothing
 from gymvec_compat.state.rng import process_generators
 from gymvec_compat.state.tensors import (
@@ -21,7 +22,13 @@ from gymvec_compat.state.tensors import (
     untracked,
     versions_of,
 )
-from gymvec_compat.state.torch_modes import Operators, PythonCalls, Unwatched, written_by_operator
+from gymvec_compat.state.torch_modes import (
+    Operators,
+    PythonCalls,
+    Unwatched,
+    tensors_in,
+    written_by_operator,
+)
 
 
 class Journal(TemporaryChange):
@@ -34,9 +41,11 @@ class Journal(TemporaryChange):
         #: The addresses of the task's tensors that the code wrote to, and of all that it used.
         self.writes: set[int] = set()
         self.reads: set[int] = set()
+        #: Where in Python's code it called torch.
+        self.call_sites: set[tuple[Any, int]] = set()
         #: Whether the code wrote in a way that only a view of all operators shows in time.
         self.needs_operators = False
-        #: What the code did that cannot be taken back, as a predicate of "Observing this task".
+        #: What the code did that cannot be taken back, as the rest of a sentence about it.
         self.irreversible: str | None = None
 
     def generators(self, device: torch.device) -> Iterable[Any]:
@@ -49,7 +58,7 @@ class Journal(TemporaryChange):
 
 
 class WatchingJournal(Journal):
-    """Finds what any code writes within ``scope``.
+    """Finds what any code writes within ``scope``, and to any tensor that existed before it ran.
 
     Containers and NumPy arrays do not tell when they are written to, so they are copied first.
     A tensor is copied just before its first write, and one that is only read costs nothing.
@@ -57,8 +66,7 @@ class WatchingJournal(Journal):
     Args:
         sees_operators: Also see writes that Python does not make, such as TorchScript's.
         notes_reads: Fill :attr:`reads`.
-        saves_all: Also take back writes to tensors that ``scope`` does not lead to. The code's
-            own results are among those, so it suits only code that returns nothing.
+        saves_all: Also take back what the simulator's own code writes outside ``scope``.
         before_engine_write: Called before torch writes to the engine's memory, which is not saved.
     """
 
@@ -75,16 +83,18 @@ class WatchingJournal(Journal):
         with Unwatched():
             self.state = state = scope.find()
             self._versions = versions_of(state.tensors)
-        self._engine = EngineMemory(scope)
+        self._scope, self._engine = scope, EngineMemory(scope)
+        #: The addresses of the tensors that the code made itself.
+        self._new_memory: set[int] = set()
         self._dicts = SavedDicts(state.dicts)
         self._collections = SavedCollections(state.collections)
         self._arrays = [(each, each.copy()) for each in state.arrays if each.flags.writeable]
         self._tensors: dict[Any, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
         self._modes: list[TemporaryChange] = [
-            PythonCalls(self._save, self._note_read if notes_reads else None)
+            PythonCalls(self._save, self._note_read if notes_reads else None, self._after_call)
         ]
         if sees_operators:
-            self._modes.append(Operators(self._before_operator))
+            self._modes.append(Operators(self._before_operator, self._after_operator))
         self._is_open = False
 
     def apply(self) -> None:
@@ -112,17 +122,19 @@ class WatchingJournal(Journal):
                 live.data = view
             overwrite_all([view], [before])
 
-    def changed_containers(self) -> bool:
-        return any(self._dicts.changes()) or any(self._collections.changes())
-
-    def changed_arrays(self) -> Iterator[Any]:
-        """The NumPy arrays that it wrote to, and those and tensors that it bound or unbound."""
-        yield from (live for live, _ in self._arrays)
-        pairs = [(old.values(), new.values()) for _, old, new in self._dicts.changes()]
-        for before, after in pairs + [(a.items, b.items) for a, b in self._collections.changes()]:
-            both = {*map(id, before)} & {*map(id, after)}
-            changed = (each for each in (*before, *after) if id(each) not in both)
-            yield from (each for each in changed if isinstance(each, torch.Tensor | np.ndarray))
+    def changes(self) -> Iterator[Binding]:
+        """Each place that the code assigned or wrote to, with what it holds now."""
+        arrays = {id(live) for live, _ in self._arrays}
+        for container, key, value in self.state.bindings() if self.writes or arrays else ():
+            if id(value) in arrays or (torch.is_tensor(value) and address_of(value) in self.writes):
+                yield container, key, value
+        for live, before, after in self._dicts.changes():
+            yield from ((live, k, v) for k, v in after.items() if before.get(k) is not v)
+        for _, items in self._collections.changes():
+            yield items.live, None, items.items
+        for live, view, _ in self._tensors.values():
+            if address_of(view) not in self._own_memory:
+                yield None, None, live
 
     @functools.cached_property
     def _own_memory(self) -> dict[int, torch.Tensor]:
@@ -130,11 +142,9 @@ class WatchingJournal(Journal):
 
     def _save(self, tensor: torch.Tensor) -> None:
         address = address_of(tensor)
-        is_own = address in self._own_memory
-        if not (address and (is_own or self._saves_all) and is_writable(tensor)):
+        if not (address and is_writable(tensor) and self._is_state(address)):
             return
-        if is_own:
-            self.writes.add(address)
+        self.writes.add(address)
         place = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         if place in self._tensors:
             return
@@ -143,6 +153,28 @@ class WatchingJournal(Journal):
         else:
             view = untracked(tensor)
             self._tensors[place] = (tensor, view, view.clone())
+
+    def _is_state(self, address: int) -> bool:
+        """Outside the scope, that is a tensor in a closure, a class or a global."""
+        if address in self._own_memory:
+            return True
+        if address in self._new_memory:
+            return False
+        return self._saves_all or not self._scope.is_simulator_running()
+
+    def _after_call(self, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        caller = sys._getframe(2)
+        self.call_sites.add((caller.f_code, caller.f_lasti))
+        self._note_new_memory(result, args[:1], kwargs.get("out"))
+
+    def _after_operator(self, arguments: dict[str, Any], result: Any) -> None:
+        self._note_new_memory(result, arguments.get("self"), arguments.get("out"))
+
+    def _note_new_memory(self, result: Any, *may_be_viewed: Any) -> None:
+        for tensor in tensors_in(result):
+            address = address_of(tensor)
+            if address not in map(address_of, tensors_in(*may_be_viewed)):
+                self._new_memory.add(address)
 
     def _note_read(self, tensor: torch.Tensor) -> None:
         self.reads.add(address_of(tensor))
@@ -211,29 +243,3 @@ class DeclaredJournal(Journal):
         self._dicts.undo()
         tensors, copies = self.state.tensors, self._copies
         overwrite_all([*compress(tensors, self._written)], [*compress(copies, self._written)])
-
-
-class Gap:
-    """Watches the task's code from now until :meth:`close`, or the end of the call."""
-
-    def __init__(self, scope: Scope) -> None:
-        self._journal = WatchingJournal(scope)
-        self._journal.__enter__()
-        self._changed: list[object] = []
-
-    def close(self) -> bool:
-        """Whether that code changed any of the task's tensors or arrays."""
-        self._journal.__exit__()
-        self._changed = list(self._journal.changed_arrays())
-        return bool(self._changed or self._journal.writes or self._journal.needs_operators)
-
-    def changed_attributes(self) -> bool:
-        """Whether that code assigned anything, be it only a number."""
-        return self._journal.changed_containers()
-
-    def feeds(self, observing: Journal) -> bool:
-        """Whether a pass that noted its reads used what was changed. NumPy's reads do not show."""
-        if self._journal.needs_operators or any(isinstance(a, np.ndarray) for a in self._changed):
-            return True
-        changed = self._journal.writes.union(map(address_of, self._changed))  # type: ignore[arg-type]
-        return not observing.reads.isdisjoint(changed - {0})

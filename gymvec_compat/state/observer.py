@@ -1,6 +1,5 @@
 """Observing twice, where observing has state or draws random numbers."""
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -8,41 +7,18 @@ from typing import Any, TypeVar
 
 import torch
 
+from gymvec_compat.arrays.compare import difference
 from gymvec_compat.arrays.rows import Rows
-from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.state.containers import same_items
 from gymvec_compat.state.discovery import Scope, State
 from gymvec_compat.state.journal import DeclaredJournal, Journal, WatchingJournal
-from gymvec_compat.state.rng import GeneratorStates, seeded_once
-from gymvec_compat.state.row_axes import kind_of
+from gymvec_compat.state.rng import GeneratorStates, process_generators, seeded_once
 from gymvec_compat.state.saved_rows import RowSaver
-from gymvec_compat.state.tensors import untracked, versions_of
 
 T = TypeVar("T")
 
 NEXT_STEP_OBSERVES_ONCE = "autoreset_mode='NextStep' without masked resets observes only once."
-_HIDDEN_STATE = (
-    "gives another result when it is repeated from the same state, so it keeps state out of "
-    "reach (in a closure, a global or the engine; an attribute would do)"
-)
-_WAITS = (1, 14, 16, 32, 64, 128, 256, 512, 1024)
-
-
-class Schedule:
-    """Due on the 1st, 2nd, 16th, 32nd, 64th... occasion, and in the end on every 1024th."""
-
-    def __init__(self) -> None:
-        self._wait, self._checks = 1, 0
-
-    def is_due(self) -> bool:
-        """Counts one occasion. It stays due until :meth:`done`, so an interrupt skips nothing."""
-        self._wait -= 1
-        return self._wait <= 0
-
-    def done(self) -> None:
-        self._wait = _WAITS[min(self._checks, len(_WAITS) - 1)]
-        self._checks += 1
 
 
 @dataclass(slots=True)
@@ -60,6 +36,7 @@ class Observer:
 
     Args:
         scope: What a pass can change.
+        subject: Names the code that observes, to begin a message.
         remedy: What to tell the user if a pass cannot be taken back.
         declare: Gives all that the next pass writes to, where that is known beforehand.
         resets_after_pass: The simulator's own step observes first and resets afterwards.
@@ -70,17 +47,19 @@ class Observer:
         scope: Scope,
         num_envs: int,
         device: torch.device,
+        subject: str,
         remedy: str,
         declare: Callable[[], State | None] = lambda: None,
         resets_after_pass: bool = False,
     ) -> None:
-        self.scope, self.device, self.remedy = scope, device, remedy
+        self.scope, self.device, self._subject, self._remedy = scope, device, subject, remedy
         self._declare, self._resets_after_pass = declare, resets_after_pass
         self.save_rows = RowSaver(scope, num_envs, device)
-        self._checks = Schedule()
+        self._call_sites: set[tuple[Any, int]] = set()
+        self._has_run_new_code = True
         self.needs_operators = False
         self._ruled_out: str | None = None
-        self._draws_to_repeat: list[GeneratorStates | None] = []
+        self._draws_to_repeat: list[GeneratorStates] = []
         self._draws_after_redo: GeneratorStates | None = None
         #: Whether a masked reset may follow a pass, which then has to be taken back.
         self.keeps_passes = True
@@ -88,29 +67,24 @@ class Observer:
         self.passes: list[Pass] = []
         #: Whether a pass or a look is running. A pass inside it is part of it.
         self.is_observing = False
-        self.draws_of_last_look = GeneratorStates(())
 
     @property
     def why_unrepeatable(self) -> str | None:
-        """Why observing cannot be repeated, as a predicate of "Observing this task"."""
+        """Why observing cannot be repeated, as the rest of a sentence about the pass."""
         reasons = (self._ruled_out, *(each.journal.irreversible for each in self.passes))
         return next(filter(None, reasons), None)
 
-    def rule_out(self, reason: str) -> None:
-        """Record a reason for :attr:`why_unrepeatable` that was found by other means."""
-        self._ruled_out = self._ruled_out or reason
-
     def refusal(self, remedy: str | None = None) -> str | None:
         reason = self.why_unrepeatable
-        return reason and f"Observing this task {reason}. {remedy or self.remedy}"
+        return reason and f"{self._subject} {reason}. {remedy or self._remedy}"
 
     def require_repeatable(self, remedy: str | None = None) -> None:
         if refusal := self.refusal(remedy):
             raise UnsupportedError(refusal)
 
-    def forget(self, keep: int = 0) -> None:
-        """All but the last ``keep`` passes are final."""
-        del self.passes[: max(len(self.passes) - keep, 0)]
+    def forget(self) -> None:
+        """The passes so far are final."""
+        self.passes = []
         self.is_observing = False
 
     def observe(
@@ -122,28 +96,23 @@ class Observer:
         is_watched = (self.keeps_passes and not is_read_only) or notes_reads
         journal = self._journal(notes_reads=notes_reads) if is_watched else DeclaredJournal(State())
         draws = None
-        if self._draws_to_repeat and (draws := self._draws_to_repeat.pop(0)):
+        if self._draws_to_repeat:
+            draws = self._draws_to_repeat.pop(0)
             self._draws_after_redo = self._draws_after_redo or GeneratorStates(draws.generators)
             draws.restore()
         elif self.keeps_passes and not self._resets_after_pass:
             draws = GeneratorStates(journal.generators(self.device))
-        result = self._run(journal, call)
+        result = self._observe_under(journal, call)
         self.passes.append(Pass(call, journal, draws, is_read_only))
         return result
 
-    def look(
-        self,
-        call: Callable[[], T],
-        scope: Scope | None = None,
-        draws: GeneratorStates | None = None,
-    ) -> T:
+    def look(self, call: Callable[[], T], scope: Scope | None = None) -> T:
         """Run ``call``, which must return copies, and take back all that it wrote and drew.
 
         Args:
             scope: What ``call`` can change, if that is more than a pass can.
-            draws: The states of the generators to begin with, if not the present ones.
         """
-        return self._look(self._journal(scope), call, draws)
+        return self._look(self._journal(scope), call)
 
     @contextmanager
     def trying(self, journal: Journal, update: Callable[[], Any]) -> Iterator[None]:
@@ -156,62 +125,47 @@ class Observer:
             journal.undo()
             draws.restore()
 
+    @contextmanager
+    def drawing_from(self, draws: GeneratorStates) -> Iterator[None]:
+        """Within this, the generators are as they were in ``draws``."""
+        present = GeneratorStates(draws.generators)
+        draws.restore()
+        try:
+            yield
+        finally:
+            present.restore()
+
     def probe(self, observe: Callable[[], Tree], scope: Scope | None = None) -> Tree:
         """A look that sees every operator, and so learns whether later ones have to."""
         journal = WatchingJournal(scope or self.scope, sees_operators=True)
-        return self._look(journal, lambda: copy_tree(observe()), None)
+        return self._look(journal, lambda: copy_tree(observe()))
 
-    def check(self, observe: Callable[[], Tree], scope: Scope | None = None) -> bool:
-        """Often at first and then rarely, see that two looks agree. Says whether it was due."""
-        if self._ruled_out is not None or not self._checks.is_due():
-            return False
-        self.verify(observe, scope)
-        self._checks.done()
-        return True
+    def check(self, observe: Callable[[], Tree], scope: Scope | None = None) -> None:
+        """:meth:`verify` the first time, and whenever observing has run code that is new."""
+        if self._has_run_new_code and self._ruled_out is None:
+            self.verify(observe, scope)
+            self._has_run_new_code = False
 
     def verify(self, observe: Callable[[], Tree], scope: Scope | None = None) -> Tree:
-        """See now that two looks agree, and give the observation."""
+        """See that two looks from one state agree, and give the observation."""
         first = self.probe(observe, scope)
-        if self._ruled_out is None and not agree(first, self.probe(observe, scope)):
-            self._ruled_out = _HIDDEN_STATE
+        if self._ruled_out is None and (where := difference(first, self.probe(observe, scope))):
+            self._ruled_out = (
+                f"gives another result when it is repeated from the same state ({where}), so it "
+                "keeps state out of reach: in a closure, a global or the engine. Keep that state "
+                "in an attribute of the env"
+            )
         return first
-
-    def journal_of(self, observe: Callable[[], Any]) -> Journal:
-        """What a look reads and writes."""
-        journal = self._journal(notes_reads=True)
-        self._look(journal, observe, None)
-        return journal
-
-    def learn_axes(self, observe: Callable[[], Tree]) -> None:
-        """Where a shape leaves it open, see along which axis a change shows in just one row."""
-        axes = self.save_rows.axes
-
-        def changed(parts: list[torch.Tensor]) -> Tree:
-            for part in parts:
-                untracked(part).copy_(part + 1)
-            return observe()
-
-        for key, tensor in self.save_rows.newly_ambiguous():
-            # In others, a changed value could be an index that is out of range.
-            sizes = tensor.shape if tensor.is_floating_point() else ()
-            for axis in (axis for axis, size in enumerate(sizes) if size == axes.num_envs):
-                parts = [row := tensor.select(axis, -1)]
-                if axes.of(key, tensor) is None:  # It may be a large constant, so copy little.
-                    parts = [row[(corner,) * row.ndim] for corner in (0, -1)]
-                with_change = self.look(functools.partial(changed, parts))
-                shown = rows_that_differ(with_change, self.look(observe))
-                if shown.nonzero().tolist() == [[axes.num_envs - 1]]:
-                    axes.learnt[kind_of(key, tensor)] = axis
-                    break
 
     def redo(
         self,
         rows: Rows,
         seed: int | None,
-        reset_and_observe: Callable[[], T],
+        reset: Callable[[], Any],
+        observe: Callable[[], T],
         restores_others: bool = True,
     ) -> T:
-        """Take back the last passes, to reset ``rows`` and observe as if for the first time.
+        """Take back the last passes, to ``reset`` ``rows`` and ``observe`` as for the first time.
 
         ``seed`` governs the reset alone. The passes draw what they drew before.
 
@@ -224,8 +178,11 @@ class Observer:
             self.require_repeatable()
         passes, self.passes = [] if self.why_unrepeatable else self.passes, []
         journals = [each.journal for each in passes if not each.is_read_only]
+        draws = [each.draws for each in passes if each.draws is not None]
+        shared = process_generators(self.device)
+        own = [each for drawn in draws for each in drawn.moved(but=shared)]
         others = ending = None
-        if restores_others and (running := rows.others()):
+        if (restores_others or own) and (running := rows.others()):
             others = self.save_rows(running, None if self._resets_after_pass else journals)
         if self._resets_after_pass and journals:
             # Such a reset may read how its rows ended, so only what all rows share goes back.
@@ -235,11 +192,16 @@ class Observer:
         if ending is not None:
             ending.put_back(even_untouched=True, assumes_rows_first=True)
 
-        self._draws_to_repeat, self._draws_after_redo = [each.draws for each in passes], None
+        self._draws_to_repeat, self._draws_after_redo = draws, None
         with seeded_once(seed, self.device, lambda: self.scope.find().generators):
             try:
                 with nullcontext() if others is None else others.learning_axes(rows):
-                    result = reset_and_observe()
+                    before_reset = GeneratorStates(own)
+                    reset()
+                    # The task may have seeded a generator of its own for the new episode.
+                    if reseeded := before_reset.moved():
+                        self._draws_to_repeat = [each.without(reseeded) for each in draws]
+                    result = observe()
             finally:
                 self._draws_to_repeat = []
                 if self._draws_after_redo is not None:
@@ -253,16 +215,21 @@ class Observer:
             return DeclaredJournal(declared)
         return WatchingJournal(scope or self.scope, self.needs_operators, notes_reads)
 
-    def _look(self, journal: Journal, call: Callable[[], T], draws: GeneratorStates | None) -> T:
-        present = self.draws_of_last_look = GeneratorStates(journal.generators(self.device))
+    def _look(self, journal: Journal, call: Callable[[], T]) -> T:
+        draws = GeneratorStates(journal.generators(self.device))
         try:
-            if draws is not None:
-                draws.restore()
-            return self._run(journal, call)
+            return self._observe_under(journal, call)
         finally:
             journal.undo()
-            present.restore()
+            draws.restore()
             self._ruled_out = self._ruled_out or journal.irreversible
+
+    def _observe_under(self, journal: Journal, call: Callable[[], T]) -> T:
+        result = self._run(journal, call)
+        if not journal.call_sites <= self._call_sites:
+            self._call_sites |= journal.call_sites
+            self._has_run_new_code = True
+        return result
 
     def _run(self, journal: Journal, call: Callable[[], T]) -> T:
         was_observing, self.is_observing = self.is_observing, True
@@ -272,43 +239,3 @@ class Observer:
         finally:
             self.is_observing = was_observing
             self.needs_operators |= journal.needs_operators
-
-
-class PassOutput:
-    """What an observation pass returned, to tell whether ``step`` returns just that."""
-
-    def __init__(self, obs: Tree) -> None:
-        self._leaves = [leaf for leaf in tree_leaves(obs) if isinstance(leaf, torch.Tensor)]
-        self._versions = versions_of(self._leaves)
-        # Inference tensors count no writes, so their contents have to tell.
-        self._copies = copy_tree(self._leaves) if -1 in self._versions else None
-
-    def is_returned_in(self, obs: Tree) -> bool:
-        returned = list(tree_leaves(obs))
-        if self._copies is not None:
-            return agree(returned, self._copies)
-        is_same = same_items(returned, self._leaves) or agree(returned, self._leaves)
-        return is_same and versions_of(self._leaves) == self._versions
-
-
-def agree(first: Tree, second: Tree) -> bool:
-    """Equal, but for the rounding by which two runs of a GPU kernel can differ."""
-    ones, others = list(tree_leaves(first)), list(tree_leaves(second))
-    return len(ones) == len(others) and all(map(_leaves_agree, ones, others))
-
-
-def rows_that_differ(first: Tree, second: Tree) -> torch.Tensor:
-    """A mask of the rows in which two batches of one layout do not :func:`agree`."""
-    pairs = zip(tree_leaves(first), tree_leaves(second), strict=True)
-    return ~torch.stack([_close(a, b).reshape(len(a), -1).all(1) for a, b in pairs]).all(0)
-
-
-def _leaves_agree(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.shape == other.shape and one.dtype == other.dtype and bool(_close(one, other).all())
-
-
-def _close(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    if not one.is_floating_point():
-        return one == other
-    tolerance = 1e-5 if one.is_cuda else 0.0
-    return torch.isclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)

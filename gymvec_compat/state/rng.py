@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -33,10 +33,25 @@ class GeneratorStates:
         for generator, state in zip(self.generators, self._states, strict=True):
             _access(generator).set(generator, state)
 
-    def have_moved(self) -> bool:
-        now = GeneratorStates(self.generators)._states
-        pairs = zip(tree_leaves(now), tree_leaves(self._states), strict=True)
-        return not all(np.array_equal(new, old) for new, old in pairs)
+    def moved(self, but: Collection[Any] = ()) -> list[Any]:
+        """The generators that have been drawn from or seeded since, other than ``but``."""
+        return [
+            each
+            for each, state in zip(self.generators, self._states, strict=True)
+            if each not in but and not _same_state(state, _access(each).get(each))
+        ]
+
+    def without(self, generators: Collection[Any]) -> "GeneratorStates":
+        kept = GeneratorStates(())
+        for each, state in zip(self.generators, self._states, strict=True):
+            if each not in generators:
+                kept.generators.append(each)
+                kept._states.append(state)
+        return kept
+
+
+def _same_state(one: Any, other: Any) -> bool:
+    return all(map(np.array_equal, tree_leaves(one), tree_leaves(other)))
 
 
 def process_generators(device: torch.device) -> tuple[Any, ...]:

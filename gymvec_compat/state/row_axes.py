@@ -1,11 +1,11 @@
 """Along which axis a tensor has its rows, where its shape does not say.
 
 With as many frames, joints or reward terms as rows, several axes could be the one. It is the axis
-by which the task's reset indexes the tensor with the ids that it was given, or else the one along
-which a change shows in one row's observation.
+that the profile declares, or else the one by which the task's reset indexes the tensor with the ids
+that it was given, or else the first.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -25,18 +25,18 @@ def kind_of(key: Any, tensor: torch.Tensor) -> Any:
 class RowAxes:
     def __init__(self, num_envs: int) -> None:
         self.num_envs = num_envs
+        #: By the name of the attribute, what the profile says.
+        self.declared: Mapping[str, int | None] = {}
         #: By kind, what resets have shown. ``None`` is for a tensor that has no rows.
         self.learnt: dict[Any, int | None] = {}
         #: Whether the task's reset gets its rows as no tensor, so that only their values tell.
         self.ids_are_plain = False
         self._first_seen: dict[Any, tuple[torch.Tensor, int]] = {}
 
-    def is_ambiguous(self, key: Any, tensor: torch.Tensor) -> bool:
-        is_unlearnt = self.learnt.get(kind_of(key, tensor)) is None
-        return is_unlearnt and self.num_envs in tensor.shape[1:] and self.of(key, tensor) != 0
-
     def of(self, key: Any, tensor: torch.Tensor) -> int | None:
         """The axis, ``UNKNOWN``, or ``None`` if the tensor has no rows."""
+        if key in self.declared:
+            return self.declared[key]
         shape = tensor.shape
         is_first = shape[:1] == (self.num_envs,)
         if self.num_envs not in shape[1:] or (is_first and self.num_envs == 1):

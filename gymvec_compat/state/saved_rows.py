@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from gymvec_compat.arrays.rows import Rows, put_tensor_rows, take_tensor_rows
+from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.containers import look_up
 from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
 from gymvec_compat.state.journal import Journal
@@ -32,13 +33,12 @@ class _Saved:
 class RowSaver:
     """Saves rows of the per-row arrays in ``scope``."""
 
-    def __init__(
-        self, scope: Scope, num_envs: int, device: torch.device, axes: RowAxes | None = None
-    ) -> None:
+    def __init__(self, scope: Scope, num_envs: int, device: torch.device) -> None:
         self.scope, self.num_envs, self._device = scope, num_envs, device
-        self.axes = axes or RowAxes(num_envs)
-        self._offered: set[Any] = set()
-        self.of_unknown_axis()
+        self.axes = RowAxes(num_envs)
+        #: Whether a wrapper outside the scope may keep the tensors that a step makes.
+        self.is_wrapped = False
+        self.of_unknown_axis()  # Notes which tensors have been written to so far.
 
     def __call__(
         self, rows: Rows, written_in: list[Journal] | None = None, state: State | None = None
@@ -55,7 +55,7 @@ class RowSaver:
             # Isaac Lab keeps each reward term's sum as a column of one matrix.
             if id(getattr(held, "_base", None)) in whole and _is_column(held):
                 continue
-            array = self._with_rows(held)
+            array = self._with_rows(key, held)
             axis = None if array is None else self.axes.of(key, array)
             if array is None or axis is None:
                 continue
@@ -73,32 +73,20 @@ class RowSaver:
     def of_unknown_axis(self) -> list[tuple[Any, torch.Tensor]]:
         return [each for each in self._arrays() if self.axes.of(*each) == UNKNOWN]
 
-    def newly_ambiguous(self) -> list[tuple[Any, torch.Tensor]]:
-        """The tensors whose shape does not tell their axis, each kind once. Unwritten ones too."""
-        found = [
-            (key, array)
-            for key, array in self._arrays()
-            if array.numel() and self.axes.is_ambiguous(key, array)
-            if kind_of(key, array) not in self._offered
-            # Unwritten memory from elsewhere, such as a mapped file, need not be writable.
-            if self.axes.of(key, array) == UNKNOWN or not is_external(array)
-        ]
-        self._offered.update(kind_of(*each) for each in found)
-        return found
-
     def _arrays(self) -> Iterator[tuple[Any, torch.Tensor]]:
         """Each array of the scope that can hold state for each row, after its key."""
         for _, key, held in self.scope.find().bindings():
-            if (array := self._with_rows(held)) is not None:
+            if (array := self._with_rows(key, held)) is not None:
                 yield key, array
 
-    def _with_rows(self, held: Any) -> torch.Tensor | None:
+    def _with_rows(self, key: Any, held: Any) -> torch.Tensor | None:
         """``held`` as a tensor, if it can hold state for each row."""
         if self.num_envs not in held.shape:
             return None
         if type(held) is not torch.Tensor:
             if isinstance(held, np.ndarray):
-                return _view_of(held) if len(held) == self.num_envs else None
+                has_rows = len(held) == self.num_envs or key in self.axes.declared
+                return _view_of(held) if has_rows else None
             if isinstance(held, torch.nn.Parameter):
                 return None
         return held if held.device == self._device and is_writable(held) else None
@@ -186,6 +174,12 @@ class SavedRows:
             if each.axis == UNKNOWN and (axis is not None or self._may_have_rows_first(each)):
                 self._settle(each, axis or 0)
                 self._put(each, live)
+            elif axis not in (None, each.axis):
+                raise UnsupportedError(
+                    f"The task's reset read {each.key!r} before it showed that its rows lie along "
+                    f"axis {axis}, and its shape {tuple(live.shape)} does not tell. Pass "
+                    f"profile=gymvec_compat.Profile(row_axes={{{each.key!r}: {axis}}})."
+                )
 
         for place, (each, _) in enumerate(unsettled):
             if isinstance(look_up(each.container, each.key), np.ndarray):
@@ -219,6 +213,8 @@ class SavedRows:
             return _view_of(live) if isinstance(live, np.ndarray) else None
         else:  # memory that torch did not allocate is an engine's, as a rule
             may_differ = not is_external(live)
+            if self._saver.is_wrapped and may_differ and isinstance(each.container, dict):
+                live = each.container[each.key] = live.clone()
         is_due = (may_differ or even_untouched) and is_writable(live)
         return live if is_due and live not in engine else None
 

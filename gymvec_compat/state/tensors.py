@@ -45,7 +45,7 @@ def write_mode(tensors: Iterable[torch.Tensor]) -> Callable[[], AbstractContextM
 
 def untracked(tensor: torch.Tensor) -> torch.Tensor:
     """A view that neither autograd nor :func:`version_of` sees."""
-    # Under a dispatch mode, torch 2.3 cannot give an inference tensor's ``data``.
+    # Under a dispatch mode, torch cannot give an inference tensor's ``data``.
     return tensor.view_as(tensor) if tensor.is_inference() else tensor.data
 
 

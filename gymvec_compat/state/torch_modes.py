@@ -18,7 +18,6 @@ _IN_PLACE_OPERATORS = frozenset(
 _HANDOVERS = frozenset({"numpy", "__array__", "data_ptr", "__dlpack__"})
 #: These update the statistics that follow their input, and their names do not say so.
 _NORMALISERS = frozenset({"batch_norm", "instance_norm"})
-_GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
 def tensors_in(*values: Any) -> Iterator[torch.Tensor]:
@@ -35,45 +34,30 @@ class PythonCalls(TemporaryChange, overrides.TorchFunctionMode):
     Args:
         before_write: Gets each tensor that a call may write to.
         before_use: Gets each tensor that a call is given.
-        after_call: Gets each tensor that a call returns.
+        after_call: Gets each function, its arguments, its keyword arguments and its result.
     """
 
     def __init__(
         self,
         before_write: Callable[[torch.Tensor], None],
         before_use: Callable[[torch.Tensor], None] | None = None,
-        after_call: Callable[[torch.Tensor], None] | None = None,
+        after_call: Callable[[Any, Any, dict[str, Any], Any], None] | None = None,
     ) -> None:
         self._before_write, self._before_use = before_write, before_use
         self._after_call = after_call
-        self._operators = Operators(self._before_operator) if hides_item_assignment() else None
 
     def apply(self) -> None:
-        if self._operators is not None:
-            self._operators.apply()
         overrides._push_mode(self)  # type: ignore[no-untyped-call,unused-ignore]
 
     def revert(self) -> None:
         if overrides._get_current_function_mode() is self:  # type: ignore[no-untyped-call,unused-ignore]
             overrides._pop_mode()  # type: ignore[no-untyped-call,unused-ignore]
-        if self._operators is not None:
-            self._operators.revert()
-
-    def _before_operator(self, operator: Any, arguments: dict[str, Any]) -> None:
-        for tensor in written_by_operator(operator, arguments):
-            self._before_write(tensor)
-        if self._before_use is not None:
-            for tensor in tensors_in(*arguments.values()):
-                self._before_use(tensor)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
-        if self._operators is not None and func == _GET_DATA:
-            with torch._C._DisableTorchDispatch():  # or it fails for an inference tensor
-                return func(*args)
-        if written := _written_by(func, args, kwargs):
+        if written := written_by_function(func, args, kwargs):
             for tensor in tensors_in(written):
                 self._before_write(tensor)
         if self._before_use is not None:
@@ -81,26 +65,12 @@ class PythonCalls(TemporaryChange, overrides.TorchFunctionMode):
                 self._before_use(tensor)
         result = func(*args, **kwargs)
         if self._after_call is not None:
-            for tensor in tensors_in(result):
-                self._after_call(tensor)
+            self._after_call(func, args, kwargs, result)
         return result
 
 
-@functools.cache
-def hides_item_assignment() -> bool:
-    """Whether this torch keeps ``a[:] = b`` from function modes, as 2.3 does."""
-    tensor, seen = torch.zeros(1), []
-
-    class Spy(overrides.TorchFunctionMode):
-        def __torch_function__(self, func: Any, *args: Any, **kwargs: Any) -> None:
-            seen.append(func)
-
-    with Spy():
-        tensor[:] = tensor
-    return not seen
-
-
-def _written_by(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def written_by_function(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The arguments that this call may write to, if any."""
     name = getattr(func, "__name__", "")
     if _writes_first_argument(name) or (kwargs and kwargs.get("inplace")):
         return args[:1] or [*kwargs.values()][:1]

@@ -1,11 +1,11 @@
 """Drives a converted env beside its oracle, and compares them after every call."""
 
-from contextlib import nullcontext, suppress
+import copy
 from dataclasses import dataclass, replace
 
 import torch
 
-from gymvec_compat import UnsupportedError, wrap
+from gymvec_compat import Profile, wrap
 from tests.habits.env import HabitEnv, Row, seed_global_generators
 from tests.habits.oracle import RowOracle, take_log
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP, as_numpy, assert_same
@@ -33,9 +33,12 @@ def actions_at(step, num_rows):
     return 1.0 + (3 * step + 5 * torch.arange(num_rows)[:, None]) % 7
 
 
-def refusal_allowed_for(habits):
-    """Every value is compared as it is returned, so a refusal cannot hide a wrong one."""
-    return suppress(UnsupportedError) if habits.may_be_refused else nullcontext()
+def axes_that_no_reset_shows(env):
+    return {
+        history.name: 1
+        for state, history in env.histories
+        if state.place in ("frames_first", "ring") and (state.outlives_reset or state.first_step)
+    }
 
 
 def assert_default_run_is_bare(habits, rows, steps):
@@ -65,6 +68,7 @@ class Comparison:
         self.mode, self.repeats, self.step_count = mode, repeats, 0
         self.oracles = [RowOracle(habits, row, max_episode_steps) for row in rows]
         env = env_class(habits, rows * repeats)
+        options = {"profile": Profile(row_axes=axes_that_no_reset_shows(env)), **options}
         self.envs = wrap(env, autoreset_mode=mode, max_episode_steps=max_episode_steps, **options)
         self._check("first observation", self.envs.reset()[0], self._observations())
 
@@ -98,6 +102,9 @@ class Comparison:
             self._check("final_obs", info.get("final_obs", obs), self._observations())
             for oracle in self.oracles:
                 log |= oracle.autoreset() if oracle.has_ended else {}
+        if self.mode is DISABLED:
+            ended = (copy.deepcopy(oracle) for oracle in self.oracles if oracle.has_ended)
+            self.held_log = {k: v for oracle in ended for k, v in oracle.autoreset().items()}
         self._check("observation", obs, self._observations())
         self._check_log("log", info, log)
         return result
@@ -112,8 +119,16 @@ class Comparison:
 
         self._check("masked reset's final_obs", info.get("final_obs", obs), self._observations())
         log = {}
-        for oracle, is_masked in zip(self.oracles, mask, strict=True):
-            log |= oracle.reset_and_observe() if is_masked else {}
+        masked = [oracle for oracle, is_masked in zip(self.oracles, mask, strict=True) if is_masked]
+        # In Disabled, a row that ends starts as it does bare. One log speaks of all such rows.
+        held = [oracle for oracle in masked if oracle.has_ended and self.mode is DISABLED]
+        for oracle in held:
+            oracle.autoreset()
+        for oracle in masked:
+            if oracle not in held or call.seed is not None:
+                log |= oracle.reset_and_observe()
+        if held:
+            log, self.held_log = (log if held != masked else {}) | self.held_log, {}
         self._check("masked reset's observation", obs, self._observations())
         self._check_log("masked reset's log", info, log)
 

@@ -74,8 +74,7 @@ class Habits:
                 replace(state, moment="in_pass") if state.moment == "before_pass" else state
                 for state in self.states
             ),
-            pass_call="keyword" if self.pass_call == "keyword" else "method",
-            reset_argument="ids" if self.reset_argument == "mask" else self.reset_argument,
+            pass_call="method" if self.pass_call == "class" else self.pass_call,
         )
 
 

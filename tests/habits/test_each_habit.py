@@ -1,16 +1,17 @@
 """Each habit alone, so that every one is covered and a failure names its cause."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
+from gymvec_compat import UnsupportedError
 from tests.habits.comparison import (
     THREE_ROWS,
     Comparison,
     MaskedReset,
     Steps,
     assert_default_run_is_bare,
-    refusal_allowed_for,
 )
 from tests.habits.env import (
     MOMENTS,
@@ -60,12 +61,22 @@ CALLS = (
     Steps(2),
 )
 
+REFUSALS = {"before_pass": r"Profile\(after_reset=", "pass_by_class": r"Profile\(observe="}
+
+
+def expected_refusal(name):
+    """Every other habit has to be exact."""
+    return (
+        pytest.raises(UnsupportedError, match=REFUSALS[name]) if name in REFUSALS else nullcontext()
+    )
+
+
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 
 
 @pytest.mark.parametrize("name", HABITS)
 def test_the_default_run_is_the_bare_run(name):
-    with refusal_allowed_for(HABITS[name]):
+    with expected_refusal(name):
         assert_default_run_is_bare(replace(HABITS[name], noise="torch"), THREE_ROWS, steps=7)
 
 
@@ -77,7 +88,7 @@ def test_the_default_run_draws_what_the_bare_run_draws(noise):
 @in_each_mode
 @pytest.mark.parametrize("name", HABITS)
 def test_each_row_is_as_it_would_be_alone(name, mode):
-    with refusal_allowed_for(HABITS[name]):
+    with expected_refusal(name):
         Comparison(HABITS[name], THREE_ROWS, mode).run(*CALLS)
 
 
@@ -89,6 +100,6 @@ def test_a_time_limit_ends_a_row_as_the_tasks_own_would(name, mode):
 
 
 @in_each_mode
-@pytest.mark.parametrize("name", [name for name in HABITS if HABITS[name].may_be_refused])
+@pytest.mark.parametrize("name", REFUSALS)
 def test_the_remedy_for_a_refusal_works(name, mode):
     Comparison(HABITS[name].remedied(), THREE_ROWS, mode).run(*CALLS)

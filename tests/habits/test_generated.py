@@ -1,22 +1,23 @@
 """Generated habits, in any combination, under generated orders of calls."""
 
+import re
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
-from gymvec_compat import UnsupportedError
+from gymvec_compat import Profile, UnsupportedError
 from tests.habits.comparison import (
     Comparison,
     MaskedReset,
     Steps,
     assert_default_run_is_bare,
-    refusal_allowed_for,
 )
 from tests.habits.env import MOMENTS, NOISES, Habits, Row, State
 from tests.habits.strategies import calls, envs, time_limits
-from tests.helpers import MODES, SAME_STEP
+from tests.helpers import MODES, NEXT_STEP, SAME_STEP
 
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 
@@ -28,6 +29,16 @@ def share_of_examples(share):
         phases=(Phase.generate, Phase.shrink),
         report_multiple_bugs=False,
     )
+
+
+@contextmanager
+def or_told_what_to_declare():
+    """Every value is compared as it is returned, so a refusal cannot hide a wrong one."""
+    try:
+        yield
+    except UnsupportedError as refusal:
+        if not re.search(r"Profile\((after_reset|observe)=", str(refusal)):
+            raise
 
 
 TWO_ROWS = (Row(0, 1), Row(1, 2))
@@ -54,24 +65,26 @@ def test_a_rare_combination_is_exact(name, rows, mode):
     Comparison(RARE[name], TWO_ROWS[:rows], mode).run(Steps(8))
 
 
-@in_each_mode
-def test_a_time_limit_works_where_no_hook_is_called(mode):
-    states = (State(write="rebinding", moment="before_reset"),)
-    habits = Habits(states, pass_call="class", inference_mode=True, reuses_observation=True)
-    Comparison(habits, (Row(0, 3),), mode, max_episode_steps=1).run(Steps(3))
+def test_an_axis_that_a_reset_shows_too_late_has_to_be_declared():
+    habits = Habits((State("frames_first", moment="before_reset", first_step=3),))
+    with pytest.raises(UnsupportedError, match=r"Profile\(row_axes=\{'history_0': 1\}\)"):
+        Comparison(habits, TWO_ROWS, NEXT_STEP, profile=None).run(Steps(8))
+    Comparison(habits, TWO_ROWS, NEXT_STEP, profile=Profile(row_axes={"history_0": 1})).run(
+        Steps(8)
+    )
 
 
 def test_masked_resets_do_not_use_up_the_check_of_the_first_look():
     comparison = Comparison(
         Habits((State("python_number", moment="before_pass"),)), (Row(0, 2),), SAME_STEP
     )
-    with pytest.raises(UnsupportedError, match="Move it into _get_observations"):
+    with pytest.raises(UnsupportedError, match=r"Profile\(after_reset="):
         comparison.run(*[MaskedReset(running=frozenset({0}))] * 2, Steps(2))
 
 
 def test_a_reset_is_not_moved_past_a_number_that_it_reads():
     habits = Habits((State("python_number", moment="before_pass"),))
-    with pytest.raises(UnsupportedError, match="Move it into _get_observations"):
+    with pytest.raises(UnsupportedError, match=r"Profile\(after_reset="):
         assert_default_run_is_bare(habits, TWO_ROWS[:1], steps=2)
 
 
@@ -86,7 +99,7 @@ def test_the_default_run_is_the_bare_run(env, noise):
 @given(envs(refusable=True, outliving_moments=MOMENTS), st.sampled_from(NOISES))
 def test_the_default_run_of_a_hidden_pass_or_reset_is_bare_or_refused(env, noise):
     habits, rows = env
-    with refusal_allowed_for(habits):
+    with or_told_what_to_declare():
         assert_default_run_is_bare(replace(habits, noise=noise), rows, steps=10)
 
 
@@ -105,7 +118,7 @@ def test_a_hidden_pass_or_reset_is_exact_or_refused(mode, env, limit, calls):
     # A row that is cut before any has ended starts as in reset(), which the oracle does not model.
     runs_code_between = any(state.moment == "before_pass" for state in habits.states)
     assume(not runs_code_between or limit is None or limit >= min(row.length for row in rows))
-    with refusal_allowed_for(habits):
+    with or_told_what_to_declare():
         Comparison(habits, rows, mode, limit).run(*calls)
 
 

@@ -45,6 +45,14 @@ class Task:
     def get_observations(self):
         return self.obs_buf
 
+    def oracle_reset(self):
+        self.reset()
+
+    def oracle_step(self, actions):
+        """The bare step's policy observation."""
+        obs = self.step(actions)[0]
+        return obs["policy"] if isinstance(obs, dict) else obs
+
     def advance(self, actions):
         self.actions = actions.clone()
         self.engine.drive(self.last_actions)
@@ -186,13 +194,12 @@ def policy(env):
 def bare_run(env, steps, hold_last=False):
     """Each step's policy observation, reward, dones, time-outs and the log of a reset."""
     torch.manual_seed(0)
-    env.reset()
+    env.oracle_reset()
     results = []
     for step in range(steps):
         if hold_last and step == steps - 1:
             env.restart = lambda ids: None
-        values = env.step(policy(env))
-        obs = values[0]["policy"] if isinstance(values[0], dict) else values[0]
+        obs = env.oracle_step(policy(env))
         log = env.extras["episode"]["rew_total"] if env.reset_buf.any() else None
         outcome = (each.clone() for each in (obs, env.rew_buf, env.reset_buf, env.time_out_buf))
         results.append((*outcome, log))
@@ -211,9 +218,10 @@ def converted_run(env, steps, **options):
     return results
 
 
-def assert_same_step_is_the_bare_run(make, steps=32):
+def assert_same_step_is_the_bare_run(make, steps=32, **options):
     """With noise on. Final observations come from replays whose last reset is left out."""
-    bare, ours = bare_run(make(noise=0.01), steps), converted_run(make(noise=0.01), steps)[1:]
+    bare = bare_run(make(noise=0.01), steps)
+    ours = converted_run(make(noise=0.01), steps, **options)[1:]
     replayed = set()
     for step, (obs, reward, terminated, truncated, info) in enumerate(ours):
         log = info["episode"]["rew_total"] if "episode" in info else None
@@ -235,7 +243,7 @@ def assert_has_the_bare_episodes(make, mode, steps=34, atol=0.0, **options):
             expected[row] += [obs[row]] * int(dones[row])
 
     got, waiting = defaultdict(list), torch.zeros(ROWS, dtype=torch.bool)
-    (env := make()).reset()
+    (env := make()).oracle_reset()
     returns = env.episode_sum.clone()  # of a step inside reset()
     ours = converted_run(make(), steps, autoreset_mode=mode, **options)
     for obs, reward, terminated, truncated, info in ours[1:]:

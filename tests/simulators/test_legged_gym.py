@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gymvec_compat import ApproximationWarning, UnsupportedError, evaluate, wrap
+from gymvec_compat import ApproximationWarning, Profile, UnsupportedError, evaluate, wrap
 from gymvec_compat.testing import check_vector_env
 from gymvec_compat.trainers.common import Source
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
@@ -152,11 +152,12 @@ def test_other_work_after_the_pass_is_refused_with_a_remedy():
             obs, *rest = super().step(actions)
             return {"policy": 2 * obs["policy"]}, *rest
 
-    with pytest.raises(
-        UnsupportedError, match=r"after _update_observation\(\).*masked_resets=False"
-    ):
+    with pytest.raises(UnsupportedError, match=r"after _update_observation\(\).*postprocess="):
         converted_run(Scales(), 1)
     assert_has_the_bare_episodes(Scales, NEXT_STEP, masked_resets=False)
+    profile = Profile(postprocess=lambda obs: {"policy": 2 * obs["policy"]})
+    for mode in MODES:
+        assert_has_the_bare_episodes(Scales, mode, profile=profile)
 
 
 class ObservesFirst(Inline):

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 import torch
 
+from gymvec_compat.arrays.compare import agree
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.state.journal import WatchingJournal
-from gymvec_compat.state.observer import Observer, Schedule, agree
+from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.rng import GeneratorStates, process_generators, seed_own_generators
 from gymvec_compat.state.saved_rows import RowSaver
 from gymvec_compat.state.tensors import memory_of
-from gymvec_compat.state.torch_modes import hides_item_assignment
 
 CPU = torch.device("cpu")
 
@@ -87,13 +87,12 @@ def add_unseen(tensor):
 
 def test_a_probe_learns_of_writes_that_python_does_not_make():
     task = SimpleNamespace(total=torch.zeros(3))
-    observer = Observer(Scope([task]), 3, CPU, "")
+    observer = Observer(Scope([task]), 3, CPU, "", "")
     observer.probe(lambda: add_unseen(task.total))
     observer.look(lambda: add_unseen(task.total))
     assert (task.total.tolist(), observer.why_unrepeatable) == ([0, 0, 0], None)
 
 
-@pytest.mark.skipif(hides_item_assignment(), reason="on this torch every operator is watched")
 def test_such_a_write_that_no_probe_showed_is_noticed():
     task = SimpleNamespace(total=torch.zeros(3))
     assert "TorchScript" in undone(task, lambda: add_unseen(task.total)).irreversible
@@ -165,14 +164,33 @@ def test_a_list_that_has_long_grown_is_put_back_when_it_does_something_else(kind
         push(step)
 
 
-def test_checks_are_due_often_at_first_then_rarely_and_until_they_are_done():
-    schedule, due = Schedule(), []
-    assert schedule.is_due()
-    for occasion in range(2, 5000):
-        if schedule.is_due():
-            due.append(occasion)
-            schedule.done()
-    assert due == [2, 3, 17, 33, 65, 129, 257, 513, 1025, 2049, 3073, 4097]
+def test_a_tensor_outside_the_scope_is_put_back_and_one_made_by_the_code_is_not():
+    kept, made = torch.zeros(3), []
+    undone(SimpleNamespace(), lambda: made.append(torch.zeros(3).add_(kept[1:].add_(1).sum())))
+    assert (kept.tolist(), made[0].tolist()) == ([0, 0, 0], [2, 2, 2])
+
+
+def test_what_the_engine_writes_to_its_own_caches_stays():
+    engine = {"__name__": "some_engine.sensors", "cache": torch.zeros(3)}
+    exec("def refresh(): cache.add_(1)", engine)
+    task = SimpleNamespace()
+    undone(task, engine["refresh"], Scope([task], opaque_modules=["some_engine.sensors"]))
+    assert engine["cache"].tolist() == [1, 1, 1]
+
+
+def test_two_looks_are_compared_whenever_observing_has_run_new_code():
+    task, calls = SimpleNamespace(steps=0), []
+    observer = Observer(Scope([task]), 3, CPU, "Observing", "")
+
+    def observe():
+        calls.append(None)
+        return torch.zeros(3) if task.steps < 5000 else torch.zeros(3) + len(calls)
+
+    while observer.why_unrepeatable is None and task.steps <= 5000:
+        task.steps += 1
+        observer.look(observe)
+        observer.check(observe)
+    assert (task.steps, len(calls)) == (5000, 5004)
 
 
 def test_a_view_of_the_engines_buffer_is_neither_restored_nor_put_back():

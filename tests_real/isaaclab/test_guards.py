@@ -94,28 +94,27 @@ class TestDirectTasks(OneCartpole):
         with pytest.raises(UnsupportedError, match="did not report as ended"):
             self.staggered(as_task(Task)).step(ACTIONS)
 
-    def test_a_step_that_changes_the_observation_works_only_in_next_step(self, as_task):
+    def test_a_step_that_changes_the_observation_is_refused_unless_in_next_step(self, as_task):
         class Task(CartpoleEnv):
             def step(self, action):
                 obs, *rest = super().step(action)
                 return {"policy": obs["policy"] * 2}, *rest
 
         step_through(self.staggered(as_task(Task), NEXT_STEP), ACTIONS, 4)
-        with pytest.raises(UnsupportedError, match="'NextStep'"):
-            step_through(self.staggered(as_task(Task)), ACTIONS, 3)
+        with pytest.raises(UnsupportedError, match="postprocess="):
+            self.staggered(as_task(Task)).step(ACTIONS)
 
-    def test_so_does_one_that_changes_it_only_where_a_row_ends(self, as_task):
+    def test_so_is_one_that_changes_it_only_where_a_row_ends(self, as_task):
         class Task(CartpoleEnv):
             def step(self, action):
                 obs, *rest = super().step(action)
                 return {"policy": obs["policy"] + self.reset_time_outs[:, None]}, *rest
 
         envs = self.staggered(as_task(Task))
-        step_through(envs, ACTIONS, 2)
-        with pytest.raises(UnsupportedError, match="'NextStep'"):
+        with pytest.raises(UnsupportedError, match="postprocess="):
             envs.step(ACTIONS)
 
-    def test_so_does_one_that_is_put_in_later_under_the_stock_name(self, cartpole, monkeypatch):
+    def test_so_is_one_that_is_put_in_later_under_the_stock_name(self, cartpole, monkeypatch):
         @functools.wraps(CartpoleEnv.step)
         def step(action):
             obs, *rest = CartpoleEnv.step(cartpole, action)
@@ -123,8 +122,8 @@ class TestDirectTasks(OneCartpole):
 
         envs = self.staggered(cartpole)
         monkeypatch.setitem(vars(cartpole), "step", step)
-        with pytest.raises(UnsupportedError, match="'NextStep'"):
-            step_through(envs, ACTIONS, 3)
+        with pytest.raises(UnsupportedError, match="postprocess="):
+            envs.step(ACTIONS)
 
     @pytest.mark.parametrize("mode", MODES)
     @pytest.mark.parametrize("has_own_step", [False, True])

@@ -98,7 +98,7 @@ class TestOtherSteps(OneCartpole):
     def test_code_between_reset_and_observation_works_only_in_next_step(self, as_task):
         env = as_task(RefreshesAfterItsReset)
         step_through(self.staggered(env, "NextStep"), ACTIONS, 5)
-        with pytest.raises(UnsupportedError, match=r"between its reset and.*'NextStep'"):
+        with pytest.raises(UnsupportedError, match=r"changes derived.*Profile\(after_reset="):
             step_through(self.staggered(env), ACTIONS, 3)
         del env.derived
 

@@ -52,7 +52,7 @@ class TestLateEntries(OneCartpole):
         assert truncated.tolist() == [True, False, False, False]
         assert info["final_info"]["is_success"].tolist() == truncated.tolist()
         assert info["final_info"]["age"][0] == env.max_episode_length  # The pass's is the look's.
-        report = evaluate(envs, lambda obs: ACTIONS, episodes=4)
+        report = evaluate(envs, lambda obs: ACTIONS, episodes=4, success="is_success")
         assert [each.success for each in report.episodes] == [True] * 4
 
 
@@ -104,7 +104,7 @@ class TestUpdates:
             env.recorder_manager.record_post_reset = lambda ids: env.level.add_(1)
             term = env.observation_manager._group_obs_term_cfgs["policy"][0]
             term.func = lambda env, **params: env.level
-            with pytest.raises(UnsupportedError, match="between its reset and its observation"):
+            with pytest.raises(UnsupportedError, match=r"changes level.*Profile\(after_reset="):
                 replay.run_converted(wrap(env), 3)
 
         replay.forked(run)

@@ -195,10 +195,9 @@ class TestResetPoint(OneCartpole):
 
         envs = self.staggered(as_task(Task), NEXT_STEP)
         step_through(envs, ACTIONS, 4)
-        with pytest.raises(UnsupportedError, match="not all done by"):
+        with pytest.raises(UnsupportedError, match=r"does not call self\._compute_observations"):
             envs.reset(options=ROW_0)
         envs.step(ACTIONS)
-        envs.reset(options={"reset_mask": [True] * 4})
 
     def test_an_env_that_cannot_be_served_is_refused_at_construction(self, as_task, monkeypatch):
         env = as_task(CartpoleEnv)

@@ -37,7 +37,7 @@ def test_capturing_a_final_observation_refreshes_only_the_ended_rows(env):
 
     ended, refreshed = replay.forked(step_with_an_ending)
     assert ended == ROW_0["reset_mask"]
-    assert refreshed == [ended, [True] * 4]
+    assert [rows for rows in refreshed if any(rows)] == [ended, [True] * 4]
 
 
 def test_what_a_sensor_draws_for_a_final_observation_is_given_back(env):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gymvec_compat import UnsupportedError
-from gymvec_compat.arrays.trees import copy_tree
+from gymvec_compat.arrays.trees import copy_tree, tree_leaves, tree_map
 from tests.helpers import MODES, as_numpy, assert_same, rows_of, step_through
 from tests_real.simulators.conftest import task_on
 from tests_real.simulators.tasks import LIMIT, PUSH, ROWS
@@ -86,3 +86,28 @@ def test_an_entry_that_a_tasks_step_adds_at_its_end_is_in_final_info(name, conve
     assert truncated.all()
     assert info["final_info"]["is_success"].all()
     assert info["is_success"].all()
+
+
+@pytest.mark.parametrize("name", ["unilab", "embodichain"])
+def test_a_tasks_step_may_clamp_the_observation_and_do_no_more(name, convert):
+    def changing(change):
+        env = task_on(name).make()
+
+        class Changes(type(env)):
+            def step(self, *args, **kwargs):
+                result = super().step(*args, **kwargs)
+                if name != "unilab":
+                    return result[0].apply(change), *result[1:]
+                result.obs.update({group: change(each) for group, each in result.obs.items()})
+                return result
+
+        env.__class__ = Changes
+        envs = convert(env)
+        envs.reset(seed=0)
+        return as_numpy(step_through(envs, PUSH, LIMIT)[-1][4]["final_obs"])
+
+    expected = tree_map(lambda leaf: leaf.clip(max=0), plain := changing(lambda leaf: leaf))
+    assert any((leaf > 0).any() for leaf in tree_leaves(plain))
+    assert_same(changing(lambda leaf: leaf.clamp(max=0)), expected)
+    with pytest.raises(UnsupportedError, match=r"Changes\.step\(\).*changes the observation"):
+        changing(lambda leaf: leaf * 2)

@@ -7,20 +7,17 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.options import Options
+from gymvec_compat.core.profile import Profile
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.isaaclab.direct import (
-    DirectWorkflow,
-    JoinedAgentsWorkflow,
-    MultiAgentWorkflow,
-)
-from gymvec_compat.simulators.isaaclab.manager import ManagerWorkflow
-from gymvec_compat.simulators.isaaclab.simulator import IsaacLabSimulator
-from gymvec_compat.simulators.isaaclab.workflow import Workflow, is_isaac_code
+from gymvec_compat.simulators.isaaclab.direct import DirectTask, JoinedAgentsTask, MultiAgentTask
+from gymvec_compat.simulators.isaaclab.manager import ManagerTask
+from gymvec_compat.simulators.isaaclab.task import IsaacLabTask
+from gymvec_compat.simulators.reset_point.simulator import ResetPointSimulator
 
 
 def is_env_class(cls: type) -> bool:
-    return any(is_isaac_code(base) or _is_warp(base) for base in cls.__mro__)
+    return any(_is_stock_class(base) or _is_warp(base) for base in cls.__mro__)
 
 
 def is_task(spec: EnvSpec) -> bool:
@@ -36,7 +33,7 @@ def is_task(spec: EnvSpec) -> bool:
     return isinstance(creator, type) and is_env_class(creator)
 
 
-def adapt(env: Any, options: Options) -> Simulator:
+def adapt(env: Any, told: Profile, options: Options) -> Simulator:
     configured = getattr(getattr(env, "cfg", None), "autoreset_mode", AutoresetMode.SAME_STEP)
     if options.native_mode not in (None, configured):
         raise ValueError(
@@ -45,28 +42,32 @@ def adapt(env: Any, options: Options) -> Simulator:
         )
     if getattr(env, "_is_closed", False):
         raise UnsupportedError("This Isaac Lab env has been closed. Make a new one.")
-    return IsaacLabSimulator(_workflow(env))
+    return ResetPointSimulator(task_of(env, told))
+
+
+def _is_stock_class(cls: type) -> bool:
+    return cls.__module__.startswith("isaaclab.envs.")
 
 
 def _is_warp(cls: type) -> bool:
     return cls.__module__.startswith("isaaclab_experimental.envs")
 
 
-def _workflow(env: Any) -> Workflow:
+def task_of(env: Any, told: Profile) -> IsaacLabTask:
     bases = type(env).__mro__
     if any(map(_is_warp, bases)):
         raise UnsupportedError(
             f"{type(env).__name__} uses Isaac Lab's Warp front end, which resets by mask inside "
             "captured kernels, out of reach in every mode. Use the task's torch front end."
         )
-    names = {base.__name__ for base in bases if is_isaac_code(base)}
+    names = {base.__name__ for base in bases if _is_stock_class(base)}
     is_converted = type(env).__module__ == "isaaclab.envs.utils.marl"
     if "ManagerBasedRLEnv" in names:
-        return ManagerWorkflow(env)
+        return ManagerTask(env, told)
     if "DirectRLEnv" in names:
-        return JoinedAgentsWorkflow(env) if is_converted else DirectWorkflow(env)
+        return JoinedAgentsTask(env, told) if is_converted else DirectTask(env, told)
     if "DirectMARLEnv" in names and not is_converted:
-        return MultiAgentWorkflow(env)
+        return MultiAgentTask(env, told)
     raise UnsupportedError(
         f"{type(env).__name__} is not one of Isaac Lab's reinforcement-learning envs. Pass a "
         "DirectRLEnv, a ManagerBasedRLEnv, a DirectMARLEnv, or multi_agent_to_single_agent(env)."

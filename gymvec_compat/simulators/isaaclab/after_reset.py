@@ -16,8 +16,7 @@ from gymvec_compat.simulators.isaaclab.scene import (
     lasting_writes,
     task_scope,
 )
-from gymvec_compat.simulators.isaaclab.stock_terms import StockTerms
-from gymvec_compat.simulators.isaaclab.workflow import is_isaac_code
+from gymvec_compat.simulators.isaaclab.stock_terms import StockTerms, is_env_method
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hooks, do_nothing
 from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
@@ -82,7 +81,7 @@ class Commands:
 
 def _outlast_a_step(env: Any, shortest: Iterable[float]) -> bool:
     """Whether timers that the stock reset has just drawn cannot run out. Asking would be a wait."""
-    return is_isaac_code(env._reset_idx) and all(each > 2 * env.step_dt for each in shortest)
+    return is_env_method(env._reset_idx) and all(each > 2 * env.step_dt for each in shortest)
 
 
 def interval_events(env: Any) -> dict[str, Any]:

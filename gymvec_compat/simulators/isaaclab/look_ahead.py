@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
+from gymvec_compat.arrays.compare import agree
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.options import Approximations
@@ -29,7 +30,7 @@ from gymvec_compat.simulators.isaaclab.scene import (
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hooks, do_nothing
 from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
-from gymvec_compat.state.observer import Observer, agree
+from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.rng import torch_generators
 
 T = TypeVar("T")
@@ -247,7 +248,7 @@ class LookAhead:
         """Refuses until the first step is over. After that, a run is too valuable to stop."""
         cause = (
             f"{deed}, which cannot be tried out before {type(self._env).__name__} resets and then "
-            "taken back. autoreset_mode='NextStep' and 'Disabled' are exact."
+            "taken back. autoreset_mode='NextStep' is exact, and with the stock step 'Disabled'."
         )
         report = self._allowed.announce if self._has_rehearsed else self._allowed.use
         report(name, cause, _EFFECTS[name])

@@ -1,82 +1,87 @@
 """``ManagerBasedRLEnv``."""
 
-from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from gymvec_compat.arrays.rows import Rows
-from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.options import takes_keyword
+from gymvec_compat.core.profile import Profile
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaaclab.after_reset import Commands
 from gymvec_compat.simulators.isaaclab.stock_terms import StockTerms
-from gymvec_compat.simulators.isaaclab.workflow import TESTED_VERSIONS, Workflow
+from gymvec_compat.simulators.isaaclab.task import TESTED_VERSIONS, IsaacLabTask
+from gymvec_compat.simulators.reset_point.calls import PassCall
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hook, do_nothing
 
 
-class ManagerWorkflow(Workflow):
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        self._manager = env.observation_manager
-        if not takes_keyword(self._manager.compute, "update_history"):
+class ManagerTask(IsaacLabTask):
+    """Its declared observation space ignores each term's dtype and scale, so it is not used."""
+
+    pass_path = "observation_manager.compute"
+    rewards_path = ("reward_manager", "compute")
+
+    def __init__(self, env: Any, told: Profile) -> None:
+        if not takes_keyword(env.observation_manager.compute, "update_history"):
             raise UnsupportedError(
                 "This Isaac Lab is older than 2.2: its observation manager has no update_history. "
                 f"Use a version that gymvec-compat is tested with: {TESTED_VERSIONS}."
             )
-        self._stock = StockTerms(env)
-        self.commands = Commands(env, self._stock) if env.command_manager.active_terms else None
+        self._terms = StockTerms(env)
+        self.commands = Commands(env, self._terms) if env.command_manager.active_terms else None
+        self._observes_by_manager = told.observe is None
+        #: A step that was copied from Isaac Lab 2.1 never asks for that.
+        self._step_updates_history = False
+        super().__init__(env, told)
 
-    def declared_spaces(self) -> tuple[Space | None, Space]:
-        # The declared observations ignore each term's dtype, and their bounds ignore its scale.
-        return None, self.env.single_action_space
+    def find_methods(self) -> None:
+        super().find_methods()
+        self._terms.inspect_manager()
 
-    def reward_method(self) -> tuple[Any, str]:
-        return self.env.reward_manager, "compute"
+    def written_by_pass(self) -> State | None:
+        return None if self._has_own_profile else self._terms.written_by_pass()
 
-    def find_pass(self) -> None:
-        self._compute = self._manager.compute
-        self._stock.inspect_manager()
+    def as_pass(self, *args: Any, **kwargs: Any) -> PassCall | None:
+        """The recorder and ``cfg.compute_final_obs`` observe too, without ``update_history``."""
+        if not self._observes_by_manager:
+            return super().as_pass(*args, **kwargs)
+        is_in_step = self.flags is not None
+        if any((*args, *kwargs.values())):  # update_history is its only parameter.
+            self._step_updates_history |= is_in_step
+            return PassCall(self._compute, update_history=True)
+        may_be_pass = is_in_step and not (self.is_stock or self._step_updates_history)
+        return PassCall(self._compute) if may_be_pass else None
 
-    def pass_hook(self, run_pass: Callable[[Callable[[], Tree]], Tree]) -> Hook:
-        def compute(update_history: bool = False) -> Tree:
-            # The recorder manager has a pass of its own, which pushes no history.
-            return run_pass(self.observe) if update_history else self._compute()
+    def first_pass_calls(self, in_reset: PassCall | None) -> list[PassCall]:
+        if not self._observes_by_manager:
+            return super().first_pass_calls(in_reset)
+        stock = PassCall(self._compute, update_history=True)
+        may_differ = self._terms.has_history and not self.is_stock
+        return [stock, PassCall(self._compute)] if may_differ else [stock]
 
-        return self._manager, "compute", compute
+    def same_pass(self, one: PassCall, other: PassCall) -> bool:
+        return self._observes_by_manager and not self._terms.has_history
 
-    def observe(self) -> Tree:
-        self.env.obs_buf = self._compute(update_history=True)
+    def _compute(self, **keywords: bool) -> Tree:
+        self.env.obs_buf = self.run_pass(**keywords)
         return self.env.obs_buf
 
-    def declare_pass(self) -> State | None:
-        return self._stock.written_by_pass()
-
-    def acts_on_reset_ids(self) -> bool:
-        return bool(self.env.recorder_manager.active_terms) or super().acts_on_reset_ids()
-
-    def last_method_before_own_final_obs(self) -> tuple[Any, str] | None:
-        recorder = self.env.recorder_manager
-        return (recorder, "record_post_step") if recorder.active_terms else None
-
-    def watches_episode_end(self) -> bool:
-        return bool(
-            self.env.recorder_manager.active_terms or self.env.curriculum_manager.active_terms
-        )
-
-    def end_episodes(self, ids: torch.Tensor) -> list[Hook]:
+    def before_filler(self, rows: Rows) -> list[Hook]:
+        """The recorder and the curriculum see how the episodes ended, and not the filler step."""
         recorder, curriculum = self.env.recorder_manager, self.env.curriculum_manager
+        if not (recorder.active_terms or curriculum.active_terms):
+            return super().before_filler(rows)
+        ids = rows.ids.to(self.id_dtype)
+        self.deferred.put_back(rows)
         recorder.record_pre_reset(ids)
         curriculum.compute(env_ids=ids)
-        return [(recorder, "record_pre_reset", do_nothing), (curriculum, "compute", do_nothing)]
+        self.deferred.add(rows)
+        done = [(recorder, "record_pre_reset", do_nothing), (curriculum, "compute", do_nothing)]
+        return [*super().before_filler(rows), *done]
 
-    def reset_between_steps(self, ids: torch.Tensor) -> None:
-        self.env.recorder_manager.record_pre_reset(ids)
-        super().reset_between_steps(ids)
-        self.env.recorder_manager.record_post_reset(ids)
-
-    def catch_up(self, rows: Rows) -> None:
-        if self.commands is not None:
-            self.commands.update_rows(rows)
+    def reset_as_step_does(self, rows: Rows) -> None:
+        if (recorder := self.recorder()) is not None:
+            recorder.record_pre_reset(rows.ids.to(self.id_dtype, copy=True))
+        super().reset_as_step_does(rows)
+        if recorder is not None:
+            recorder.record_post_reset(rows.ids.to(self.id_dtype, copy=True))

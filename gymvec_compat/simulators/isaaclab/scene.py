@@ -22,7 +22,7 @@ _MANAGERS = (
     "reward",
     "termination",
 )
-_ENGINE_MODULES = (
+ENGINE_MODULES = (
     *(
         f"isaaclab.{name}"
         for name in (
@@ -66,12 +66,12 @@ def task_scope(env: Any, managers: Sequence[str]) -> Scope:
     for name in managers:
         members = getattr(getattr(env, name, None), "__dict__", {})
         excluded += [v for k, v in members.items() if k.endswith(_FIXED_TABLES + _RESET_RECORDS)]
-    return Scope([env], excluded, _ENGINE_MODULES, _CONFIG_LINKS, engine_memory=_SceneMemory(env))
+    return Scope([env], excluded, ENGINE_MODULES, _CONFIG_LINKS, engine_memory=_SceneMemory(env))
 
 
 def whole_task_scope(env: Any) -> Scope:
     """All that an event can change, short of the scene: also configs, closures and globals."""
-    excluded, opaque = [getattr(env, "recorder_manager", None)], (*_ENGINE_MODULES, "gymvec_compat")
+    excluded, opaque = [getattr(env, "recorder_manager", None)], (*ENGINE_MODULES, "gymvec_compat")
     return Scope([env], excluded, opaque, engine_memory=_SceneMemory(env), enters_functions=True)
 
 

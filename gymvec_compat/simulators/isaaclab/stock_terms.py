@@ -48,6 +48,7 @@ class StockTerms:
         self._buffers = [
             vars(each) for table in tables for group in table.values() for each in group.values()
         ]
+        self.has_history = any(getattr(manager, _BUFFER_TABLES[0], {}).values())
         # Isaac Lab 2's delay buffer keeps its frames in a history buffer.
         inner = (each.get("_circular_buffer") for each in self._buffers)
         self._buffers += [vars(each) for each in inner if each is not None]
@@ -98,6 +99,11 @@ def _tensors_in(dicts: list[dict[str, Any]]) -> list[torch.Tensor]:
         for name, value in each.items()
         if type(value) is torch.Tensor and name not in _BUFFER_CONSTANTS
     ]
+
+
+def is_env_method(method: Any) -> bool:
+    """Whether it is one of Isaac Lab's own envs', rather than a task's."""
+    return is_function_of(method, ("isaaclab.envs.",))
 
 
 def is_stock_event(function: Any) -> bool:

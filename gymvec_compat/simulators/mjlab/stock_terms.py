@@ -21,7 +21,7 @@ def is_stock_pass(env: Any, compute: Any) -> bool:
     manager = env.observation_manager
     terms = [*chain.from_iterable(manager._group_obs_term_cfgs.values())]
     return (
-        is_function_of(getattr(compute, "__func__", None), _MANAGER_MODULE)
+        is_function_of(compute, _MANAGER_MODULE)
         and are_stock([manager], _MANAGER_MODULE, ["compute_group"])
         and are_stock(env.scene.sensors.values(), ("mjlab.sensor.",))
         and are_stock(filter(None, (term.noise for term in terms)), ("mjlab.utils.noise.",))

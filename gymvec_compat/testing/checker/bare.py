@@ -18,14 +18,17 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from gymvec_compat.arrays.spaces import fit_space, unbatch_space
+from gymvec_compat.arrays.spaces import unbatch_space
 from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.core.describe import describe, has_isaac_methods
 from gymvec_compat.core.options import takes_keyword
-from gymvec_compat.simulators import isaaclab, legged_gym
+from gymvec_compat.core.profile import Profile
+from gymvec_compat.simulators import isaaclab, mjlab, profiles
 from gymvec_compat.simulators.embodichain import EmbodiChainSimulator
-from gymvec_compat.simulators.isaaclab.workflow import column_for_discrete
-from gymvec_compat.simulators.mjlab import MjlabSimulator
+from gymvec_compat.simulators.isaaclab.task import column_for_discrete
+from gymvec_compat.simulators.reset_point.base import TaskSimulator
+from gymvec_compat.simulators.reset_point.methods import Method, first_of
 
 #: An object, the name of an attribute, and what takes its place.
 Patch: TypeAlias = tuple[Any, str, Any]
@@ -52,12 +55,11 @@ def patched(patches: list[Patch]) -> Iterator[None]:
 class BareEnv(VectorEnv[Any, Any, Any]):
     """An Isaac-style env under a ``VectorEnv``'s names, with all its faults."""
 
-    reset_name = "_reset_idx"
     #: Whether the last replayed step had its reset held off.
     is_held = False
 
-    def __init__(self, native: Any) -> None:
-        self.native, self.num_envs = native, int(native.num_envs)
+    def __init__(self, native: Any, profile: Profile) -> None:
+        self.native, self.num_envs, self._profile = native, int(native.num_envs), profile
         self.spec = getattr(native, "spec", None)
         declared = getattr(native, "metadata", None) or {}
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, **declared}
@@ -82,6 +84,8 @@ class BareEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if self._profile.reset is not None:
+            return self._profile.reset(self.native), {}
         if options and not takes_keyword(self.native.reset, "options"):
             raise NotImplementedError(f"{type(self.native).__name__}.reset() takes no options.")
         keywords: dict[str, Any] = {"options": options} if options else {}
@@ -103,7 +107,9 @@ class BareEnv(VectorEnv[Any, Any, Any]):
 
         ``late`` names the approximations whose update the step leaves out.
         """
-        own, self.is_held = getattr(self.task, self.reset_name, None), on_reset is None
+        path, self.is_held = self._profile.reset_rows or "_reset_idx", on_reset is None
+        method = Method(self.task, path) if first_of(self.task, path) else None
+        own = None if method is None else method.function
 
         def reset_rows(*args: Any, **keywords: Any) -> Any:
             if on_reset is None or own is None:
@@ -120,7 +126,7 @@ class BareEnv(VectorEnv[Any, Any, Any]):
 
             return on_reset(due, reset)
 
-        with patched([(self.task, self.reset_name, reset_rows), *self._replay_patches(late)]):
+        with patched([*(method.hooks(reset_rows) if method else ()), *self._replay_patches(late)]):
             return self._step(copy.deepcopy(native_actions))
 
     def own_time_outs(self, extras: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,14 +141,18 @@ class BareEnv(VectorEnv[Any, Any, Any]):
         """Whoever made the simulator closes it."""
 
     def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        result: tuple[Any, Any, Any, Any, dict[str, Any]] = self.native.step(native_actions)
-        return result
+        read = self._profile.step
+        result: Any = (
+            read(self.native, native_actions) if read else self.native.step(native_actions)
+        )
+        return result  # type: ignore[no-any-return]
 
     def _replay_patches(self, late: Collection[str]) -> Iterator[Patch]:
         return iter(())
 
     def _single_space(self, kind: str) -> gym.Space[Any]:
         single: gym.Space[Any] | None = getattr(self.native, f"single_{kind}_space", None)
+        single = (self._profile.action_space if kind == "action" else None) or single
         batched = getattr(self.native, f"{kind}_space", None)
         if single is None and batched is not None:
             return unbatch_space(batched, self.num_envs)
@@ -202,47 +212,54 @@ class BareMjlab(BareEnv):
 class BareLeggedGym(BareEnv):
     """Its observation groups and its two flags are read as the adapter reads them."""
 
-    def __init__(self, native: Any) -> None:
-        self._style = legged_gym.Style(native)
-        self._groups = list(self._style.observation())
-        self.reset_name = self._style.reset_name
-        super().__init__(native)
+    def __init__(self, native: Any, profile: Profile) -> None:
+        self._reader = profiles.task_of(native, profile)
+        self._spaces = TaskSimulator(self._reader)
+        super().__init__(native, self._reader.profile)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        return self._style.observation(super().reset(seed=seed, options=options)), {}
+        return self._reader.as_groups(self._reader.reset(seed, options or {})[0]), {}
 
     def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        returned = self._style.read(self._style.step(native_actions), self._groups)
-        flags = legged_gym.flags(returned.dones, self._style.time_outs(returned, not self.is_held))
-        return returned.obs, returned.reward, *flags, returned.extras
+        self._reader.step_hooks(ResetPlan(reset_ended=not self.is_held), lambda: None)
+        obs, reward, terminated, truncated, info = self._reader.step(native_actions)
+        return self._reader.as_groups(obs), reward, terminated, truncated, info
 
     def _single_space(self, kind: str) -> gym.Space[Any]:
-        style = self._style
-        return style.action_space if kind == "action" else fit_space(None, style.observation())
+        space: gym.Space[Any] = getattr(self._spaces, f"single_{kind}_space")
+        return space
 
 
-def bare_env(env: Any) -> BareEnv | None:
-    """``env`` for the checker, if it is of a simulator that the oracle knows."""
+def bare_env(env: Any, converted: Any = None) -> BareEnv | None:
+    """``env`` for the checker, if the oracle knows its kind. ``converted`` gives its profile."""
     env = describe(env).layers[-1] if isinstance(env, gym.Wrapper) else env
-    kind = bare_class(env)
-    return None if kind is None else kind(env)
+    kind = bare_class(env, converted)
+    return None if kind is None else kind(env, _profile_of(env, converted))
 
 
-def bare_class(env: Any) -> type[BareEnv] | None:
+def bare_class(env: Any, converted: Any = None) -> type[BareEnv] | None:
     if isaaclab.is_env_class(type(env)):
         is_multi_agent = any(base.__name__ == "DirectMARLEnv" for base in type(env).__mro__)
         return BareMultiAgent if is_multi_agent else BareIsaacLab
-    if MjlabSimulator.layout.matches(type(env)):
+    if mjlab.LAYOUT.matches(type(env)):
         return BareMjlab
     if not (hasattr(env, "num_envs") and hasattr(env, "device")):
         return None
-    if not isinstance(env, VectorEnv) and hasattr(env, "num_actions") and legged_gym.is_env(env):
+    profile = _profile_of(env, converted)
+    if not isinstance(env, VectorEnv) and profiles.is_legged(env, profile):
         return BareLeggedGym
     mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
     never_resets = mode is AutoresetMode.DISABLED and not isinstance(env, VectorEnv)
-    return BareEnv if has_isaac_methods(env) or never_resets else None
+    return BareEnv if has_isaac_methods(env) or never_resets or profile.reset_rows else None
+
+
+def _profile_of(env: Any, converted: Any) -> Profile:
+    simulator = None if converted is None else describe(converted).simulator
+    if isinstance(simulator, TaskSimulator):
+        return simulator.task.profile
+    return getattr(env, "gymvec_profile", None) or Profile()
 
 
 def native_of(envs: Any) -> Any:

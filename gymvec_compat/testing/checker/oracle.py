@@ -63,7 +63,7 @@ def same_as_bare(subject: Subject) -> str:
 @once
 def findings(subject: Subject) -> Findings:
     base, native = subject.baseline.base, subject.baseline.native
-    if base is native or bare_class(native) is None:
+    if base is native or bare_class(native, base) is None:
         raise NotExercised("The env is not a simulator's that the oracle knows")
     first_ending, calls = subject.endings[0].step, list[Call]()
     for outer in subject.calls[1:]:

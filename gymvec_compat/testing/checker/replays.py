@@ -94,7 +94,7 @@ def replay(
     steps beforehand, and at the last reset the other rows are reset first, with other draws.
     """
     with subject.env() as envs:
-        bare = bare_env(native_of(envs))
+        bare = bare_env(native_of(envs), envs)
         assert bare is not None
         try:
             return _play(subject, bare, steps, held_from or steps + 1, late, head_start)

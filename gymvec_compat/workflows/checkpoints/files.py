@@ -6,7 +6,6 @@ import re
 import shlex
 import zipfile
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -167,7 +166,7 @@ def _load_tensors(file: Any, path: Path, is_trusted: bool) -> Any:
     # rl_games keeps its best reward as a NumPy scalar.
     scalars: Any = [np.float32(0).__reduce__()[0], np.dtype, *(type(np.dtype(k)) for k in "fdl")]
     try:
-        with getattr(torch.serialization, "safe_globals", nullcontext)(scalars):  # From torch 2.5.
+        with torch.serialization.safe_globals(scalars):
             return torch.load(file, map_location="cpu", weights_only=not is_trusted)
     except pickle.UnpicklingError as error:
         raise _holds_code(path, "holds objects other than tensors") from error

@@ -163,7 +163,7 @@ def test_an_observation_changed_after_the_pass_is_refused():
             obs, *rest = super().step(action)
             return obs * 2, *rest
 
-    with pytest.raises(UnsupportedError, match="Move the change into _get_observations"):
+    with pytest.raises(UnsupportedError, match=r"Profile\(postprocess="):
         started(Env()).step(ACTIONS)
 
 
@@ -177,7 +177,7 @@ def test_a_reset_that_bypasses_the_hook_is_refused(mode):
 
     env = Env()
     env.metadata = {}
-    with pytest.raises(UnsupportedError, match=r"Rows \[0\] ended.*native_mode='Disabled'"):
+    with pytest.raises(UnsupportedError, match=r"rows \[0\], which ended.*native_mode='Disabled'"):
         step_through(started(env, autoreset_mode=mode), ACTIONS, 2)
 
 
@@ -246,7 +246,7 @@ def test_a_disabled_env_that_ignores_its_options_is_refused():
         wrap(Minimal(), native_mode=DISABLED)
     with pytest.raises(UnsupportedError, match="native_mode="):
         wrap(Minimal())
-    with pytest.raises(UnsupportedError, match="_reset_idx"):
+    with pytest.raises(UnsupportedError, match="reset_rows="):
         wrap(Minimal(), native_mode=SAME_STEP)
 
 
@@ -333,7 +333,7 @@ def test_leaving_a_with_block_closes_the_simulator():
 def test_a_time_limit_does_not_hide_a_reset_that_bypasses_the_hook():
     env = DisabledCounterEnv()
     env.metadata = {}
-    with pytest.raises(UnsupportedError, match=r"Rows \[0\] ended"):
+    with pytest.raises(UnsupportedError, match=r"rows \[0\], which ended"):
         step_through(started(env, max_episode_steps=4), ACTIONS, 2)
 
 

@@ -174,8 +174,9 @@ def test_an_observation_that_is_changed_in_place_is_refused_and_a_copy_is_not(me
         return type("Env", (SameStepCounterEnv,), {method: call})()
 
     assert counts(started(changing(torch.clone)), 2) == [[1, 1, 1], [0, 2, 2]]
-    with pytest.raises(UnsupportedError, match="Move the change into _get_observations"):
-        counts(started(changing(lambda obs: obs.add_(1))))
+    envs = started(changing(lambda obs: obs.add_(1)))
+    with pytest.raises(UnsupportedError, match=rf"Env\.{method}\(\).*is \d, and not \d.*postproc"):
+        envs.step(ACTIONS) if method == "step" else envs.reset(options=ROW_0)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -200,7 +201,8 @@ def test_reset_idx_may_be_given_its_rows_in_any_form(mode, form):
 
 
 @pytest.mark.parametrize(
-    ("asked", "words"), [([1, 2], r"Rows \[0\] ended"), ([0, 1, 2], r"resets rows \[2\] without")]
+    ("asked", "words"),
+    [([1, 2], r"rows \[0\], which ended"), ([0, 1, 2], r"resets rows \[2\] without")],
 )
 def test_a_reset_of_the_wrong_rows_is_refused_naming_just_those(asked, words):
     class Env(DisabledCounterEnv):
@@ -226,10 +228,8 @@ def test_a_reset_or_step_that_returns_something_else_is_refused(result):
 
 
 def test_an_env_that_is_not_in_a_known_style_is_refused_with_the_remedy():
-    with pytest.raises(UnsupportedError, match="Derive it from that class"):
-        wrap(ByIds(), native_mode=NEXT_STEP)
-    for half in ("_reset_idx", "_get_observations"):
-        with pytest.raises(UnsupportedError, match="final observation is out of reach"):
+    for half, field in (("_reset_idx", "observe"), ("_get_observations", "reset_rows")):
+        with pytest.raises(UnsupportedError, match=rf"Profile\({field}="):
             wrap(type("Env", (Minimal,), {half: lambda self: None})(), native_mode="SameStep")
 
 

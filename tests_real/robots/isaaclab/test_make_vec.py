@@ -123,6 +123,8 @@ def test_a_keyword_that_the_task_swallows_is_refused():
     def make():
         with pytest.raises(TypeError, match=r"reads the keywords \['episode_length_s'\]"):
             gym.make_vec(GO2, num_envs=2, episode_length_s=1.0)
-        return gym.make_vec(GO2, 2, autoreset_mode="NextStep").num_envs  # The first was never built.
+        return gym.make_vec(
+            GO2, 2, autoreset_mode="NextStep"
+        ).num_envs  # The first was never built.
 
     assert forked(make) == 2

@@ -8,7 +8,7 @@ from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 
 
-def single_spaces(env: Any, sample: Tree) -> tuple[Space, Space]:
+def single_spaces(env: Any, sample: Tree, action_space: Space | None) -> tuple[Space, Space]:
     """The observation space, fitted to the batch ``sample``, and the action space."""
     # A shape alone cannot tell N rows from N numbers, but an observation can.
     declared = getattr(env, "observation_space", None)
@@ -24,9 +24,9 @@ def single_spaces(env: Any, sample: Tree) -> tuple[Space, Space]:
                 return unbatch_space(space, env.num_envs)
         return space if single is None else single
 
-    action_space = declared_for_one_row("action_space")
-    if action_space is None:
+    if action_space is None and (action_space := declared_for_one_row("action_space")) is None:
         raise UnsupportedError(
-            f"{type(env).__name__} has no action space. Give it single_action_space."
+            f"{type(env).__name__} has no action space. Give it single_action_space, or pass "
+            "profile=gymvec_compat.Profile(action_space=...) with the space of one row."
         )
     return fit_space(declared_for_one_row("observation_space"), sample), action_space

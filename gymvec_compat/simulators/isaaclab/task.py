@@ -1,0 +1,357 @@
+"""What is particular to Isaac Lab's envs of every kind."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.spaces import Space, fit_space
+from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.core.autoreset import ResetPlan
+from gymvec_compat.core.options import Approximations
+from gymvec_compat.core.profile import Profile, combined
+from gymvec_compat.core.reset_arguments import check_seed_limit, refuse_options
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.isaaclab.after_reset import (
+    Commands,
+    advance_interval_events,
+    interval_events,
+)
+from gymvec_compat.simulators.isaaclab.look_ahead import LookAhead
+from gymvec_compat.simulators.isaaclab.scene import only_these_rows_sensed, task_scope
+from gymvec_compat.simulators.isaaclab.stock_terms import is_env_method
+from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
+from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask, describes_own_step
+from gymvec_compat.state.hooks import Hook, call_after
+from gymvec_compat.state.tensors import version_of
+
+T = TypeVar("T")
+
+TESTED_VERSIONS = "2.3.2 and 3.0.0"
+_EPISODE_MANAGERS = tuple(
+    f"{name}_manager" for name in ("action", "command", "event", "reward", "termination")
+)
+
+
+class IsaacLabTask(ResetBufTask):
+    """``outer`` is the env that the user gave, if that is not the one that resets and observes."""
+
+    #: The method that observes, and the last that ``step`` calls before it reads ``reset_buf``.
+    pass_path: str
+    rewards_path: tuple[str | None, str]
+    #: The attributes that ``step`` returns and a reset may clear, beside the flags; and the flags.
+    outcome_names: tuple[str, ...] = ("reward_buf",)
+    flag_names: tuple[str, ...] = ("reset_terminated", "reset_time_outs")
+    #: The dtype of the ids with which the env calls its own ``_reset_idx``.
+    id_dtype = torch.int32
+    commands: Commands | None = None
+    _approximations: Approximations
+
+    def __init__(self, env: Any, told: Profile, outer: Any = None) -> None:
+        needed = ("_reset_idx", "episode_length_buf", "extras", "scene", "sim")
+        if missing := [name for name in needed if not hasattr(env, name)]:
+            raise UnsupportedError(
+                f"This Isaac Lab env lacks {', '.join(missing)}. Use a version that gymvec-compat "
+                f"is tested with: {TESTED_VERSIONS}."
+            )
+        if not hasattr(env.sim, "consume_reset_request"):
+            self.id_dtype = torch.int64  # Isaac Lab 2
+        profile = combined(Profile(reset_rows="_reset_idx", observe=self.pass_path), told)
+        observing, episodes = (
+            task_scope(env, m) for m in (["observation_manager"], _EPISODE_MANAGERS)
+        )
+        super().__init__(env, profile, observing, episodes, outer)
+        self._has_own_profile = describes_own_step(told)
+        #: Whether ``cfg.compute_final_obs`` is ours to serve in this step, as the reset is held.
+        self._serves_final_obs = self._owes_final_obs = False
+        #: The step counters of the rows whose reset is held, to see that nothing else resets them.
+        self._held_lengths: tuple[Rows, torch.Tensor] | None = None
+        self.find_methods()
+
+    def find_methods(self) -> None:
+        super().find_methods()
+        step = self.env.step
+        methods = (step, getattr(self.env, "_reset_envs_from_buffer", step))
+        self.is_stock = not self._has_own_profile and all(map(is_env_method, methods))
+
+    def declared_spaces(self) -> tuple[Space | None, Space]:
+        """The observation and action spaces of one row, as far as they can be trusted."""
+        return None, self.native.single_action_space
+
+    def spaces(self, observe: Callable[[], Tree]) -> tuple[Space, Space]:
+        """A reset here would change the user's first one, so all is tried out and taken back."""
+        env, (observations, actions) = self.env, self.declared_spaces()
+        ids = torch.arange(self.num_envs, dtype=self.id_dtype, device=self.device)
+        whole_task, failure = task_scope(env, [*_EPISODE_MANAGERS, "observation_manager"]), None
+
+        def sample(warm_up: Callable[[], Any]) -> Tree:
+            warm_up()
+            return self.observer.verify(observe)
+
+        for warm_up in (lambda: None, lambda: env._get_dones(), lambda: env._reset_idx(ids)):
+            try:
+                obs = self.observer.look(functools.partial(sample, warm_up), whole_task)
+            except Exception as error:
+                failure = error
+            else:
+                return fit_space(observations, obs), self.profile.action_space or actions
+        raise UnsupportedError(
+            f"{type(env).__name__} cannot observe before its first reset ({failure!r}), so "
+            "its true observation space is unknown. Make it with gym.make(), call reset() once, "
+            "and pass it to gymvec_compat.wrap()."
+        ) from failure
+
+    def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
+        self._approximations = approximations
+        if mode is AutoresetMode.SAME_STEP or (
+            mode is AutoresetMode.DISABLED and not self.is_stock
+        ):
+            _ = self._look_ahead  # It refuses the events that it cannot try out.
+
+    @functools.cached_property
+    def _look_ahead(self) -> LookAhead:
+        return LookAhead(self.env, self.commands, self.observer, self._approximations)
+
+    def check_reset(self, rows: Rows | None, seed: Any, options: dict[str, Any]) -> None:
+        if rows is not None or all(map(is_env_method, (self.native.reset, self.env.reset))):
+            refuse_options("Isaac Lab", options)
+        check_seed_limit("Isaac Lab", seed, 2**32)
+
+    def forget_episodes(self) -> None:
+        super().forget_episodes()
+        self.flags, self._owes_final_obs = None, False
+
+    # The step, in the order in which things happen.
+
+    def step_hooks(self, plan: ResetPlan, reach_reset_point: Callable[[], None]) -> list[Hook]:
+        env, (manager, name) = self.env, self.rewards_path
+        owner = env if manager is None else getattr(env, manager)
+        compute_rewards = getattr(owner, name)
+        is_button_pressed = getattr(env.sim, "consume_reset_request", lambda: False)
+        has_own_final_obs = getattr(env.cfg, "compute_final_obs", False)
+        finds_ended = self.is_stock and not (plan.reset_ended or self.acts_on_reset_ids())
+        # The pass of Isaac Lab's own final observation leaves traces, so the look comes before it.
+        is_early = has_own_final_obs if plan.reset_ended else not finds_ended
+        recorder = self.recorder() if plan.reset_ended and is_early else None
+
+        def rewards(*args: Any, **kwargs: Any) -> Any:
+            if self.is_resetting or self.flags is not None:
+                return compute_rewards(*args, **kwargs)
+            asked, version = env.reset_buf, version_of(env.reset_buf)
+            reward = compute_rewards(*args, **kwargs)
+            terminated, truncated = self.own_flags()
+            was_edited = env.reset_buf is not asked or version_of(asked) != version
+            if was_edited and not torch.equal(env.reset_buf.bool(), terminated | truncated):
+                raise self.flags_refusal("changed reset_buf while it computed rewards")
+            # A visualiser's reset button ends every running episode, as it does in the bare env.
+            if is_pressed := is_button_pressed():
+                terminated = terminated | ~truncated
+            flags = self.write_reset_buf(plan, terminated, truncated, finds_ended, is_pressed)
+            if is_pressed or plan.cut is not None or plan.end_together:
+                self.raise_flags(*flags)
+            if is_early and recorder is None:
+                reach_reset_point()
+            return reward
+
+        self.flags, self._held_lengths = None, None
+        hooks: list[Hook] = [
+            (owner, name, rewards),
+            (env.sim, "consume_reset_request", lambda: False),
+        ]
+        if recorder is not None:
+            hooks.append(call_after(recorder, "record_post_step", reach_reset_point))
+        if hasattr(env.cfg, "autoreset_mode"):  # The plan says which rows are reset.
+            hooks.append((env.cfg, "autoreset_mode", AutoresetMode.SAME_STEP))
+        self._serves_final_obs = has_own_final_obs and not plan.reset_ended
+        if self._serves_final_obs:
+            hooks.append((env.cfg, "compute_final_obs", False))
+        if plan.reset_ended:
+            self._look_ahead.already_run.clear()
+        if plan.restart is not None:
+            with self.inference_context():
+                hooks += self.before_filler(plan.restart)
+        return hooks
+
+    def before_filler(self, rows: Rows) -> list[Hook]:
+        # Or the filler step would time out, and some tasks log or act on a time-out as it comes.
+        self.env.episode_length_buf.masked_fill_(rows.mask, 0)
+        return []
+
+    def step(self, actions: Tree) -> tuple[Any, ...]:
+        return super().step(self.native_actions(actions))
+
+    def native_actions(self, actions: Tree) -> Tree:
+        return column_for_discrete(self.native.single_action_space, actions)
+
+    def own_flags(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.env.reset_terminated, self.env.reset_time_outs
+
+    def raise_flags(self, terminated: torch.Tensor, truncated: torch.Tensor) -> None:
+        """Show the task the flags that we have added, for its logs."""
+        self.env.reset_terminated |= terminated
+        self.env.reset_time_outs |= truncated
+
+    def look(self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]) -> T:
+        assert ended is not None
+
+        def observe_without_sensing() -> Tree:
+            """A sensor refreshes once in a step, and has to see that step's events first."""
+            with only_these_rows_sensed(self.env, self.no_rows):
+                return observe()
+
+        self.observer.check(observe_without_sensing)
+        self.observer.require_repeatable()
+        with only_these_rows_sensed(self.env, ended.mask):
+            kept = self._look_ahead.look(ended, lambda: keep(observe()))
+        self.observer.check(observe_without_sensing)
+        self._outdate_images()
+        return kept
+
+    def hold_resets(self, restart: Rows | None, ended: Rows | None) -> None:
+        self.env.reset_buf = self.ended_mask.clone()  # A late reset may read it.
+        super().hold_resets(restart, ended)
+        self.env.reset_buf = self.named_mask.clone()
+        self._owes_final_obs = self._serves_final_obs and bool(restart or ended)
+        if ended is not None and not self.is_stock:
+            self._held_lengths = ended, self.env.episode_length_buf[ended.ids]
+
+    def run_reset(self, call: ResetCall) -> Any:
+        env, clock = self.env, self._physics_clock()
+        # Some resets clear the buffers that step() is about to return. We have copies of the
+        # flags, so only a task's own step needs those kept.
+        names = self.outcome_names + (() if self.is_stock else self.flag_names)
+        outcome = [(name, getattr(env, name)) for name in (names if self.flags else ())]
+        before = [(name, _marks(value), copy_tree(value)) for name, value in outcome]
+        result = super().run_reset(call)
+        for name, marks, value in before:
+            if _marks(getattr(env, name)) != marks:
+                setattr(env, name, value)
+        self.physics.has_stepped |= self._physics_clock() != clock
+        return result
+
+    def updates_after_reset(self) -> Iterator[Hook]:
+        """A task's own step may run them before its reset, and then the look must not."""
+
+        def noting(name: str, update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            is_update = name == "commands" or kwargs.get("mode", *args[:1]) == "interval"
+            is_by_step = not (self.observer.is_observing or self.is_resetting)
+            if is_update and is_by_step and "_look_ahead" in vars(self):
+                self._look_ahead.already_run.add(name)
+            return update(*args, **kwargs)
+
+        if self.commands is not None:
+            commands = self.env.command_manager
+            yield commands, "compute", functools.partial(noting, "commands", commands.compute)
+        if interval_events(self.env):
+            events = self.env.event_manager
+            yield events, "apply", functools.partial(noting, "interval_events", events.apply)
+
+    def pass_hooks(self, on_pass: Callable[[PassCall], Any]) -> list[Hook]:
+        def observe(*args: Any, **kwargs: Any) -> Any:
+            assert self.pass_method is not None
+            is_nested = self.is_resetting or self.observer.is_observing
+            if is_nested or (call := self.as_pass(*args, **kwargs)) is None:
+                return self.pass_method.function(*args, **kwargs)
+            obs = on_pass(call)
+            self.after_pass()
+            if self._owes_final_obs:
+                self.give_own_final_obs(copy_tree(obs))
+            return obs
+
+        return self.pass_method.hooks(observe) if self.pass_method else []
+
+    def as_pass(self, *args: Any, **kwargs: Any) -> PassCall | None:
+        """``None`` if this call of the method that observes is not the step's pass."""
+        return PassCall(self.run_pass, *args, **kwargs)
+
+    def after_pass(self) -> None:
+        """Called when the env's own pass has ended."""
+
+    def give_own_final_obs(self, obs: Tree) -> None:
+        """Put ``obs`` where ``cfg.compute_final_obs`` would, for a task that reads it."""
+        self.env.extras["final_obs"] = obs
+
+    def end_step(self, plan: ResetPlan, observe: Callable[[], Tree], *infos: Info) -> None:
+        self.flags, self._owes_final_obs = None, False
+        if self._held_lengths is not None:
+            rows, lengths = self._held_lengths
+            if (self.env.episode_length_buf[rows.ids] < lengths).any():
+                raise self.flags_refusal(f"reset rows {rows} without _reset_idx()")
+        if plan.reset_ended:
+            self._look_ahead.rehearse(observe)
+
+    # A masked reset.
+
+    def reset_rows(self, rows: Rows, like: ResetCall | None = None) -> Any:
+        like = like or self.reset_call
+        if like is None or not like.names_rows:
+            like = self.call_with(torch.zeros(0, dtype=self.id_dtype, device=self.device))
+        return super().reset_rows(rows, like)
+
+    def reset_between_steps(self, rows: Rows) -> None:
+        """Rows that have ended also get the updates that follow a reset inside ``step``."""
+        late = self.deferred.put_back(rows)
+        self.deferred.reset(functools.partial(self.reset_as_step_does, rows), rows)
+        if late is not None:
+            if self.commands is not None:
+                self.commands.update_rows(late)
+            advance_interval_events(self.env, late)
+
+    def reset_as_step_does(self, rows: Rows) -> None:
+        """The env's ``reset`` would also run every row's actuator models again."""
+        self.reset_rows(rows)
+        self.env.sim.forward()
+        self._outdate_images()
+        for _ in range(self._renders_after_reset()):
+            self.env.sim.render()
+
+    def recorder(self) -> Any:
+        """The recorder manager, if it records anything."""
+        recorder = getattr(self.env, "recorder_manager", None)
+        return recorder if recorder is not None and recorder.active_terms else None
+
+    def acts_on_reset_ids(self) -> bool:
+        """Whether the stock ``step`` does more for the rows of ``reset_buf`` than reset them."""
+        return self.recorder() is not None or self._renders_after_reset() > 0
+
+    def _renders_after_reset(self) -> int:
+        env = self.env
+        # Up to 2.3.0 there was only the switch.
+        once = int(getattr(env.cfg, "rerender_on_reset", False))
+        if not (count := getattr(env.cfg, "num_rerenders_on_reset", once)):
+            return 0
+        has_rtx = getattr(env.sim, "has_rtx_sensors", lambda: getattr(env, "has_rtx_sensors", 0))
+        return count if has_rtx() else 0
+
+    def _outdate_images(self) -> None:
+        """RTX draws once for each physics step and generation, and a pass has used that up."""
+        sim = self.env.sim
+        if self.env.scene.sensors and hasattr(sim, "_render_generation"):
+            sim._render_generation += 1
+
+    def _physics_clock(self) -> int:
+        sim = self.env.sim
+        if hasattr(sim, "get_physics_step_count"):
+            return int(sim.get_physics_step_count())
+        return int(sim.current_time_step_index)
+
+
+def column_for_discrete(space: Space, actions: Tree) -> Tree:
+    """Isaac Lab's tasks take a Discrete action as a column, of shape ``(N, 1)``."""
+    if type(space) is spaces.Box:
+        return actions
+    if isinstance(space, spaces.Dict):
+        return {key: column_for_discrete(sub, actions[key]) for key, sub in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(column_for_discrete, space, actions))
+    return actions.unsqueeze(1) if isinstance(space, spaces.Discrete) else actions
+
+
+def _marks(tree: Tree) -> list[tuple[int, int]]:
+    """What changes when a tensor of ``tree`` is replaced, or written to by torch."""
+    return [(id(leaf), version_of(leaf)) for leaf in tree_leaves(tree)]

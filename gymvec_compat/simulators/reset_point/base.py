@@ -1,0 +1,192 @@
+"""The resets that come between steps: the env's own ``reset``, and a masked reset of ours."""
+
+import functools
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+
+from gymvec_compat.arrays.info import Info
+from gymvec_compat.arrays.rows import Rows, copy_rows
+from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.core.reset_arguments import Seed
+from gymvec_compat.core.simulator import Simulator
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.reset_point import refusals
+from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
+from gymvec_compat.simulators.reset_point.changes import names_of, outside_info
+from gymvec_compat.simulators.reset_point.passes import Passes, Postprocess
+from gymvec_compat.simulators.reset_point.task import Task
+from gymvec_compat.state.hooks import Hook, Hooks, call_after
+from gymvec_compat.state.journal import WatchingJournal
+
+T = TypeVar("T")
+
+
+class TaskSimulator(Simulator):
+    """A subclass adds the step."""
+
+    device: torch.device
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task.native)
+        self.task, self.num_envs, self.device = task, task.num_envs, task.device
+        self._passes = Passes(task)
+        #: Where the env keeps its last observation, once a masked reset has asked.
+        self._stored: dict[str, Postprocess] | None = None
+        with task.inference_context():
+            self.single_observation_space, self.single_action_space = task.spaces(self._sample)
+
+    def find_task(self) -> Any:
+        return self.task.attributes
+
+    def attribute_owners(self) -> list[Any]:
+        return [self.task.env, self.native]
+
+    def after_row_resets(self, call: Callable[[], None]) -> AbstractContextManager[None]:
+        method = self.task.reset_method
+        return Hooks([call_after(method.owner, method.name, call)]) if method else nullcontext()
+
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        assert not isinstance(seed, list)
+        task, passes = self.task, self._passes
+        task.find_methods()
+        task.forget_episodes()
+
+        def step(*args: Any, **kwargs: Any) -> Any:
+            passes.pause()  # legged_gym's reset() takes a step, whose physics is no part of it.
+            return task.step_method.function(*args, **kwargs)
+
+        hooks = [] if task.is_stock else task.step_method.hooks(step)
+        obs, extras = self._call(lambda: task.reset(seed, options), self._run_own_reset, hooks)
+        passes.finish(obs)
+        if not passes.has_observed and task.pass_method is not None:
+            obs = task.first_observation(obs, passes.look_now)
+        return task.as_groups(obs), self.info_from_extras(extras)
+
+    def why_no_reset_from_outside(self) -> UnsupportedError | None:
+        """Why the profile's parts, run between two steps, would start an episode wrongly."""
+        task, passes = self.task, self._passes
+        if task.is_stock:
+            return None
+        if passes.why_no_postprocess is not None:
+            return passes.why_no_postprocess
+        if names := passes.undeclared_between:
+            return refusals.code_after_moved_reset(task, names)
+        names = passes.after_pass_in_reset
+        return refusals.code_after_pass_in_reset(task, names) if names else None
+
+    def _reset_from_outside(
+        self, rows: Rows, seed: int | None, options: dict[str, Any]
+    ) -> tuple[Tree, Info]:
+        """Run the profile's parts in order, for ``rows`` alone."""
+        task, passes, attributes = self.task, self._passes, vars(self.task.env)
+        task.find_methods()
+        if refusal := self.why_no_reset_from_outside():
+            raise refusal
+        # The pass is made again, and may read what the env kept of the one before.
+        if self._stored is None:
+            self._stored = passes.stored_observations()
+        shown = {name: attributes[name] for name in self._stored}
+        before = passes.attributes_before_pass
+        attributes.update({name: before[name] for name in shown if name in before})
+
+        with task.inference_context():
+            shown = copy_tree(shown)
+            after_reset = functools.partial(self._run_for_rows, "after_reset", rows, task.env)
+            call = passes.expected_calls[0]
+            made = task.reset_and_observe(rows, seed, options, call, after_reset)
+            if task.profile.postprocess is None:
+                obs = passes.postprocess(made)
+            else:
+                obs = self._run_for_rows("postprocess", rows, copy_tree(made))
+            for name, postprocess in self._stored.items():
+                new = obs if postprocess is passes.postprocess else postprocess(made)
+                if attributes[name] is not made or not _is_reused(made, before.get(name)):
+                    attributes[name] = copy_rows(shown[name], rows.ids, new)
+            self._run_for_rows("after_observe", rows, task.env)
+        return task.as_groups(obs), self.info_from_extras(task.extras)
+
+    def _run_for_rows(self, field: str, rows: Rows, argument: Any) -> Any:
+        """Run that function of the profile, and take back what it did to the other rows."""
+        task = self.task
+        if (function := getattr(task.profile, field)) is None:
+            return None
+        if (others := rows.others()) is None:
+            return function(argument)
+        saved, journal = task.observer.save_rows(others), WatchingJournal(task.observer.scope)
+        with journal:
+            result = function(argument)
+        result = copy_tree(result) if field == "postprocess" else None
+        changes = outside_info(task, journal.changes())
+        shared = (each for each in changes if self.num_envs not in getattr(each[2], "shape", ()))
+        if names := names_of(shared):
+            raise refusals.shared_state(task, field, names)
+        saved.put_back(even_untouched=True, assumes_rows_first=True)
+        return result
+
+    def _call(
+        self,
+        method: Callable[[], T],
+        on_reset: Callable[[ResetCall], Any],
+        hooks: Iterable[Hook] = (),
+        before_pass: Callable[[PassCall], None] | None = None,
+    ) -> T:
+        """Call the env's ``reset`` or, given ``before_pass``, its ``step``, with hooks in place."""
+        task, passes = self.task, self._passes
+
+        def reset_hook(*args: Any, **kwargs: Any) -> Any:
+            assert task.reset_method is not None
+            if task.is_resetting or task.observer.is_observing:
+                return task.reset_method.function(*args, **kwargs)
+            self._take_over()
+            return on_reset(task.call_with(*args, **kwargs))
+
+        def pass_hook(call: PassCall) -> Any:
+            if task.is_resetting or task.observer.is_observing:
+                return call()
+            self._take_over()
+            if before_pass is not None:
+                before_pass(call)
+            return passes.observe(call)
+
+        def unwatched(update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            with passes.paused():
+                return update(*args, **kwargs)
+
+        hooks = [*hooks, *task.pass_hooks(pass_hook)]
+        hooks += task.reset_method.hooks(reset_hook) if task.reset_method else []
+        for owner, name, update in () if task.is_stock else task.updates_after_reset():
+            hooks.append((owner, name, functools.partial(unwatched, update)))
+        passes.start(is_step=before_pass is not None)
+        self._stored = None
+        with task.inference_context(), Hooks(hooks):
+            result = method()
+            passes.pause()
+        return result
+
+    def _take_over(self) -> None:
+        self._passes.pause()
+        if torch.is_inference_mode_enabled():
+            self.task.inference_context = torch.inference_mode
+
+    def _run_own_reset(self, call: ResetCall) -> Any:
+        """Let a reset run where and as the env calls it. It shows where arrays have their rows."""
+        task, saver = self.task, self.task.observer.save_rows
+        if task.reset_call is None or not task.reset_call.names_rows:
+            task.reset_call = call
+        rows = None if task.is_stock else Rows.where(call.mask)
+        saver.axes.ids_are_plain = call.names_rows and not isinstance(call.given, torch.Tensor)
+        with saver.learning_axes(rows, [call.given]) if rows else nullcontext():
+            result = task.run_reset(call)
+        self._passes.after_reset(has_rows=rows is not None)
+        return result
+
+    def _sample(self) -> Tree:
+        return self._passes.postprocess(self.task.observe(self._passes.expected_calls[0]))
+
+
+def _is_reused(obs: Tree, before: Tree) -> bool:
+    """Whether the pass writes into one buffer each time, which must then stay in its place."""
+    return not {*map(id, tree_leaves(obs))}.isdisjoint(map(id, tree_leaves(before)))

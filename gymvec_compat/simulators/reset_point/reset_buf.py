@@ -1,0 +1,94 @@
+"""A task whose ``step`` resets the rows of ``reset_buf``, as in Isaac Lab and mjlab."""
+
+import torch
+
+from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.core.autoreset import ResetPlan
+from gymvec_compat.core.profile import Profile
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.reset_point.calls import ResetCall
+from gymvec_compat.simulators.reset_point.task import Task
+
+
+class ResetBufTask(Task):
+    """Its flags are final before its reset, so the plan is followed by rewriting ``reset_buf``.
+
+    The simulator then resets the planned rows by its own code, with all that goes with a reset.
+    """
+
+    #: Of the step under way, with the plan applied, once its rewards are computed.
+    flags: tuple[torch.Tensor, torch.Tensor] | None = None
+    #: The rows whose flags are raised, and those that ``reset_buf`` was told to hold.
+    ended_mask: torch.Tensor
+    named_mask: torch.Tensor
+
+    def write_reset_buf(
+        self,
+        plan: ResetPlan,
+        terminated: torch.Tensor,
+        truncated: torch.Tensor,
+        finds_ended: bool = False,
+        changes_flags: bool = False,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """``finds_ended``: name ended rows even if their reset is held, to be told their ids.
+
+        The step waits for a GPU to find the ids of ``reset_buf``, and that saves us a second wait.
+        """
+        self.flags = terminated, truncated = plan.flags(terminated, truncated)
+        self.ended_mask = named = terminated | truncated
+        if not plan.reset_ended:
+            named = self.no_rows if plan.restart is None else plan.restart.mask
+        self.named_mask = named
+        if finds_ended:
+            self.env.reset_buf = self.ended_mask | named
+        elif plan.moves_resets or changes_flags:
+            self.env.reset_buf = named.clone()
+        return terminated, truncated
+
+    def ended_rows(self, call: ResetCall | None, plan: ResetPlan) -> Rows | None:
+        """The ids of a stock step's ``call`` spare the wait that finding them takes."""
+        if call is None or not self.is_stock:
+            return Rows.where(self.ended_mask)
+        if plan.reset_ended:
+            return Rows(self.ended_mask, call.given.to(torch.long, copy=True))
+        count = len(call.given) - (len(plan.restart.ids) if plan.restart else 0)
+        ids = self.ended_mask.nonzero_static(size=count)[:, 0] if count else None
+        return None if ids is None else Rows(self.ended_mask, ids)
+
+    def check_call(self, call: ResetCall, is_first: bool) -> None:
+        is_due = self.flags is not None and is_first
+        if not is_due or not (self.is_stock or torch.equal(call.mask, self.named_mask)):
+            raise self.flags_refusal("reset rows that it did not report as ended")
+
+    def check_flags(self, plan: ResetPlan, has_reset: bool, *returned: torch.Tensor) -> None:
+        """After the step, with the flags that it returned."""
+        if self.flags is None:
+            raise self.flags_refusal("never computed its rewards in the usual place")
+        if self.is_stock:
+            return
+        if not has_reset and (missed := Rows.where(self.named_mask)):
+            raise self.flags_refusal(f"did not reset rows {missed}, which were due")
+        if returned[0].is_floating_point() and ((returned[0] > 0) & (returned[0] < 1)).any():
+            flags = "env.reset_terminated, env.reset_time_outs"
+            raise self.refusal(
+                "returns probabilities where the terminated flags belong",
+                self.advice(
+                    "step=lambda env, actions: ...", f"a function that returns {flags} as the flags"
+                ),
+            )
+        if not all(map(torch.equal, plan.flags(*returned), self.flags)):
+            raise self.flags_refusal("changed its terminated or truncated flags after its rewards")
+
+    def flags_refusal(self, deed: str) -> UnsupportedError:
+        return self.refusal(
+            f"{deed}, so no mode can be exact",
+            "Let episodes end through the task's terminations or _get_dones(), and reset in "
+            f"{self.profile.reset_rows}(). If step() only returns its flags in another form, read "
+            "them with gymvec_compat.Profile(step=...).",
+        )
+
+
+def describes_own_step(told: Profile) -> bool:
+    """Whether the user's profile says that ``step`` is not the simulator's own."""
+    parts = (told.reset_rows, told.after_reset, told.observe, told.postprocess, told.after_observe)
+    return any(each is not None for each in (*parts, told.read_observation, told.step))

@@ -1,0 +1,354 @@
+"""Following a reset plan inside a ``step`` that resets ended rows by itself."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import torch
+from gymnasium.vector import AutoresetMode
+
+from gymvec_compat.arrays.info import Info, select_rows
+from gymvec_compat.arrays.rows import Rows, copy_rows
+from gymvec_compat.arrays.trees import Tree, copy_tree
+from gymvec_compat.core.autoreset import ResetPlan, Step
+from gymvec_compat.core.options import Approximations
+from gymvec_compat.core.reset_arguments import Seed
+from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.simulators.reset_point import refusals
+from gymvec_compat.simulators.reset_point.base import TaskSimulator
+from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
+from gymvec_compat.simulators.reset_point.changes import names_of, outside_info
+from gymvec_compat.simulators.reset_point.held import HeldStarts
+from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
+from gymvec_compat.simulators.reset_point.results import ResultBuffers
+from gymvec_compat.simulators.reset_point.task import Task
+from gymvec_compat.state.extras import entries, without_logs
+from gymvec_compat.state.hooks import Hooks, call_after
+from gymvec_compat.state.tensors import address_of
+
+
+@dataclasses.dataclass
+class _Progress:
+    """How far the step under way has come."""
+
+    plan: ResetPlan
+    #: The rows that are yet to be reset, though the env may not name them.
+    due: Rows | None
+    #: The rows that have been reset, or whose reset has been held back.
+    handled: torch.Tensor
+    has_reached_reset_point: bool = False
+    #: Known at the reset point only where the task has a ``reset_buf``.
+    ended: Rows | None = None
+    calls: list[ResetCall] = dataclasses.field(default_factory=list)
+    #: Calls that wait for the pass, since the look needs its arguments.
+    postponed: list[ResetCall] = dataclasses.field(default_factory=list)
+    #: The flags as the env's ``step`` returned them, in whatever form.
+    own_flags: list[torch.Tensor] = dataclasses.field(default_factory=list)
+
+
+class ResetPointSimulator(TaskSimulator):
+    """Calls the env's own ``step``, with hooks on its reset and on its observation pass.
+
+    - Same-Step looks at the final observation just before the reset, and changes nothing else.
+    - Next-Step holds the reset back, and runs it at the same point of the next step.
+    - Disabled holds it back until the masked reset, if ``step`` is the simulator's own. Otherwise
+      it is Same-Step with the first observation held back, so that no code is left out.
+    """
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._reset_buf = task if isinstance(task, ResetBufTask) else None
+        self._buffers = ResultBuffers(task.observer.scope, self.num_envs)
+        self._held = HeldStarts(task, self.info_from_extras)
+        self._now = _Progress(ResetPlan(), None, task.no_rows)
+        self._mode = AutoresetMode.SAME_STEP
+        self._sets_state = False
+
+    @property
+    def holds_starts_back(self) -> bool:
+        return self._mode is AutoresetMode.DISABLED and not self.task.is_stock
+
+    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
+        self.task.find_methods()
+        if self.holds_starts_back:
+            return self._held.step(functools.partial(self._step, actions), plan)
+        return self._step(actions, plan)[0]
+
+    def _step(self, actions: Tree, plan: ResetPlan) -> tuple[Step, Info]:
+        """The step, and the whole batch of its final info."""
+        task, passes = self.task, self._passes
+        self._start(plan)
+        hooks = task.step_hooks(plan, self._reach_reset_point)
+        if not task.is_stock:
+            hooks += task.step_method.hooks(self._own_step)
+        obs, reward, terminated, truncated, extras = self._call(
+            lambda: task.step(actions), self._on_reset, hooks, self._before_pass
+        )
+        passes.finish(obs)
+        flags, ended = self._read_flags(terminated, truncated)
+        if not task.is_stock:
+            self._verify_own_step()
+        if plan.restart and plan.restart.is_partial and (reason := task.why_no_partial_reset()):
+            raise UnsupportedError(reason)
+
+        step = Step(obs, plan.reward(reward), *flags, self.info_from_extras(extras), ended)
+        final_info: Info = {}
+        with task.inference_context():
+            if plan.reset_ended and ended is not None:
+                final_info = self._add_final_observation(step, ended, extras)
+                task.end_step(plan, self._sample, step.info, final_info)
+                step.final_info = select_rows(final_info, ended.mask)
+            else:
+                task.end_step(plan, self._sample, step.info)
+        step.obs = task.as_groups(step.obs)
+        return step, final_info
+
+    def _start(self, plan: ResetPlan) -> None:
+        due, handled = plan.restart, plan.restart.mask if plan.restart else self.task.no_rows
+        if plan.reset_ended and plan.cut is not None and self._reset_buf is None:
+            due = Rows.where(plan.cut)
+        self._now = _Progress(plan, due, handled)
+        self._buffers.start_step()
+
+    # The env's step calls these, in this order.
+
+    def _on_reset(self, call: ResetCall) -> Any:
+        task, passes, now = self.task, self._passes, self._now
+        if not task.is_stock:
+            _ = call.mask  # Now, since the reset may overwrite the ids that it is given.
+        if call.is_empty and now.due is None:
+            task.reset_call = call
+            result = task.run_reset(call)
+            passes.after_reset(has_rows=False)
+            return result
+        if self._reset_buf is not None:
+            self._reset_buf.check_call(call, is_first=not now.calls)
+        task.reset_call, result = call, None
+        now.calls.append(call)
+
+        if not now.plan.reset_ended:
+            self._reach_reset_point(call)
+            result = self._restart()
+        elif self._look_needs_arguments():
+            now.postponed.append(call)
+        else:
+            self._reach_reset_point(call)
+            result = self._reset_ended(call)
+        passes.after_reset(has_rows=True)
+        return result
+
+    def _reach_reset_point(self, call: ResetCall | None = None) -> None:
+        """Flags and rewards are final. Look at the rows that ended, or keep their state."""
+        task, passes, now, plan = self.task, self._passes, self._now, self._now.plan
+        is_first, now.has_reached_reset_point = not now.has_reached_reset_point, True
+        if self._reset_buf is not None:
+            if not is_first:
+                return
+            ended = now.ended = self._reset_buf.ended_rows(call, plan)
+        elif not plan.reset_ended:
+            mask = task.no_rows if call is None else call.mask
+            mask = mask if plan.cut is None else mask | plan.cut
+            ended, now.handled = Rows.where(mask & ~now.handled), now.handled | mask
+
+        if not plan.reset_ended:
+            task.hold_resets(plan.restart if is_first else None, ended)
+        elif is_first and (self._reset_buf is None or now.ended is not None):
+            passes.look(now.ended, passes.expected_calls, runs_after_reset=True)
+
+    def _reset_ended(self, call: ResetCall | None) -> Any:
+        """The env's own call, untouched unless a time limit of ours adds rows."""
+        task, now = self.task, self._now
+        if call is not None and (now.plan.cut is None or self._reset_buf is not None):
+            return self._run_reset(functools.partial(task.run_reset, call))
+        named = task.no_rows if call is None else call.mask
+        named = named if now.due is None else named | now.due.mask
+        rows, now.due, now.handled = Rows.where(named & ~now.handled), None, now.handled | named
+        return rows and self._run_reset(functools.partial(task.reset_rows, rows, call))
+
+    def _restart(self) -> Any:
+        """Reset the rows for which this step is filler."""
+        rows, self._now.due = self._now.due, None
+        return rows and self._run_reset(functools.partial(self.task.reset_late, rows))
+
+    def _run_reset(self, reset: Callable[[], Any]) -> Any:
+        if self.task.is_stock:
+            return reset()
+        self._buffers.before_reset()
+        with self._held.keeping_logs():
+            result = reset()
+        self._buffers.after_reset()
+        return result
+
+    def _before_pass(self, call: PassCall) -> None:
+        """Make the resets that the env's own calls gave no occasion for."""
+        task, passes, now = self.task, self._passes, self._now
+        if self._reset_buf is not None or passes.count < (passes.early_passes or 0):
+            return
+        if not now.plan.reset_ended and (now.due is not None or now.plan.cut is not None):
+            self._reach_reset_point()
+        if not now.postponed and now.due is None:
+            return
+        if now.postponed and (changes := passes.changed_since_reset):
+            raise refusals.code_after_moved_reset(task, names_of(changes.places))
+        if not now.postponed and passes.undeclared_between:
+            raise refusals.code_after_moved_reset(task, passes.undeclared_between)
+
+        rows, postponed, now.postponed = now.due, now.postponed, []
+        if now.plan.reset_ended:
+            now.has_reached_reset_point = True
+            passes.look(None, [call], runs_after_reset=False)
+            for each in postponed:
+                self._reset_ended(each)
+            if now.due is not None:
+                self._reset_ended(None)
+        else:
+            self._restart()
+        if not postponed and rows is not None:
+            self._run_for_rows("after_reset", rows, task.env)
+            passes.note_reset_of_ours()
+
+    def _look_needs_arguments(self) -> bool:
+        """Whether the reset has to wait until the step has shown how it calls its pass."""
+        passes = self._passes
+        can_wait = self._reset_buf is None and self.task.profile.after_reset is None
+        is_unknown = not (passes.knows_arguments or passes.count)
+        return can_wait and is_unknown and not self._now.has_reached_reset_point
+
+    def _own_step(self, *args: Any, **kwargs: Any) -> Any:
+        """What the env's ``step`` returns, with the buffers that its reset cleared put back."""
+        results = self.task.step_method.function(*args, **kwargs)
+        if not isinstance(results, tuple | list):
+            return results
+        with self._passes.paused():
+            arrays = [each for each in results[1:] if isinstance(each, torch.Tensor)]
+            infos = [without_logs(each) for each in results[1:] if isinstance(each, dict)]
+            self._buffers.learn([*arrays, *(each for info in infos for _, each in entries(info))])
+            self._now.own_flags = [each for each in arrays if not each.is_floating_point()]
+            return results[0], *map(self._restored, results[1:])
+
+    def _restored(self, value: Any) -> Any:
+        is_handed_on = isinstance(value, torch.Tensor) and not self._passes.trace.has_made(value)
+        return self._buffers.as_before(value) if is_handed_on else value
+
+    # After the env's step.
+
+    def _read_flags(
+        self, terminated: torch.Tensor, truncated: torch.Tensor
+    ) -> tuple[tuple[torch.Tensor, torch.Tensor], Rows | None]:
+        """The flags under the plan, and their rows: just those that the env asked to reset."""
+        task, now, plan = self.task, self._now, self._now.plan
+        if (reset_buf := self._reset_buf) is not None:
+            reset_buf.check_flags(plan, bool(now.calls), terminated, truncated)
+            assert reset_buf.flags is not None
+            return reset_buf.flags, now.ended
+
+        asked = functools.reduce(torch.logical_or, (each.mask for each in now.calls), task.no_rows)
+        ignored = plan.restart.mask if plan.restart else task.no_rows
+        if plan.cut is not None:  # A reset may raise the flags of the rows that our limit adds.
+            ignored = ignored | (plan.cut & ~asked)
+        terminated, truncated = ResetPlan().flags(terminated, truncated)
+        terminated, truncated, asked = terminated & ~ignored, truncated & ~ignored, asked & ~ignored
+        if not torch.equal(ended := terminated | truncated, asked):
+            missed = Rows.where(ended & ~asked)
+            if missed is not None:
+                raise refusals.unreset_rows(task, missed)
+            raise refusals.unreported_rows(task, Rows(asked, (asked & ~ended).nonzero()[:, 0]))
+        terminated, truncated = plan.flags(terminated, truncated)
+        return (terminated, truncated), Rows.where(terminated | truncated)
+
+    def _verify_own_step(self) -> None:
+        task, passes, now, plan = self.task, self._passes, self._now, self._now.plan
+        if refusal := passes.refusal or (plan.reset_ended and passes.why_no_postprocess):
+            raise refusal
+        if plan.reset_ended:
+            return
+        if self._reset_buf is None:
+            if plan.cut is not None:
+                self._reach_reset_point()
+            task.held_calls = now.calls or task.held_calls
+        if plan.restart is not None and (now.due is not None or not passes.has_observed):
+            raise refusals.no_first_observation(task, plan.restart)
+
+        # Code that follows the flags or the ids acts a step before the reset that it belongs to.
+        ids = [each.given for each in now.calls if self._reset_buf is None]
+        sources = [each for each in (*ids, *now.own_flags) if isinstance(each, torch.Tensor)]
+        if now.calls and (changed := passes.trace.derived_from(sources)):
+            held = outside_info(task, task.observer.scope.find().bindings())
+            tensors = (each for each in held if isinstance(each[2], torch.Tensor))
+            if names := names_of(each for each in tensors if address_of(each[2]) in changed):
+                raise refusals.acts_on_ended_rows(task, names)
+
+    def _add_final_observation(self, step: Step, ended: Rows, extras: Info) -> Info:
+        task, passes = self.task, self._passes
+        final_obs, info = passes.final(ended, is_whole=self._reset_buf is None)
+        step.final_obs = task.as_groups(final_obs)
+        if task.is_stock:
+            return info
+        if not passes.has_observed_since_reset:
+            # This env observes first, and so shows no new episode's start.
+            step.obs = copy_rows(copy_tree(step.obs), ended.ids, passes.look_now())
+        info = passes.late_entries.added_to(info, task.extras, extras, self.device, self._restored)
+        if isinstance(old := info.get("time_outs"), torch.Tensor):  # legged_gym's reset writes it.
+            info["time_outs"] = step.truncated.to(old.dtype, copy=True)
+        return info
+
+    # Between steps.
+
+    def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
+        task, self._mode = self.task, mode
+        self._passes.takes_looks = mode is not AutoresetMode.NEXT_STEP
+        if self._passes.takes_looks:
+            if task.pass_method is None:
+                raise refusals.no_pass(task)
+            if self._reset_buf is None:
+                with task.inference_context(), suppress(Exception):  # It may need a reset first.
+                    task.observer.verify(self._sample)
+            task.observer.require_repeatable()
+        task.prepare_mode(mode, approximations)
+
+    def expect_no_masked_resets(self) -> None:
+        self.task.observer.keeps_passes = False
+
+    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
+        moves_resets = has_time_limit or mode is not AutoresetMode.SAME_STEP
+        return moves_resets and self.task.why_no_partial_reset() is not None
+
+    def why_no_masked_reset(self, rows: Rows | None = None) -> str | None:
+        if rows is not None and self._held.not_held(rows) is None:
+            return None
+        if self.task.pass_method is None:
+            return str(refusals.no_pass(self.task))
+        refusal = self.why_no_reset_from_outside()
+        reason = self.task.why_no_partial_reset() or self.task.observer.refusal()
+        return reason or (str(refusal) if refusal else None)
+
+    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
+        task = self.task
+        task.check_reset(rows, seed, options)
+        if rows is None or (seed is None and self._held.not_held(rows) is None):
+            return
+        if task.pass_method is not None and (refusal := self.why_no_reset_from_outside()):
+            raise refusal
+
+    def after_row_resets(self, call: Callable[[], None]) -> AbstractContextManager[None]:
+        method = self.task.reset_method
+        assert method is not None
+        return Hooks([call_after(method.owner, method.name, call), (self, "_sets_state", True)])
+
+    def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        self._held.clear()
+        return super().full_reset(seed, options)
+
+    def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
+        assert not isinstance(seed, list)
+        if self.task.pass_method is None:  # Then rows holds all rows.
+            return self.full_reset(seed, options)
+        # A seed, a state or options have to reach a reset, so a held start will not do then.
+        is_plain = seed is None and not options and not self._sets_state
+        fresh = self._held.not_held(rows) if is_plain else rows
+        result = self._reset_from_outside(fresh, seed, options) if fresh else None
+        if fresh and fresh.is_partial and (reason := self.task.why_no_partial_reset()):
+            raise UnsupportedError(reason)
+        return self._held.release(rows, fresh, result)

@@ -215,7 +215,7 @@ def _examine_getter(env: Any, told: Profile, scope: Scope) -> tuple[bool, bool]:
     observe, passes = told.observe or first_of(env, *_PASSES), list[Any]()
     owner = getattr(env.get_observations, "__self__", env)
     hooks = [(owner, observe, lambda *args, **kwargs: passes.append(args))] if observe else []
-    journal = WatchingJournal(scope)
+    journal = WatchingJournal(scope, is_repeatable=False)
     draws = GeneratorStates(journal.generators(torch.device("cpu")))
     try:
         with journal, Hooks(hooks):

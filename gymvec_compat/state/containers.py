@@ -61,8 +61,12 @@ class Items:
     items: list[Any]
     head: Sequence[Any] = ()
     start: int = 0
+    #: Whether no item can change or hold state. Equal items are then as good as the same ones.
+    is_inert: bool = False
 
     def now(self) -> "Items":
+        if self.is_inert and _are_equal(self.live, self.items):
+            return self
         if not self.start or not _begins_with(self.live, self.head, self.start):
             return Items(self.live, list(self.live))
         return Items(self.live, _items_from(self.live, self.start), self.head, self.start)
@@ -74,10 +78,11 @@ class _Record:
     head: list[Any] = field(default_factory=list)
     longest: int = 0
     growths: int = 0
+    inert: Items | None = None
 
 
 class Records:
-    """Follows the lists that a task keeps appending to, so that their length costs nothing."""
+    """Follows long lists, so that neither a growing one nor a table of numbers is copied."""
 
     def __init__(self) -> None:
         self._known: dict[int, _Record] = {}
@@ -90,6 +95,12 @@ class Records:
         if record is None or not _begins_with(live, record.head, len(record.head)):
             record = _Record(live)
         self._seen[id(live)] = record
+        if record.inert is not None and record.inert.now() is record.inert:
+            return record.inert
+        if not record.longest and type(live) is list and all(map(_is_inert, live)):
+            record.longest, record.inert = len(live), Items(live, list(live), is_inert=True)
+            return record.inert
+        record.inert = None
         if len(live) > record.longest:
             record.longest, record.growths = len(live), record.growths + 1
         items = _items_from(live, len(record.head))
@@ -100,6 +111,20 @@ class Records:
 
     def drop_unseen(self) -> None:
         self._known, self._seen = self._seen, {}
+
+
+def _is_inert(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_inert, value))
+    return type(value) in (int, float, str, bool, type(None))
+
+
+def _are_equal(live: Any, items: list[Any]) -> bool:
+    """Python compares the same object with itself at once, and allocates nothing."""
+    try:
+        return bool(live == items)
+    except (RuntimeError, ValueError):  # An array has taken a number's place.
+        return False
 
 
 def _begins_with(live: Any, head: Sequence[Any], count: int) -> bool:
@@ -122,6 +147,8 @@ class SavedCollections:
 
     def changes(self) -> Iterator[tuple[Items, Items]]:
         for before, after in zip(self._before, self._after, strict=True):
+            if before is after:
+                continue
             if before.start != after.start or not same_items(before.items, after.items):
                 yield before, after
 

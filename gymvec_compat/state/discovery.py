@@ -61,7 +61,7 @@ class State:
         found = {*map(id, self.tensors), *map(id, self.arrays)}
         contents = (
             *((each, each.items()) for each in self.dicts),
-            *((each.live, enumerate(each.items, each.start)) for each in self.collections),
+            *((c.live, enumerate(c.items, c.start)) for c in self.collections if not c.is_inert),
             *((each, enumerate(each)) for each in self.tuples),
         )
         for container, items in contents:
@@ -104,6 +104,11 @@ class Scope:
         self._simulator_packages = {name.split(".")[0] for name in opaque_modules}
         self._kinds: dict[type, int] = {}
         self._records = Records()
+        #: The shapes and dtypes of the NumPy arrays that watched code has written to.
+        self.written_arrays: set[Any] = set()
+        #: The addresses of tensors that compiled code may write to, unseen.
+        self.written_unseen: set[int] = set()
+        self.num_envs: int = getattr(self._roots[0], "num_envs", 0)
         self.engine_memory = engine_memory
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
@@ -169,7 +174,7 @@ class Scope:
         """Add ``value`` to ``state``, and give what it leads to."""
         if kind == _SEQUENCE:
             state.collections.append(items := self._records.items_of(value))
-            return items.items
+            return () if items.is_inert else items.items
         if kind == _TUPLE:
             state.tuples.append(value)
             return tuple(value)

@@ -5,18 +5,19 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
 from gymvec_compat.state.containers import SavedCollections, SavedDicts
 from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
 from gymvec_compat.state.hooks import TemporaryChange, do_nothing
-from gymvec_compat.state.rng import process_generators
+from gymvec_compat.state.numpy_arrays import SavedArrays
+from gymvec_compat.state.rng import GeneratorStates, process_generators
 from gymvec_compat.state.tensors import (
     address_of,
     clone_all,
+    is_external,
     is_writable,
     overwrite_all,
     untracked,
@@ -26,9 +27,12 @@ from gymvec_compat.state.torch_modes import (
     Operators,
     PythonCalls,
     Unwatched,
+    is_compiler_loaded,
     tensors_in,
     written_by_operator,
 )
+
+T = TypeVar("T")
 
 
 class Journal(TemporaryChange):
@@ -52,6 +56,10 @@ class Journal(TemporaryChange):
         """All that the code can draw from. :meth:`undo` leaves them as they are."""
         return (*process_generators(device), *self.state.generators)
 
+    def run(self, code: Callable[[], T], device: torch.device) -> T:
+        with self:
+            return code()
+
     @abstractmethod
     def undo(self) -> None:
         """Take back only what the code changed, so that later changes by others survive."""
@@ -60,13 +68,14 @@ class Journal(TemporaryChange):
 class WatchingJournal(Journal):
     """Finds what any code writes within ``scope``, and to any tensor that existed before it ran.
 
-    Containers and NumPy arrays do not tell when they are written to, so they are copied first.
+    Containers do not tell when they are written to, so they are copied first.
     A tensor is copied just before its first write, and one that is only read costs nothing.
 
     Args:
         sees_operators: Also see writes that Python does not make, such as TorchScript's.
         notes_reads: Fill :attr:`reads`.
         saves_all: Also take back what the simulator's own code writes outside ``scope``.
+        is_repeatable: The code is given to :meth:`run`, and so can be run again.
         before_engine_write: Called before torch writes to the engine's memory, which is not saved.
     """
 
@@ -76,6 +85,7 @@ class WatchingJournal(Journal):
         sees_operators: bool = False,
         notes_reads: bool = False,
         saves_all: bool = False,
+        is_repeatable: bool = True,
         before_engine_write: Callable[[], None] = do_nothing,
     ) -> None:
         super().__init__()
@@ -83,23 +93,42 @@ class WatchingJournal(Journal):
         with Unwatched():
             self.state = state = scope.find()
             self._versions = versions_of(state.tensors)
-        self._scope, self._engine = scope, EngineMemory(scope)
+        self._scope, self._engine, self._sees_operators = scope, EngineMemory(scope), sees_operators
         #: The addresses of the tensors that the code made itself.
         self._new_memory: set[int] = set()
         self._dicts = SavedDicts(state.dicts)
         self._collections = SavedCollections(state.collections)
-        self._arrays = [(each, each.copy()) for each in state.arrays if each.flags.writeable]
+        self._is_repeatable = is_repeatable
+        rows = None if is_repeatable else scope.num_envs
+        self._arrays = SavedArrays(state.arrays, scope.written_arrays, rows)
         self._tensors: dict[Any, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
         self._modes: list[TemporaryChange] = [
-            PythonCalls(self._save, self._note_read if notes_reads else None, self._after_call)
+            self._arrays,
+            PythonCalls(
+                self._see_write, self._note_read if notes_reads else None, self._after_call
+            ),
         ]
         if sees_operators:
             self._modes.append(Operators(self._before_operator, self._after_operator))
         self._is_open = False
 
+    def run(self, code: Callable[[], T], device: torch.device) -> T:
+        if not self._arrays.has_locks:
+            return super().run(code, device)
+        draws = GeneratorStates(self.generators(device))
+        try:
+            return super().run(code, device)
+        except (ValueError, TypeError, BufferError):  # Perhaps from a write to a locked array.
+            self.undo()
+            draws.restore()
+            self._arrays.copy_instead()
+            return super().run(code, device)
+
     def apply(self) -> None:
         with Unwatched():
-            for tensor in self.state.exposed:
+            unseen = self._scope.written_unseen if self._is_repeatable else ()
+            compiled = (each for each in self.state.tensors if address_of(each) in unseen)
+            for tensor in (*self.state.exposed, *(compiled if unseen else ())):
                 self._save(tensor)
         self._is_open = True
         for mode in self._modes:
@@ -115,8 +144,7 @@ class WatchingJournal(Journal):
     def undo(self) -> None:
         self._dicts.undo()
         self._collections.undo()
-        for live, before in self._arrays:
-            np.copyto(live, before)
+        self._arrays.undo()
         for live, view, before in reversed(self._tensors.values()):
             if not live.is_set_to(view):  # resized, or given other memory
                 live.data = view
@@ -124,7 +152,7 @@ class WatchingJournal(Journal):
 
     def changes(self) -> Iterator[Binding]:
         """Each place that the code assigned or wrote to, with what it holds now."""
-        arrays = {id(live) for live, _ in self._arrays}
+        arrays = set(map(id, self._arrays.changed))
         for container, key, value in self.state.bindings() if self.writes or arrays else ():
             if id(value) in arrays or (torch.is_tensor(value) and address_of(value) in self.writes):
                 yield container, key, value
@@ -139,6 +167,14 @@ class WatchingJournal(Journal):
     @functools.cached_property
     def _own_memory(self) -> dict[int, torch.Tensor]:
         return {address_of(tensor): tensor for tensor in self.state.tensors}
+
+    def _see_write(self, tensor: torch.Tensor) -> None:
+        self._save(tensor)
+        if self._sees_operators and is_compiler_loaded():
+            # Compiled code runs eagerly here, and may hide this very write from the next journal.
+            self._scope.written_unseen |= {address_of(tensor)} & self._own_memory.keys()
+        elif self._scope.written_unseen:
+            self._scope.written_unseen.discard(address_of(tensor))
 
     def _save(self, tensor: torch.Tensor) -> None:
         address = address_of(tensor)
@@ -173,7 +209,11 @@ class WatchingJournal(Journal):
     def _note_new_memory(self, result: Any, *may_be_viewed: Any) -> None:
         for tensor in tensors_in(result):
             address = address_of(tensor)
-            if address not in map(address_of, tensors_in(*may_be_viewed)):
+            if (
+                address
+                and address not in map(address_of, tensors_in(*may_be_viewed))
+                and not is_external(tensor)
+            ):
                 self._new_memory.add(address)
 
     def _note_read(self, tensor: torch.Tensor) -> None:
@@ -191,7 +231,9 @@ class WatchingJournal(Journal):
     def _note_changes(self) -> None:
         self._dicts.note_changes()
         self._collections.note_changes()
-        self._arrays = [pair for pair in self._arrays if pair[0].tobytes() != pair[1].tobytes()]
+        self._arrays.note_changes()
+        if self._arrays.has_locks:
+            self._arrays.unlock_views(v for *_, now in self._dicts.changes() for v in now.values())
         with Unwatched():
             # Assigning to ``data`` gives a tensor another address.
             self.writes.update(address_of(live) for live, _, _ in self._tensors.values())
@@ -211,6 +253,7 @@ class WatchingJournal(Journal):
         for tensor, old, new in zip(self.state.tensors, self._versions, versions, strict=True):
             is_unseen = old != new and address_of(tensor) not in self.writes
             if is_unseen and is_writable(tensor) and tensor.numel() and tensor not in self._engine:
+                self.writes.add(address_of(tensor))
                 self.needs_operators = True
                 self.irreversible = (
                     "has begun to write to a tensor from TorchScript, compiled code or another "

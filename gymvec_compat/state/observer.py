@@ -234,8 +234,7 @@ class Observer:
     def _run(self, journal: Journal, call: Callable[[], T]) -> T:
         was_observing, self.is_observing = self.is_observing, True
         try:
-            with journal:
-                return call()
+            return journal.run(call, self.device)
         finally:
             self.is_observing = was_observing
             self.needs_operators |= journal.needs_operators

@@ -1,7 +1,9 @@
 """Seeing what torch is about to do to a tensor, while a stretch of code runs on this thread."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -115,7 +117,7 @@ class Operators(TemporaryChange, _python_dispatch.TorchDispatchMode):
         before: Callable[[Any, dict[str, Any]], None],
         after: Callable[[dict[str, Any], Any], None] = lambda arguments, result: None,
     ) -> None:
-        self._before, self._after = before, after
+        self._before, self._after, self._eager = before, after, ExitStack()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -123,11 +125,14 @@ class Operators(TemporaryChange, _python_dispatch.TorchDispatchMode):
         return False
 
     def apply(self) -> None:
+        if is_compiler_loaded():  # Or it would give up for good on each function that it meets.
+            self._eager.enter_context(torch.compiler.set_stance("force_eager"))
         _python_dispatch._push_mode(self)  # type: ignore[no-untyped-call,unused-ignore]
 
     def revert(self) -> None:
         if _python_dispatch._get_current_dispatch_mode() is self:  # type: ignore[no-untyped-call,unused-ignore]
             _python_dispatch._pop_mode()  # type: ignore[no-untyped-call,unused-ignore]
+        self._eager.close()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -137,6 +142,11 @@ class Operators(TemporaryChange, _python_dispatch.TorchDispatchMode):
         result = func(*args, **kwargs)
         self._after(arguments, result)
         return result
+
+
+def is_compiler_loaded() -> bool:
+    """Until it is, nothing has been given to ``torch.compile``."""
+    return "torch._dynamo" in sys.modules
 
 
 def written_by_operator(operator: Any, arguments: dict[str, Any]) -> Iterator[torch.Tensor]:

@@ -4,6 +4,7 @@ import statistics
 import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -134,3 +135,86 @@ def test_large_constant_tensors_are_never_copied(width, mode):
             tracemalloc.stop()
     assert large.operations == []
     assert peak_outside_torch < MOTION_BYTES // 4
+
+
+HELD = {
+    "a mesh": lambda: np.ones((MOTION_BYTES // 12, 3), np.float32),
+    "a view of one": lambda: np.ones(MOTION_BYTES // 4, np.float32).reshape(-1, 3),
+    "a table of numbers": lambda: [(0.5, 1)] * (MOTION_BYTES // 32),
+}
+
+
+@in_each_mode
+@pytest.mark.parametrize("name", HELD)
+def test_what_a_task_merely_holds_is_not_copied_in_a_step(name, mode):
+    class Holding(HabitEnv):
+        def __init__(self, habits, rows):
+            super().__init__(habits, rows)
+            self.terrain, self.passes = HELD[name](), np.zeros(1)
+
+        def _get_observations(self):
+            self.passes += 1
+            return super()._get_observations() + 0 * float(self.terrain[0][0])
+
+    comparison = Comparison(Habits(), THREE_ROWS, mode, env_class=Holding)
+    comparison.run(Steps(7))
+    tracemalloc.start()
+    try:
+        comparison.run(Steps(7))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < MOTION_BYTES // 16
+    assert comparison.envs.native.passes == 15
+
+
+def test_an_array_that_is_first_written_late_is_written_once_and_stays_writable():
+    class Counts(HabitEnv):
+        def _get_observations(self):
+            self.part = self.counts[1:]
+            if self.episode_length_buf.max() > 4:
+                self.counts += np.random.random(7)
+            return super()._get_observations()
+
+    def run(convert):
+        np.random.seed(0)
+        (env := Counts(Habits(), (Row(0, 5), Row(1, 20)))).counts = np.zeros(7)
+        (envs := convert(env)).reset()
+        for _ in range(12):
+            envs.step(actions_at(0, 2))
+            env.part += 1
+        return env.counts
+
+    assert_same(run(wrap), run(lambda env: env))
+
+
+@in_each_mode
+@pytest.mark.parametrize("has_state", [False, True])
+def test_a_compiled_observation_stays_compiled(has_state, mode):
+    runs = []
+
+    def backend(graph, inputs):
+        def run(*arguments):
+            runs.append(None)
+            with torch._C.DisableTorchFunction():  # as a fused kernel is out of Python's sight
+                return graph.forward(*arguments)
+
+        return run
+
+    def features(total, position):
+        return position + 0 * (total.add_(1) if has_state else total)
+
+    class Compiled(HabitEnv):
+        def __init__(self, habits, rows):
+            super().__init__(habits, rows)
+            self.total = torch.zeros(1)
+
+        def _get_observations(self):
+            return compiled(self.total, super()._get_observations())
+
+    torch.compiler.reset()
+    compiled = torch.compile(features, backend=backend, fullgraph=True)
+    comparison = Comparison(Habits(), THREE_ROWS, mode, env_class=Compiled)
+    comparison.run(Steps(12))
+    assert len(runs) >= 13
+    assert comparison.envs.native.total == 13 * has_state

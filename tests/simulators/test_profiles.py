@@ -355,5 +355,5 @@ class TestWhatAnArrayIs:
             def copy(self):
                 raise AssertionError("copied")
 
-        (env := labs.Plain()).terrain = torch.zeros(9).numpy().view(Mesh)
+        (env := labs.Plain()).terrain = torch.zeros(ROWS).numpy().view(Mesh)
         assert len(converted_run(env, 16, profile=Profile(constants=["terrain"]))) == 17

@@ -29,8 +29,7 @@ def saver_of(task, **scope):
 
 def undone(task, change, scope=None, **options):
     journal = WatchingJournal(scope or Scope([task]), **options)
-    with journal:
-        change()
+    journal.run(change, CPU)
     journal.undo()
     return journal
 

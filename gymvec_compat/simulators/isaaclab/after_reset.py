@@ -60,7 +60,11 @@ class Commands:
         """Update ``rows`` alone. If that would write, they start as they do after ``reset()``."""
         env, terms = self._env, self._env.command_manager._terms.values()
         written = self.written()
-        journal = WatchingJournal(self.scope) if written is None else DeclaredJournal(written)
+        journal = (
+            WatchingJournal(self.scope, is_repeatable=False)
+            if written is None
+            else DeclaredJournal(written)
+        )
         shortest = (term.cfg.resampling_time_range[0] for term in terms)
         try:
             with journal:

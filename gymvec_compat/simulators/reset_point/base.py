@@ -115,7 +115,8 @@ class TaskSimulator(Simulator):
             return None
         if (others := rows.others()) is None:
             return function(argument)
-        saved, journal = task.observer.save_rows(others), WatchingJournal(task.observer.scope)
+        saved = task.observer.save_rows(others)
+        journal = WatchingJournal(task.observer.scope, is_repeatable=False)
         with journal:
             result = function(argument)
         result = copy_tree(result) if field == "postprocess" else None

@@ -25,7 +25,7 @@ class Changes:
         self.draws = GeneratorStates(())
 
     def resume(self) -> None:
-        self._open = WatchingJournal(self._task.observer.scope)
+        self._open = WatchingJournal(self._task.observer.scope, is_repeatable=False)
         if not self.places:
             self.draws = GeneratorStates(self._open.generators(self._task.device))
         self._open.__enter__()

@@ -100,7 +100,8 @@ def names_of_method(owner: Any, name: str) -> list[str]:
     aliases = (
         alias
         for alias, value in (*in_classes, *vars(owner).items())
-        if (value is function or type(value) is type(method)) and getattr(owner, alias) == method
+        if value is function or type(value) is type(method)
+        if getattr(owner, alias, None) == method
     )
     return list(dict.fromkeys((name, *aliases)))
 

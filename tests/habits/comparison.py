@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from gymvec_compat import Profile, wrap
-from tests.habits.env import HabitEnv, Row, seed_global_generators
+from tests.habits.env import AFTER_PASS, HabitEnv, Row, seed_global_generators
 from tests.habits.oracle import RowOracle, take_log
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP, as_numpy, assert_same
 
@@ -68,7 +68,15 @@ class Comparison:
         self.mode, self.repeats, self.step_count = mode, repeats, 0
         self.oracles = [RowOracle(habits, row, max_episode_steps) for row in rows]
         env = env_class(habits, rows * repeats)
-        options = {"profile": Profile(row_axes=axes_that_no_reset_shows(env)), **options}
+        after_reset = [s for s in habits.states if s.moment in (*AFTER_PASS, "before_pass")]
+        # A first step shows no code that starts late, and a count is nobody's own.
+        is_unseen = any(s.first_step or s.place == "python_number" for s in after_reset)
+        self.has_code_after_reset = bool(after_reset)
+        profile = Profile(
+            row_axes=axes_that_no_reset_shows(env),
+            after_observe=(lambda env: None) if is_unseen else None,
+        )
+        options = {"profile": profile, **options}
         self.envs = wrap(env, autoreset_mode=mode, max_episode_steps=max_episode_steps, **options)
         self._check("first observation", self.envs.reset()[0], self._observations())
 
@@ -102,7 +110,7 @@ class Comparison:
             self._check("final_obs", info.get("final_obs", obs), self._observations())
             for oracle in self.oracles:
                 log |= oracle.autoreset() if oracle.has_ended else {}
-        if self.mode is DISABLED:
+        if self._holds_starts():
             ended = (copy.deepcopy(oracle) for oracle in self.oracles if oracle.has_ended)
             self.held_log = {k: v for oracle in ended for k, v in oracle.autoreset().items()}
         self._check("observation", obs, self._observations())
@@ -120,8 +128,8 @@ class Comparison:
         self._check("masked reset's final_obs", info.get("final_obs", obs), self._observations())
         log = {}
         masked = [oracle for oracle, is_masked in zip(self.oracles, mask, strict=True) if is_masked]
-        # In Disabled, a row that ends starts as it does bare. One log speaks of all such rows.
-        held = [oracle for oracle in masked if oracle.has_ended and self.mode is DISABLED]
+        # Such a row starts as it does bare. One log speaks of all such rows.
+        held = [oracle for oracle in masked if oracle.has_ended and self._holds_starts()]
         for oracle in held:
             oracle.autoreset()
         for oracle in masked:
@@ -131,6 +139,10 @@ class Comparison:
             log, self.held_log = (log if held != masked else {}) | self.held_log, {}
         self._check("masked reset's observation", obs, self._observations())
         self._check_log("masked reset's log", info, log)
+
+    def _holds_starts(self):
+        """In Disabled: in the first step, and wherever code follows the reset."""
+        return self.mode is DISABLED and (self.step_count == 1 or self.has_code_after_reset)
 
     def _observations(self):
         return torch.stack([oracle.obs for oracle in self.oracles])

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from gymvec_compat import Profile, UnsupportedError, wrap
+from gymvec_compat.testing import check_vector_env
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv, counter_vector_env
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 from tests.simulators import labs
@@ -357,3 +358,13 @@ class TestWhatAnArrayIs:
 
         (env := labs.Plain()).terrain = torch.zeros(ROWS).numpy().view(Mesh)
         assert len(converted_run(env, 16, profile=Profile(constants=["terrain"]))) == 17
+
+
+@pytest.mark.parametrize("make", [*labs.REMEDIES, labs.HumanoidVerseMock, labs.LeggedLabMock])
+def test_the_checker_proves_each_profile(make):
+    profile = labs.REMEDIES[make][1] if make in labs.REMEDIES else None
+    rules = ["oracle", "same_as_bare"]
+    report = check_vector_env(
+        lambda: wrap(make(noise=0.01), profile=profile), steps=16, rules=rules
+    )
+    assert {report[rule].status for rule in rules} == {"passed"}

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from gymvec_compat import Profile, UnsupportedError, wrap
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP
-from tests.testing.tally import ROWS, Tally, checked, failure
+from tests.testing.tally import ROWS, Tally, assert_passes, checked, failure
+from tests.testing.toy import report_of
 
 #: Long after the first steps, in which a conversion repeats its looks.
 LATE = 20
@@ -49,10 +51,32 @@ class WritesAfterItsReset(WithEngine):
         return super()._get_observations() + torch.tensor(self.engine())[:, None]
 
 
-class RandomStarts(WritesAfterItsReset):
+class SendsLate(WithEngine):
+    """A reset only notes its rows. They restart in the engine when ``after_reset`` sends them."""
+
+    def __init__(self):
+        super().__init__()
+        self.unsent = out_of_reach([])
+
+    def earn(self):
+        self.engine()[:] = [each + 1 for each in self.engine()]
+        return torch.ones(ROWS)
+
     def _reset_idx(self, ids):
         super()._reset_idx(ids)
-        self.count[ids] = -torch.rand(len(ids))
+        self.unsent().extend(ids.tolist())
+
+    def after_reset(self, ids):
+        while self.unsent():
+            self.engine()[self.unsent().pop()] = 0.0
+
+    def reset(self, *, seed=None, options=None):
+        self._reset_idx(torch.arange(ROWS))
+        self.after_reset(None)
+        return self._get_observations(), self.extras
+
+    def _get_observations(self):
+        return torch.tensor(self.engine())[:, None]
 
 
 class SharedTable(Tally):
@@ -86,7 +110,8 @@ class LateIterator(Tally):
         self.ticks = out_of_reach(iter(range(10**6)))
 
     def _get_observations(self):
-        return super()._get_observations() + (next(self.ticks()) if self.clock > LATE else 0)
+        tick = next(self.ticks()) if self.clock > LATE else 0
+        return super()._get_observations() + tick
 
 
 class Cache(Tally):
@@ -158,8 +183,6 @@ class Prefetches(Tally):
     [
         (WritesAsItObserves, SAME_STEP, "reward"),
         (WritesAsItObserves, DISABLED, "reward"),
-        (WritesAfterItsReset, DISABLED, "obs[0] (step 3, row 0, expected 5.0, got 0.0)"),
-        (RandomStarts, DISABLED, "first observation"),
         (SharedTable, NEXT_STEP, "reward"),
         (LateGlobal, SAME_STEP, "obs[0]"),
         (LateIterator, SAME_STEP, "obs[0]"),
@@ -171,6 +194,21 @@ class Prefetches(Tally):
 )
 def test_the_checker_names_the_value_that_is_wrong(task, mode, entry):
     assert entry in failure(task, mode, steps=LATE + 6)
+
+
+def test_a_write_to_the_engine_by_the_resets_ids_is_exact_or_refused():
+    assert_passes(WritesAfterItsReset, SAME_STEP)
+    with pytest.raises(UnsupportedError, match=r"first step did not.*Profile\(after_reset="):
+        checked(WritesAfterItsReset, DISABLED)
+    profile = Profile(after_reset=lambda env: env.after_reset((env.count == 0).nonzero()[:, 0]))
+    assert_passes(WritesAfterItsReset, DISABLED, profile=profile)
+    with pytest.raises(UnsupportedError, match="out of torch's sight for the rows that ended"):
+        checked(WritesAfterItsReset, NEXT_STEP)
+
+
+def test_a_write_to_the_engine_that_a_masked_reset_leaves_out():
+    report = report_of(lambda: wrap(SendsLate()), rules=["masked_reset"])
+    assert [each.rule for each in report.failures] == ["masked_reset"]
 
 
 def test_a_side_effect_that_happens_twice(tmp_path):

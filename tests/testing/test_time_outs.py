@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from gymvec_compat import Profile
 from tests.helpers import MODES, SAME_STEP
 from tests.testing.tally import ROWS, Tally, assert_passes, failure
 
@@ -89,3 +90,12 @@ class FiniteHorizon(WithRecord):
 @pytest.mark.parametrize("task", [Falls, EndsOnAClock, FallsAtItsLimit, FallsFirst, FiniteHorizon])
 def test_flags_that_contradict_nothing(task):
     assert_passes(task, SAME_STEP, steps=24)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_profile_that_the_message_asks_for_passes(mode):
+    def step(env, actions):
+        obs, reward, dones, terminated, extras = env.step(actions)
+        return obs, reward, terminated, dones & ~terminated, extras
+
+    assert_passes(Joined, mode, steps=24, profile=Profile(step=step))

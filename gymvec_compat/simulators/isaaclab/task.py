@@ -182,9 +182,6 @@ class IsaacLabTask(ResetBufTask):
         self.env.episode_length_buf.masked_fill_(rows.mask, 0)
         return []
 
-    def step(self, actions: Tree) -> tuple[Any, ...]:
-        return super().step(self.native_actions(actions))
-
     def native_actions(self, actions: Tree) -> Tree:
         return column_for_discrete(self.native.single_action_space, actions)
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from gymvec_compat.arrays.compare import difference
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows, take_rows
@@ -16,10 +18,11 @@ from gymvec_compat.arrays.trees import Tree, copy_tree, holds_tensors, tree_leav
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.reset_point import refusals
 from gymvec_compat.simulators.reset_point.calls import PassCall, has_plain_arguments, same_arguments
-from gymvec_compat.simulators.reset_point.changes import Changes
+from gymvec_compat.simulators.reset_point.changes import Changes, names_of, outside_info
 from gymvec_compat.simulators.reset_point.task import Task
 from gymvec_compat.simulators.reset_point.trace import Trace
 from gymvec_compat.state.extras import ExtrasReader, LateEntries, without_logs
+from gymvec_compat.state.tensors import address_of
 
 Postprocess = Callable[[Tree], Tree]
 
@@ -48,12 +51,19 @@ class Passes:
         self._has_seen_step_reset = False
         #: The same for code after the pass of ``reset``.
         self.after_pass_in_reset: list[str] = []
+        self._after_pass_in_step: list[str] = []
+        #: Whether to watch that of ``step`` too. Only Disabled needs to know.
+        self.watches_after_pass = False
         self.start(is_step=False)
 
     @property
     def undeclared_between(self) -> list[str]:
         """A step that has reset rows shows best what a reset needs. Until then ``reset`` does."""
         return self._between_in_step + ([] if self._has_seen_step_reset else self._between_in_reset)
+
+    @property
+    def undeclared_after_reset(self) -> list[str]:
+        return [*self.undeclared_between, *self.after_pass_in_reset, *self._after_pass_in_step]
 
     def start(self, is_step: bool) -> None:
         self._task.observer.forget()
@@ -105,6 +115,7 @@ class Passes:
             return
         self._has_reset |= has_rows
         self.has_observed_since_reset &= not has_rows
+        self._after_pass = None
         is_telling = self._has_reset or not (self._is_step and self.has_stepped)
         if is_telling and self._task.pass_method is not None:
             self._between = self._between or Changes(self._task)
@@ -165,7 +176,8 @@ class Passes:
         is_verified = self._has_reset or not self.has_stepped
         self._expected = self._postprocessed() if is_verified else None
         self.trace.follow(self._obs)
-        self._after_pass = None if self._is_step else Changes(task)
+        is_watched = not self._is_step or (is_verified and self.watches_after_pass)
+        self._after_pass = Changes(task) if is_watched else None
         self.resume()
         return result
 
@@ -188,7 +200,10 @@ class Passes:
         if self._after_pass is not None:
             stored = [returned, *map(vars(task.env).get, self.stored_observations())]
             self._after_pass.ignore([*stored, *tree_leaves(stored)])
-            self.after_pass_in_reset = task.learn_after_observe(self._after_pass.names())
+            if self._is_step:
+                self._after_pass_in_step = self._after_pass.names()
+            else:
+                self.after_pass_in_reset = task.learn_after_observe(self._after_pass.names())
         self.has_stepped |= self._is_step
 
     @property
@@ -206,6 +221,20 @@ class Passes:
             obs = self._extra_pass[0]
         obs = take_rows(obs, ended.ids) if is_whole else obs
         return obs if self._task.profile.postprocess else self.postprocess(obs), info
+
+    def note_between(self, names: list[str]) -> None:
+        """The env's code has changed these after a reset."""
+        if self._task.profile.after_reset is None:
+            known = self._between_in_step if self._is_step else self._between_in_reset
+            known += [name for name in names if name not in known]
+
+    def state_derived_from(self, sources: list[torch.Tensor]) -> list[str]:
+        """The names of the task's tensors that the code after the reset computed from these."""
+        if not (changed := self.trace.derived_from(sources)):
+            return []
+        held = outside_info(self._task, self._task.observer.scope.find().bindings())
+        tensors = (each for each in held if isinstance(each[2], torch.Tensor))
+        return names_of(each for each in tensors if address_of(each[2]) in changed)
 
     def look_now(self) -> Tree:
         """The observation as the env would return it now."""
@@ -241,9 +270,7 @@ class Passes:
     def _verify_between(self, between: Changes, predicted: Tree) -> None:
         task = self._task
         is_declared = task.profile.after_reset is not None
-        if not is_declared:
-            known = self._between_in_step if self._is_step else self._between_in_reset
-            known += [name for name in between.names() if name not in known]
+        self.note_between(between.names())
         self._has_seen_step_reset |= self._is_step and self._has_reset
         if predicted is None:
             return

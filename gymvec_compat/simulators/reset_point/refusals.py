@@ -79,6 +79,14 @@ def code_after_pass_in_reset(task: Task, names: list[str]) -> UnsupportedError:
     )
 
 
+def code_only_at_an_ending(task: Task, names: list[str]) -> UnsupportedError:
+    return task.refusal(
+        f"changes {', '.join(names)} after {task.profile.reset_rows}(), which its first step did "
+        "not, and a masked reset would leave that code out",
+        task.advice("after_reset=..., after_observe=...", "its code before and after the pass"),
+    )
+
+
 def shared_state(task: Task, field: str, names: list[str]) -> UnsupportedError:
     return UnsupportedError(
         f"Profile.{field} of {type(task.env).__name__} changes {', '.join(names)}, which all rows "

@@ -19,14 +19,13 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.reset_point import refusals
 from gymvec_compat.simulators.reset_point.base import TaskSimulator
 from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
-from gymvec_compat.simulators.reset_point.changes import names_of, outside_info
+from gymvec_compat.simulators.reset_point.changes import names_of
 from gymvec_compat.simulators.reset_point.held import HeldStarts
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
 from gymvec_compat.simulators.reset_point.results import ResultBuffers
 from gymvec_compat.simulators.reset_point.task import Task
 from gymvec_compat.state.extras import entries, without_logs
 from gymvec_compat.state.hooks import Hooks, call_after
-from gymvec_compat.state.tensors import address_of
 
 
 @dataclasses.dataclass
@@ -53,8 +52,8 @@ class ResetPointSimulator(TaskSimulator):
 
     - Same-Step looks at the final observation just before the reset, and changes nothing else.
     - Next-Step holds the reset back, and runs it at the same point of the next step.
-    - Disabled holds it back until the masked reset, if ``step`` is the simulator's own. Otherwise
-      it is Same-Step with the first observation held back, so that no code is left out.
+    - Disabled holds it back until the masked reset. If ``step`` runs more code after its reset,
+      Disabled is Same-Step with the first observation held back, so that none is left out.
     """
 
     def __init__(self, task: Task) -> None:
@@ -64,17 +63,26 @@ class ResetPointSimulator(TaskSimulator):
         self._held = HeldStarts(task, self.info_from_extras)
         self._now = _Progress(ResetPlan(), None, task.no_rows)
         self._mode = AutoresetMode.SAME_STEP
-        self._sets_state = False
-
-    @property
-    def holds_starts_back(self) -> bool:
-        return self._mode is AutoresetMode.DISABLED and not self.task.is_stock
+        self._sets_state = self._holds_starts = False
+        #: Whether a row has been reset in the step that ended it, though the mode is Disabled.
+        self.has_held_starts = False
 
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
-        self.task.find_methods()
-        if self.holds_starts_back:
-            return self._held.step(functools.partial(self._step, actions), plan)
-        return self._step(actions, plan)[0]
+        task, passes = self.task, self._passes
+        task.find_methods()
+        if self._mode is not AutoresetMode.DISABLED or task.is_stock:
+            return self._step(actions, plan)[0]
+        is_declared = task.profile.after_reset or task.profile.after_observe
+        self._holds_starts |= bool(is_declared or passes.undeclared_after_reset)
+        passes.watches_after_pass = not self._holds_starts
+        if self._holds_starts or not passes.has_stepped:
+            step = self._held.step(functools.partial(self._step, actions), plan)
+            self.has_held_starts |= step.ended is not None
+            return step
+        step = self._step(actions, plan)[0]
+        if passes.undeclared_after_reset and step.ended is not None:
+            raise refusals.code_only_at_an_ending(task, passes.undeclared_after_reset)
+        return step
 
     def _step(self, actions: Tree, plan: ResetPlan) -> tuple[Step, Info]:
         """The step, and the whole batch of its final info."""
@@ -87,6 +95,10 @@ class ResetPointSimulator(TaskSimulator):
             lambda: task.step(actions), self._on_reset, hooks, self._before_pass
         )
         passes.finish(obs)
+        if self._reset_buf is None and not plan.reset_ended:
+            if plan.cut is not None:  # The env may have given no occasion for it.
+                self._reach_reset_point()
+            task.held_calls = self._now.calls or task.held_calls
         flags, ended = self._read_flags(terminated, truncated)
         if not task.is_stock:
             self._verify_own_step()
@@ -147,6 +159,8 @@ class ResetPointSimulator(TaskSimulator):
             if not is_first:
                 return
             ended = now.ended = self._reset_buf.ended_rows(call, plan)
+        elif self._mode is AutoresetMode.DISABLED and not plan.reset_ended:
+            return  # No filler step will come, so there is nothing to keep.
         elif not plan.reset_ended:
             mask = task.no_rows if call is None else call.mask
             mask = mask if plan.cut is None else mask | plan.cut
@@ -262,23 +276,18 @@ class ResetPointSimulator(TaskSimulator):
         task, passes, now, plan = self.task, self._passes, self._now, self._now.plan
         if refusal := passes.refusal or (plan.reset_ended and passes.why_no_postprocess):
             raise refusal
-        if plan.reset_ended:
+        # With a reset_buf, the step's own ids are always those of the rows that it resets.
+        given = [each.given for each in now.calls if self._reset_buf is None]
+        ids = [each for each in given if isinstance(each, torch.Tensor)]
+        hidden = ["state out of torch's sight"] if passes.trace.hands_over(ids) else []
+        passes.note_between(hidden)
+        if self._mode is not AutoresetMode.NEXT_STEP:
             return
-        if self._reset_buf is None:
-            if plan.cut is not None:
-                self._reach_reset_point()
-            task.held_calls = now.calls or task.held_calls
         if plan.restart is not None and (now.due is not None or not passes.has_observed):
             raise refusals.no_first_observation(task, plan.restart)
-
         # Code that follows the flags or the ids acts a step before the reset that it belongs to.
-        ids = [each.given for each in now.calls if self._reset_buf is None]
-        sources = [each for each in (*ids, *now.own_flags) if isinstance(each, torch.Tensor)]
-        if now.calls and (changed := passes.trace.derived_from(sources)):
-            held = outside_info(task, task.observer.scope.find().bindings())
-            tensors = (each for each in held if isinstance(each[2], torch.Tensor))
-            if names := names_of(each for each in tensors if address_of(each[2]) in changed):
-                raise refusals.acts_on_ended_rows(task, names)
+        if now.calls and (names := hidden or passes.state_derived_from([*ids, *now.own_flags])):
+            raise refusals.acts_on_ended_rows(task, names)
 
     def _add_final_observation(self, step: Step, ended: Rows, extras: Info) -> Info:
         task, passes = self.task, self._passes

@@ -181,7 +181,7 @@ class Task:
 
     def step(self, actions: Tree) -> tuple[Any, ...]:
         """Observation, reward, terminated, truncated and info."""
-        step = self.profile.step
+        step, actions = self.profile.step, self.native_actions(actions)
         result = self.native_step(actions) if step is None else step(self.native, actions)
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise self.refusal(
@@ -190,6 +190,9 @@ class Task:
             )
         self._last_extras = result[4]
         return tuple(result)
+
+    def native_actions(self, actions: Tree) -> Tree:
+        return actions
 
     def native_step(self, actions: Tree) -> Any:
         return self.native.step(actions)

@@ -13,6 +13,7 @@ from gymvec_compat.state.tensors import address_of, versions_of
 from gymvec_compat.state.torch_modes import PythonCalls, tensors_in, written_by_function
 
 _COPIES = {"clone", "contiguous", "detach", "to", "float"}
+_HANDOVERS = {"tolist", "unbind", "item", "numpy", "__array__", "data_ptr", "__dlpack__"}
 _CLAMPS = {"clip", "clip_", "clamp", "clamp_"}
 
 
@@ -95,6 +96,11 @@ class Trace:
                 derived |= _changed_by(call)
                 known |= derived
         return derived
+
+    def hands_over(self, tensors: Iterable[torch.Tensor]) -> bool:
+        """Whether the traced code gave one of these to Python or to an engine."""
+        addresses = set(map(address_of, tensors)) - {0}
+        return any(c.name in _HANDOVERS and addresses & _used_by(c) for c in self._calls)
 
     def _note(self, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         written = [*tensors_in(written_by_function(function, args, kwargs))]

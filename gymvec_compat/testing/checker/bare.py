@@ -112,9 +112,11 @@ class BareEnv(VectorEnv[Any, Any, Any]):
         own = None if method is None else method.function
 
         def reset_rows(*args: Any, **keywords: Any) -> Any:
-            if on_reset is None or own is None:
-                return None
             rows = next(iter((*args, *keywords.values())), None)
+            if on_reset is None or own is None:
+                if isinstance(rows, torch.Tensor) and rows.dtype is not torch.bool:
+                    rows.resize_(0)  # So code that goes on to use these ids leaves the rows alone.
+                return None
             due = torch.zeros(self.num_envs, dtype=torch.bool, device=self.native.device)
             due[slice(None) if rows is None else rows] = True
 

@@ -6,6 +6,7 @@ from itertools import zip_longest
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from gymvec_compat.core.describe import describe
 from gymvec_compat.testing.checker.bare import bare_class
 from gymvec_compat.testing.checker.batches import Array, Batch, are_equal, difference
 from gymvec_compat.testing.checker.outputs import Call, declared_mode
@@ -78,7 +79,8 @@ def findings(subject: Subject) -> Findings:
     limit = getattr(base, "max_episode_steps", None)
     found, own_run = Findings(), replay(subject, len(steps[:limit]))
     reached = _follow(subject, found, calls, own_run)
-    if declared_mode(base) is AutoresetMode.SAME_STEP:
+    resets_as_bare = getattr(describe(base).simulator, "has_held_starts", False)
+    if resets_as_bare or declared_mode(base) is AutoresetMode.SAME_STEP:
         _judge_final_entries(subject, found, steps[:reached], own_run)
     else:
         _judge_first_episodes(subject, found, steps, own_run)
@@ -198,14 +200,15 @@ def _final_difference(
     """What the env's ``own`` step writes after its reset may stay as that step returns it."""
     if call.final is None:
         return Violation("The final observation is lost", call.step, rows.argmax())
-    info = call.final_info if own else call.info
+    is_same_step = declared_mode(subject.baseline.base) is AutoresetMode.SAME_STEP
+    info = call.final_info if is_same_step else call.info
     expected = held.obs | _outcome(subject, held, call) | ({} if info is None else held.info)
     got = call.final | call.outcome | (info or {})
     for path, value in (own.late_info | {"reward": own.outcome["reward"]} if own else {}).items():
         if path in got and not difference("", 0, {path: value}, got, subject.tolerance, rows):
             expected[path] = value
     what = "An episode's last step is not what it is with its reset held off"
-    what += " (the info is final_info)" * bool(own and held.info)
+    what += " (the info is final_info)" * bool(is_same_step and held.info)
     return _difference(subject, what, call.step, expected, got, rows)
 
 

@@ -15,6 +15,7 @@ from gymvec_compat.arrays.trees import tree_leaves, tree_map
 from gymvec_compat.core.describe import describe
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.registry import close_unconverted
+from gymvec_compat.simulators.reset_point.base import TaskSimulator
 from gymvec_compat.testing.checker.bare import (
     Patch,
     bare_env,
@@ -287,7 +288,16 @@ class Run:
 
         if self.envs is not base:
             yield from [(base, "step", step), (base, "reset", reset)]
-        if native_step and self.native is not base and hasattr(self.native, "__dict__"):
+        if isinstance(simulator := describe(base).simulator, TaskSimulator):
+            task = simulator.task
+            convert = task.native_actions  # A replay calls step() through the profile, too.
+
+            def note_actions(actions: Any) -> Any:
+                native_actions.append(tree_map(copy.deepcopy, actions := convert(actions)))
+                return actions
+
+            yield task, "native_actions", note_actions
+        elif native_step and self.native is not base and hasattr(self.native, "__dict__"):
             yield self.native, "step", step_simulator
 
     def _spy_on_sub_envs(self) -> Iterator[Patch]:

@@ -6,7 +6,7 @@ import importlib
 from benchmarks.measure import settle_allocator
 
 _SUITES = (
-    *("dispatch", "mjlab", "playground", "holding", "trainers"),
+    *("train", "dispatch", "mjlab", "playground", "holding", "trainers"),
     *("physics", "rows", "evaluation", "others"),
 )
 _DIGITS = {"x": 2, "%": 1, "M": 1}

@@ -18,7 +18,7 @@ from gymvec_compat.state.saved_rows import DeferredResets
 
 _PARTS: dict[str, list[tuple[type, str]]] = {
     "copies": [(ActionReader, "__call__"), (Outputs, "deliver"), (ExtrasReader, "__call__")],
-    "the look": [(Passes, "look")],
+    "the look": [(Passes, "take_final_obs")],
     "the env's own passes": [(Observer, "observe")],
     "ended rows' state": [(DeferredResets, "add"), (DeferredResets, "put_back")],
     "late commands": [(Commands, "update_rows")],

@@ -15,8 +15,8 @@ from benchmarks.measure import Result, Work, clock, count_work
 from benchmarks.parts import profile_parts
 
 MODES = ("SameStep", "NextStep", "Disabled")
-#: The layer checks itself often at first. This many steps leave that behind.
-_STEPS_TO_SETTLE = 36
+#: The layer checks itself whenever it meets new code. This many steps leave that behind.
+_STEPS_TO_SETTLE = 12
 #: After a reset it takes so many steps until each step resets a row, in every mode.
 _LEAD_IN = 3
 

@@ -26,7 +26,7 @@ class Tripwire:
         self.sites = set(sites)
         self.arm(None, None)
         # No check of the observation pass, so that all runs make the same calls.
-        monkeypatch.setattr(Observer, "check", lambda *args: None)
+        monkeypatch.setattr(Observer, "is_check_due", False)
         for site, (owner, name) in sites.items():
             monkeypatch.setattr(type(owner), name, self._watched(site, getattr(type(owner), name)))
 

@@ -26,7 +26,7 @@ from gymvec_compat.core.options import Approximations
 from gymvec_compat.core.reset_arguments import Seed, first_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.discovery import Scope
-from gymvec_compat.state.extras import ExtrasReader
+from gymvec_compat.state.extras import ExtrasReader, without_logs
 from gymvec_compat.state.hooks import Hooks, call_after
 from gymvec_compat.state.isolation import RowIsolation
 from gymvec_compat.state.rng import seed_generators, seeded_once
@@ -82,6 +82,8 @@ class Simulator:
     steps_ended_rows: bool = False
     #: The limit of a ``TimeLimit`` that was taken off the env, to be counted for each row.
     wrapper_time_limit: int | None = None
+    #: ``False`` where the caller reads the task's own logs, so that none has to be copied.
+    reads_logs: bool = True
     #: Set by :meth:`isolate_rows`.
     row_isolation: RowIsolation | None = None
 
@@ -179,7 +181,7 @@ class Simulator:
 
     def info_from_extras(self, extras: Info) -> Info:
         """A copy of the simulator's own dict, whose logs hold only what is new."""
-        return self._extras_reader(extras)
+        return self._extras_reader(extras if self.reads_logs else without_logs(extras))
 
     # What the env calls. The info that these return shares no memory with the simulator.
 

@@ -51,8 +51,8 @@ def has_its_attributes(env: Any) -> bool:
 class LeggedTask(Task):
     """Its observation becomes a dict: ``policy`` and perhaps ``critic``, or its own groups."""
 
-    def __init__(self, env: Any, told: Profile, scope: Scope) -> None:
-        has_pure_getter, getter_computes = _examine_getter(env, told, scope)
+    def __init__(self, env: Any, user_profile: Profile, scope: Scope) -> None:
+        has_pure_getter, getter_computes = _examine_getter(env, user_profile, scope)
         self._getter = env.get_observations if has_pure_getter else None
         count = next((getattr(env, name) for name in _ACTION_COUNTS if hasattr(env, name)), None)
         built_in = Profile(
@@ -60,8 +60,8 @@ class LeggedTask(Task):
             observe=first_of(env, *_PASSES) or ("get_observations" if getter_computes else None),
             action_space=count and spaces.Box(-np.inf, np.inf, (int(count),), np.float32),
         )
-        super().__init__(env, combined(built_in, told), scope)
-        self._declares_after_observe = told.after_observe is not None
+        super().__init__(env, combined(built_in, user_profile), scope)
+        self._declares_after_observe = user_profile.after_observe is not None
         self._groups: list[str] | None = None
         self._is_reset_held = False
         self._calls_reset_for_no_rows = False
@@ -208,11 +208,11 @@ class LeggedTask(Task):
         return obs if critic is None else {"policy": obs, "critic": critic}
 
 
-def _examine_getter(env: Any, told: Profile, scope: Scope) -> tuple[bool, bool]:
+def _examine_getter(env: Any, user_profile: Profile, scope: Scope) -> tuple[bool, bool]:
     """Whether ``get_observations`` is safe to call at any time, and whether it computes."""
     if first_of(env, "get_observations") is None:
         return False, False
-    observe, passes = told.observe or first_of(env, *_PASSES), list[Any]()
+    observe, passes = user_profile.observe or first_of(env, *_PASSES), list[Any]()
     owner = getattr(env.get_observations, "__self__", env)
     hooks = [(owner, observe, lambda *args, **kwargs: passes.append(args))] if observe else []
     journal = WatchingJournal(scope, is_repeatable=False)

@@ -43,7 +43,7 @@ def adapt(env: Any, options: Options) -> Simulator:
     env, time_limit = described.bare(allows_foreign_wrappers=not is_mjlab)
     adapter = isaaclab.adapt if isaaclab.is_env_class(type(env)) else profiles.adapt
     adapter = mjlab.adapt if is_mjlab else adapter
-    return _limited(adapter(env, profiles.told_profile(env, options), options), time_limit)
+    return _limited(adapter(env, profiles.profile_from_user(env, options), options), time_limit)
 
 
 def _adapter_without_profile(env: Any, options: Options) -> Simulator | None:
@@ -65,7 +65,9 @@ def _adapter_without_profile(env: Any, options: Options) -> Simulator | None:
     if ale.is_atari_vector_env(env):
         return ale.AleSimulator(env, options)
     # An env may derive from VectorEnv, and yet reset as Isaac Lab's do.
-    is_vector_env = described.is_vector_env and not profiles.told_profile(env, options).reset_rows
+    is_vector_env = (
+        described.is_vector_env and not profiles.profile_from_user(env, options).reset_rows
+    )
     return VectorEnvSimulator(env, options) if is_vector_env else None
 
 

@@ -10,6 +10,7 @@ import typing
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NoReturn, TypeAlias
 
 import gymnasium as gym
@@ -58,14 +59,31 @@ class State:
 
     def bindings(self) -> Iterator[Binding]:
         """Each place that holds one of the tensors or arrays."""
-        found = {*map(id, self.tensors), *map(id, self.arrays)}
+        is_found = {*map(id, self.tensors), *map(id, self.arrays)}.__contains__
         contents = (
-            *((each, each.items()) for each in self.dicts),
-            *((c.live, enumerate(c.items, c.start)) for c in self.collections if not c.is_inert),
-            *((each, enumerate(each)) for each in self.tuples),
+            *((each, each.items(), each.values()) for each in self.dicts),
+            *(
+                (c.live, enumerate(c.items, c.start), c.items)
+                for c in self.collections
+                if not c.is_inert
+            ),
+            *((each, enumerate(each), each) for each in self.tuples),
         )
-        for container, items in contents:
-            yield from [(container, key, value) for key, value in items if id(value) in found]
+        return iter(
+            [
+                (container, key, value)
+                for container, items, values in contents
+                for key, value in compress(items, map(is_found, map(id, values)))
+            ]
+        )
+
+
+class _Memo(dict[type, int]):
+    def __init__(self, compute: Callable[[type], int]) -> None:
+        self._compute = compute
+
+    def __missing__(self, cls: type) -> int:
+        return self.setdefault(cls, self._compute(cls))
 
 
 class Scope:
@@ -102,7 +120,7 @@ class Scope:
         self._opaque_prefixes = tuple(f"{name}." for name in (*_ENGINE_MODULES, *opaque_modules))
         self._opaque_modules = opaque_modules
         self._simulator_packages = {name.split(".")[0] for name in opaque_modules}
-        self._kinds: dict[type, int] = {}
+        self._kinds = _Memo(self._kind_of)
         self._records = Records()
         #: The shapes and dtypes of the NumPy arrays that watched code has written to.
         self.written_arrays: set[Any] = set()
@@ -120,27 +138,27 @@ class Scope:
 
     def find(self) -> State:
         """Reads references only, so the size of a tensor or an array does not matter."""
-        state, kinds, seen = State(), self._kinds, set(map(id, self._excluded))
+        state, kind_of, seen = State(), self._kinds.__getitem__, set(map(id, self._excluded))
         attributes = vars(self._roots[0])
         state.dicts.append(attributes)
-        queue = [value for name, value in attributes.items() if name not in self._hidden]
-        queue += map(vars, self._roots[1:])
-        for value in queue:
-            kind = kinds.get(type(value))
-            if kind is None:
-                kind = kinds[type(value)] = self._kind_of(type(value))
-            if not kind or id(value) in seen:
-                continue
-            seen.add(id(value))
-            if kind == _TENSOR:
-                state.tensors.append(value)
-            elif kind == _DICT:
-                state.dicts.append(value)
-                queue += dict.values(value)
-            elif kind == _OBJECT:
-                queue.append(object.__getattribute__(value, "__dict__"))
-            else:
-                queue += self._enter(kind, value, state)
+        level = [value for name, value in attributes.items() if name not in self._hidden]
+        level += map(vars, self._roots[1:])
+        while level:
+            kinds, values, level = list(map(kind_of, map(type, level))), level, []
+            # Most values are numbers and texts, which this drops without a line of Python each.
+            for kind, value in compress(zip(kinds, values, strict=True), kinds):
+                if id(value) in seen:
+                    continue
+                seen.add(id(value))
+                if kind == _TENSOR:
+                    state.tensors.append(value)
+                elif kind == _DICT:
+                    state.dicts.append(value)
+                    level += dict.values(value)
+                elif kind == _OBJECT:
+                    level.append(object.__getattribute__(value, "__dict__"))
+                else:
+                    level += self._enter(kind, value, state)
         self._records.drop_unseen()
         return state
 

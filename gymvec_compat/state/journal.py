@@ -28,7 +28,6 @@ from gymvec_compat.state.torch_modes import (
     PythonCalls,
     Unwatched,
     is_compiler_loaded,
-    tensors_in,
     written_by_operator,
 )
 
@@ -178,7 +177,7 @@ class WatchingJournal(Journal):
 
     def _save(self, tensor: torch.Tensor) -> None:
         address = address_of(tensor)
-        if not (address and is_writable(tensor) and self._is_state(address)):
+        if not (address and is_writable(tensor) and self._is_state(tensor, address)):
             return
         self.writes.add(address)
         place = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
@@ -190,31 +189,33 @@ class WatchingJournal(Journal):
             view = untracked(tensor)
             self._tensors[place] = (tensor, view, view.clone())
 
-    def _is_state(self, address: int) -> bool:
+    def _is_state(self, tensor: torch.Tensor, address: int) -> bool:
         """Outside the scope, that is a tensor in a closure, a class or a global."""
         if address in self._own_memory:
             return True
-        if address in self._new_memory:
+        if address in self._new_memory and not is_external(tensor):
             return False
         return self._saves_all or not self._scope.is_simulator_running()
 
     def _after_call(self, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         caller = sys._getframe(2)
         self.call_sites.add((caller.f_code, caller.f_lasti))
-        self._note_new_memory(result, args[:1], kwargs.get("out"))
+        if "out" not in kwargs:
+            self._note_new_memory(result, args[0] if args else None)
 
     def _after_operator(self, arguments: dict[str, Any], result: Any) -> None:
-        self._note_new_memory(result, arguments.get("self"), arguments.get("out"))
+        if "out" not in arguments:
+            self._note_new_memory(result, arguments.get("self"))
 
-    def _note_new_memory(self, result: Any, *may_be_viewed: Any) -> None:
-        for tensor in tensors_in(result):
-            address = address_of(tensor)
-            if (
-                address
-                and address not in map(address_of, tensors_in(*may_be_viewed))
-                and not is_external(tensor)
-            ):
+    def _note_new_memory(self, result: Any, source: Any) -> None:
+        """A result is new unless it views the call's first argument."""
+        if isinstance(result, torch.Tensor):
+            address = address_of(result)
+            if not isinstance(source, torch.Tensor) or address != address_of(source):
                 self._new_memory.add(address)
+        elif type(result) is not torch.Size and isinstance(result, tuple | list):
+            for each in result:
+                self._note_new_memory(each, source)
 
     def _note_read(self, tensor: torch.Tensor) -> None:
         self.reads.add(address_of(tensor))

@@ -140,9 +140,13 @@ class Observer:
         journal = WatchingJournal(scope or self.scope, sees_operators=True)
         return self._look(journal, lambda: copy_tree(observe()))
 
+    @property
+    def is_check_due(self) -> bool:
+        """It is at first, and whenever observing has run code that is new."""
+        return self._has_run_new_code and self._ruled_out is None
+
     def check(self, observe: Callable[[], Tree], scope: Scope | None = None) -> None:
-        """:meth:`verify` the first time, and whenever observing has run code that is new."""
-        if self._has_run_new_code and self._ruled_out is None:
+        if self.is_check_due:
             self.verify(observe, scope)
             self._has_run_new_code = False
 

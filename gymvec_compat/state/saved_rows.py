@@ -14,7 +14,7 @@ from gymvec_compat.state.containers import look_up
 from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
 from gymvec_compat.state.journal import Journal
 from gymvec_compat.state.row_axes import UNKNOWN, ResetWatch, RowAxes, kind_of
-from gymvec_compat.state.tensors import address_of, is_external, is_writable, version_of, write_mode
+from gymvec_compat.state.tensors import address_of, is_external, is_writable, version_of
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ class RowSaver:
             bindings = _written(bindings, written_in)
         saved, whole = [], set()
         for container, key, held in bindings:
+            if self.num_envs not in held.shape:
+                continue
             # Isaac Lab keeps each reward term's sum as a column of one matrix.
             if id(getattr(held, "_base", None)) in whole and _is_column(held):
                 continue
@@ -223,7 +225,10 @@ class SavedRows:
             return
         target = live.detach() if live.requires_grad else live
         target = target.movedim(each.axis, 0) if each.axis else target
-        with write_mode([live])():
+        if not live.is_inference():
+            put_tensor_rows(target, _ids_for(target, self.rows), each.values)
+            return
+        with torch.inference_mode():
             put_tensor_rows(target, _ids_for(target, self.rows), each.values)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 from gymvec_compat.arrays.info import Info
+from gymvec_compat.core.describe import describe
 from gymvec_compat.trainers.common import Source
 from gymvec_compat.trainers.endings import DivergenceGuard, last_step_entries
 from gymvec_compat.trainers.learner_hooks import SHOWN
@@ -28,6 +29,8 @@ class FinalObsEnv(gym.Env[Any, Any]):
     def __init__(self, env: Any, marks_steps: bool = False, **options: Any) -> None:
         self._bare = env.unwrapped
         self._source = Source(env, options)
+        if (simulator := describe(self._source.envs).simulator) is not None:
+            simulator.reads_logs = False  # See _extras().
         self._marks_steps, self._guard = marks_steps, DivergenceGuard()
         self.metadata, self.render_mode = self._bare.metadata, self._bare.render_mode
         self.spec = getattr(self._bare, "spec", None)

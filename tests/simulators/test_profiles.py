@@ -368,3 +368,58 @@ def test_the_checker_proves_each_profile(make):
         lambda: wrap(make(noise=0.01), profile=profile), steps=16, rules=rules
     )
     assert {report[rule].status for rule in rules} == {"passed"}
+
+
+class ClearsByItsFlags(labs.Plain):
+    """It shows the frame before, which it forgets where a row has ended."""
+
+    def __init__(self, noise=0.0):
+        super().__init__(noise=noise)
+        self.before = torch.zeros_like(self.obs_buf)
+
+    def forget(self):
+        self.before[self.reset_buf] = 0
+
+    def after_pass(self, obs):
+        self.forget()
+        both, self.before = torch.cat([obs, self.before], dim=1), obs.clone()
+        return both
+
+
+class ClearsInItsReset(ClearsByItsFlags):
+    def forget(self):
+        pass
+
+    def restart(self, ids):
+        super().restart(ids)
+        self.before[ids] = 0
+
+
+def with_its_own_profile(cls):
+    def make(noise=0.0):
+        env = cls(noise)
+        env.gymvec_profile = Profile(postprocess=env.after_pass)
+        return env
+
+    return make
+
+
+def test_a_history_after_the_pass_is_led_by_its_refusals_to_an_exact_run():
+    with pytest.raises(UnsupportedError, match=r"reset\(\).*shape.*Profile\(postprocess="):
+        started(ClearsByItsFlags())
+    with pytest.raises(UnsupportedError, match=r"postprocess.*reads the flags.*into reset_idx"):
+        converted_run(with_its_own_profile(ClearsByItsFlags)(), 1)
+    assert_same_step_is_the_bare_run(with_its_own_profile(ClearsInItsReset))
+    assert_has_the_bare_episodes(with_its_own_profile(ClearsInItsReset), DISABLED)
+
+
+@pytest.mark.parametrize("mode", [SAME_STEP, DISABLED])
+def test_code_that_follows_the_flags_is_refused_under_a_further_time_limit(mode):
+    class KeepsAction(labs.Plain):
+        def after_pass(self, obs):
+            self.last_actions = self.actions * ~self.reset_buf[:, None]
+            return obs
+
+    with pytest.raises(UnsupportedError, match=r"changes last_actions.*max_episode_steps"):
+        converted_run(KeepsAction(), 1, autoreset_mode=mode, max_episode_steps=5)
+    assert_has_the_bare_episodes(KeepsAction, mode)

@@ -33,7 +33,7 @@ def is_task(spec: EnvSpec) -> bool:
     return isinstance(creator, type) and is_env_class(creator)
 
 
-def adapt(env: Any, told: Profile, options: Options) -> Simulator:
+def adapt(env: Any, user_profile: Profile, options: Options) -> Simulator:
     configured = getattr(getattr(env, "cfg", None), "autoreset_mode", AutoresetMode.SAME_STEP)
     if options.native_mode not in (None, configured):
         raise ValueError(
@@ -42,7 +42,7 @@ def adapt(env: Any, told: Profile, options: Options) -> Simulator:
         )
     if getattr(env, "_is_closed", False):
         raise UnsupportedError("This Isaac Lab env has been closed. Make a new one.")
-    return ResetPointSimulator(task_of(env, told))
+    return ResetPointSimulator(task_of(env, user_profile))
 
 
 def _is_stock_class(cls: type) -> bool:
@@ -53,7 +53,7 @@ def _is_warp(cls: type) -> bool:
     return cls.__module__.startswith("isaaclab_experimental.envs")
 
 
-def task_of(env: Any, told: Profile) -> IsaacLabTask:
+def task_of(env: Any, user_profile: Profile) -> IsaacLabTask:
     bases = type(env).__mro__
     if any(map(_is_warp, bases)):
         raise UnsupportedError(
@@ -63,11 +63,13 @@ def task_of(env: Any, told: Profile) -> IsaacLabTask:
     names = {base.__name__ for base in bases if _is_stock_class(base)}
     is_converted = type(env).__module__ == "isaaclab.envs.utils.marl"
     if "ManagerBasedRLEnv" in names:
-        return ManagerTask(env, told)
+        return ManagerTask(env, user_profile)
     if "DirectRLEnv" in names:
-        return JoinedAgentsTask(env, told) if is_converted else DirectTask(env, told)
+        return (
+            JoinedAgentsTask(env, user_profile) if is_converted else DirectTask(env, user_profile)
+        )
     if "DirectMARLEnv" in names and not is_converted:
-        return MultiAgentTask(env, told)
+        return MultiAgentTask(env, user_profile)
     raise UnsupportedError(
         f"{type(env).__name__} is not one of Isaac Lab's reinforcement-learning envs. Pass a "
         "DirectRLEnv, a ManagerBasedRLEnv, a DirectMARLEnv, or multi_agent_to_single_agent(env)."

@@ -27,13 +27,13 @@ class DirectTask(IsaacLabTask):
     #: Where ``step`` keeps its observation.
     observation_name = "obs_buf"
 
-    def __init__(self, env: Any, told: Profile, outer: Any = None) -> None:
+    def __init__(self, env: Any, user_profile: Profile, outer: Any = None) -> None:
         has_whole_pass = hasattr(env, "_compute_observations")
         self.pass_path = "_compute_observations" if has_whole_pass else "_get_observations"
         self._is_noisy = bool(env.cfg.observation_noise_model)
         #: Isaac Lab 2's ``step`` adds the noise inline, and we make that part of the pass.
-        self._adds_noise = self._is_noisy and not has_whole_pass and told.observe is None
-        super().__init__(env, told, outer)
+        self._adds_noise = self._is_noisy and not has_whole_pass and user_profile.observe is None
+        super().__init__(env, user_profile, outer)
         with self.inference_context():
             self._check_reset_route()
 
@@ -103,9 +103,9 @@ class MultiAgentTask(DirectTask):
     flag_names = ()
     id_dtype = torch.int64
 
-    def __init__(self, env: Any, told: Profile, outer: Any = None) -> None:
+    def __init__(self, env: Any, user_profile: Profile, outer: Any = None) -> None:
         self._action_space = spaces.Dict(list(env.action_spaces.items()))
-        super().__init__(env, told, outer)
+        super().__init__(env, user_profile, outer)
 
     def declared_spaces(self) -> tuple[Space | None, Space]:
         observations = spaces.Dict(list(self.env.observation_spaces.items()))
@@ -149,10 +149,10 @@ class MultiAgentTask(DirectTask):
 class JoinedAgentsTask(MultiAgentTask):
     """The agents' observations are concatenated by an outer env; the inner one resets."""
 
-    def __init__(self, outer: Any, told: Profile) -> None:
+    def __init__(self, outer: Any, user_profile: Profile) -> None:
         if not is_env_method(outer.env.step):  # The outer env joins anew, so values must tell.
-            told = combined(Profile(postprocess=lambda obs: obs), told)
-        super().__init__(outer.env, told, outer)
+            user_profile = combined(Profile(postprocess=lambda obs: obs), user_profile)
+        super().__init__(outer.env, user_profile, outer)
 
     def declared_spaces(self) -> tuple[Space | None, Space]:
         return DirectTask.declared_spaces(self)

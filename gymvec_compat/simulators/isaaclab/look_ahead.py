@@ -72,11 +72,11 @@ class LookAhead:
                 _EFFECTS["interval_events"],
             )
 
-    def look(self, ended: Rows, look: Callable[[], T]) -> T:
+    def with_updates_tried(self, ended: Rows, look: Callable[[], T]) -> T:
         """Run ``look`` from the reset point as if the step had gone on, and leave no trace."""
         return self._attempt(ended.mask, look, *self._what_is_due(ended))
 
-    def rehearse(self, observe: Callable[[], Tree]) -> None:
+    def rehearse_once(self, observe: Callable[[], Tree]) -> None:
         """Once, after the first step, try all updates as if due. A refusal then comes early."""
         if self._has_rehearsed:
             return

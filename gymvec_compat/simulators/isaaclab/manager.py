@@ -16,12 +16,12 @@ from gymvec_compat.state.hooks import Hook, do_nothing
 
 
 class ManagerTask(IsaacLabTask):
-    """Its declared observation space ignores each term's dtype and scale, so it is not used."""
+    """Its observation space is fitted to a sample: the declared one ignores dtypes and scales."""
 
     pass_path = "observation_manager.compute"
     rewards_path = ("reward_manager", "compute")
 
-    def __init__(self, env: Any, told: Profile) -> None:
+    def __init__(self, env: Any, user_profile: Profile) -> None:
         if not takes_keyword(env.observation_manager.compute, "update_history"):
             raise UnsupportedError(
                 "This Isaac Lab is older than 2.2: its observation manager has no update_history. "
@@ -29,10 +29,10 @@ class ManagerTask(IsaacLabTask):
             )
         self._terms = StockTerms(env)
         self.commands = Commands(env, self._terms) if env.command_manager.active_terms else None
-        self._observes_by_manager = told.observe is None
-        #: A step that was copied from Isaac Lab 2.1 never asks for that.
+        self._observes_by_manager = user_profile.observe is None
+        #: A step that was copied from Isaac Lab 2.1 never passes ``update_history``.
         self._step_updates_history = False
-        super().__init__(env, told)
+        super().__init__(env, user_profile)
 
     def find_methods(self) -> None:
         super().find_methods()

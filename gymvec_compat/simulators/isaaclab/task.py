@@ -52,7 +52,7 @@ class IsaacLabTask(ResetBufTask):
     commands: Commands | None = None
     _approximations: Approximations
 
-    def __init__(self, env: Any, told: Profile, outer: Any = None) -> None:
+    def __init__(self, env: Any, user_profile: Profile, outer: Any = None) -> None:
         needed = ("_reset_idx", "episode_length_buf", "extras", "scene", "sim")
         if missing := [name for name in needed if not hasattr(env, name)]:
             raise UnsupportedError(
@@ -61,12 +61,12 @@ class IsaacLabTask(ResetBufTask):
             )
         if not hasattr(env.sim, "consume_reset_request"):
             self.id_dtype = torch.int64  # Isaac Lab 2
-        profile = combined(Profile(reset_rows="_reset_idx", observe=self.pass_path), told)
+        profile = combined(Profile(reset_rows="_reset_idx", observe=self.pass_path), user_profile)
         observing, episodes = (
             task_scope(env, m) for m in (["observation_manager"], _EPISODE_MANAGERS)
         )
         super().__init__(env, profile, observing, episodes, outer)
-        self._has_own_profile = describes_own_step(told)
+        self._has_own_profile = describes_own_step(user_profile)
         #: Whether ``cfg.compute_final_obs`` is ours to serve in this step, as the reset is held.
         self._serves_final_obs = self._owes_final_obs = False
         #: The step counters of the rows whose reset is held, to see that nothing else resets them.
@@ -134,10 +134,10 @@ class IsaacLabTask(ResetBufTask):
         compute_rewards = getattr(owner, name)
         is_button_pressed = getattr(env.sim, "consume_reset_request", lambda: False)
         has_own_final_obs = getattr(env.cfg, "compute_final_obs", False)
-        finds_ended = self.is_stock and not (plan.reset_ended or self.acts_on_reset_ids())
+        lets_step_find_ids = self.is_stock and not (plan.reset_ended or self.acts_on_reset_ids())
         # The pass of Isaac Lab's own final observation leaves traces, so the look comes before it.
-        is_early = has_own_final_obs if plan.reset_ended else not finds_ended
-        recorder = self.recorder() if plan.reset_ended and is_early else None
+        acts_before_reset_call = has_own_final_obs if plan.reset_ended else not lets_step_find_ids
+        recorder = self.recorder() if plan.reset_ended and acts_before_reset_call else None
 
         def rewards(*args: Any, **kwargs: Any) -> Any:
             if self.is_resetting or self.flags is not None:
@@ -151,10 +151,12 @@ class IsaacLabTask(ResetBufTask):
             # A visualiser's reset button ends every running episode, as it does in the bare env.
             if is_pressed := is_button_pressed():
                 terminated = terminated | ~truncated
-            flags = self.write_reset_buf(plan, terminated, truncated, finds_ended, is_pressed)
+            flags = self.write_reset_buf(
+                plan, terminated, truncated, lets_step_find_ids, is_pressed
+            )
             if is_pressed or plan.cut is not None or plan.end_together:
                 self.raise_flags(*flags)
-            if is_early and recorder is None:
+            if acts_before_reset_call and recorder is None:
                 reach_reset_point()
             return reward
 
@@ -193,7 +195,9 @@ class IsaacLabTask(ResetBufTask):
         self.env.reset_terminated |= terminated
         self.env.reset_time_outs |= truncated
 
-    def look(self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]) -> T:
+    def observe_without_reset(
+        self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]
+    ) -> T:
         assert ended is not None
 
         def observe_without_sensing() -> Tree:
@@ -204,7 +208,7 @@ class IsaacLabTask(ResetBufTask):
         self.observer.check(observe_without_sensing)
         self.observer.require_repeatable()
         with only_these_rows_sensed(self.env, ended.mask):
-            kept = self._look_ahead.look(ended, lambda: keep(observe()))
+            kept = self._look_ahead.with_updates_tried(ended, lambda: keep(observe()))
         self.observer.check(observe_without_sensing)
         self._outdate_images()
         return kept
@@ -212,7 +216,7 @@ class IsaacLabTask(ResetBufTask):
     def hold_resets(self, restart: Rows | None, ended: Rows | None) -> None:
         self.env.reset_buf = self.ended_mask.clone()  # A late reset may read it.
         super().hold_resets(restart, ended)
-        self.env.reset_buf = self.named_mask.clone()
+        self.env.reset_buf = self.mask_to_reset.clone()
         self._owes_final_obs = self._serves_final_obs and bool(restart or ended)
         if ended is not None and not self.is_stock:
             self._held_lengths = ended, self.env.episode_length_buf[ended.ids]
@@ -280,7 +284,7 @@ class IsaacLabTask(ResetBufTask):
             if (self.env.episode_length_buf[rows.ids] < lengths).any():
                 raise self.flags_refusal(f"reset rows {rows} without _reset_idx()")
         if plan.reset_ended:
-            self._look_ahead.rehearse(observe)
+            self._look_ahead.rehearse_once(observe)
 
     # A masked reset.
 

@@ -11,5 +11,5 @@ from gymvec_compat.simulators.reset_point.simulator import ResetPointSimulator
 __all__ = ["LAYOUT", "adapt"]
 
 
-def adapt(env: Any, told: Profile, options: Options) -> Simulator:
-    return ResetPointSimulator(MjlabTask(env, told))
+def adapt(env: Any, user_profile: Profile, options: Options) -> Simulator:
+    return ResetPointSimulator(MjlabTask(env, user_profile))

@@ -6,6 +6,7 @@ that are one physics step old. A final observation needs that pass, and must not
 
 import dataclasses
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,13 +22,19 @@ class Physics:
         # Each forward pass builds the solver's constraints anew, so only the contacts are added.
         self._all = [*_tensors(data), *_tensors(data.contact)]
         self.memory = [memory_of(each) for each in self._all]
+        self._saved: list[torch.Tensor] = []
         self._ended: list[tuple[Rows, list[torch.Tensor]]] = []
 
-    def save(self) -> list[torch.Tensor]:
-        return clone_all(self._all)
-
-    def restore(self, saved: list[torch.Tensor]) -> None:
-        overwrite_all(self._all, saved)
+    @contextmanager
+    def put_back_afterwards(self) -> Iterator[None]:
+        if self._saved:
+            overwrite_all(self._saved, self._all)
+        else:
+            self._saved = clone_all(self._all)
+        try:
+            yield
+        finally:
+            overwrite_all(self._all, self._saved)
 
     def keep_ended(self, rows: Rows) -> None:
         self._ended.append((rows, [each[rows.ids] for each in self._per_row]))

@@ -68,7 +68,7 @@ class MjlabTask(ResetBufTask):
 
     look_scope: Scope
 
-    def __init__(self, env: Any, told: Profile) -> None:
+    def __init__(self, env: Any, user_profile: Profile) -> None:
         LAYOUT.require(env, (*MANAGER_ATTRIBUTES, *_REQUIRED))
         LAYOUT.require_own_step(env)
         self.env, self._physics, terms = env, Physics(env), list(observation_terms(env))
@@ -79,12 +79,12 @@ class MjlabTask(ResetBufTask):
         self._isolation = isolation = LAYOUT.isolation(
             env, [(env.observation_manager, "compute")], terms, command_terms(env), episodes
         )
-        profile = combined(Profile(reset_rows="_reset_idx", observe=_PASS), told)
+        profile = combined(Profile(reset_rows="_reset_idx", observe=_PASS), user_profile)
         super().__init__(env, profile, isolation.observer.scope, episodes)
         isolation.deferred = self.deferred
         isolation.is_read_only = functools.partial(is_stock_pass, env)
         isolation.intercept(env.observation_manager, "_check_and_handle_nans", self._handle_nans)
-        self._has_own_profile = describes_own_step(told)
+        self._has_own_profile = describes_own_step(user_profile)
         self._actuator_delays = self._find_actuator_delays()
         #: The rows whose observation mjlab's own autoreset would never have made.
         self._past_their_end: torch.Tensor | None = None
@@ -138,7 +138,9 @@ class MjlabTask(ResetBufTask):
             hooks.append((owner, name, functools.partial(after_events, getattr(owner, name))))
         return [*hooks, *self.updates_after_reset()]
 
-    def look(self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]) -> T:
+    def observe_without_reset(
+        self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]
+    ) -> T:
         env, observer = self.env, self.observer
 
         def finish_step() -> None:
@@ -147,23 +149,22 @@ class MjlabTask(ResetBufTask):
             env.command_manager.compute(dt=env.step_dt)
             env.sim.sense()
 
-        def repeatable_part() -> Tree:
+        def check() -> None:
             """On a GPU, two forward passes differ. So only the Python pass is repeated."""
-            return without_images(observe())
+            if observer.is_check_due:
+                journal = WatchingJournal(self.look_scope, sees_operators=True)
+                with self._physics.put_back_afterwards(), observer.trying(journal, finish_step):
+                    observer.check(lambda: without_images(observe()), self.look_scope)
 
-        physics = self._physics.save()
-        journal = WatchingJournal(self.look_scope, observer.needs_operators)
-        # The real pass will see to the rows that go on.
-        try:
-            with (
-                Hooks([(self, "_past_their_end", ~self.no_rows)]),
-                observer.trying(journal, finish_step),
-            ):
-                observer.check(repeatable_part, self.look_scope)
-                kept = observer.look(lambda: keep(observe()), self.look_scope)
-                observer.check(repeatable_part, self.look_scope)
-        finally:
-            self._physics.restore(physics)
+        def look() -> T:
+            finish_step()
+            return keep(observe())
+
+        with Hooks([(self, "_past_their_end", ~self.no_rows)]):  # The real pass sees to the others.
+            check()
+            with self._physics.put_back_afterwards():
+                kept = observer.look(look, self.look_scope)
+            check()
         observer.require_repeatable(NEXT_STEP_OBSERVES_ONCE)
         return kept
 

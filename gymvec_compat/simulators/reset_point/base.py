@@ -1,14 +1,15 @@
-"""The resets that come between steps: the env's own ``reset``, and a masked reset of ours."""
+"""Calling a task with hooks in place, and resetting it between two steps."""
 
 import functools
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import torch
 
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows, copy_rows
+from gymvec_compat.arrays.spaces import layout_mismatch
 from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
 from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.core.simulator import Simulator
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 
 class TaskSimulator(Simulator):
-    """A subclass adds the step."""
+    """What all tasks share, whether or not their ``step`` resets rows."""
 
     device: torch.device
 
@@ -45,8 +46,7 @@ class TaskSimulator(Simulator):
         return [self.task.env, self.native]
 
     def after_row_resets(self, call: Callable[[], None]) -> AbstractContextManager[None]:
-        method = self.task.reset_method
-        return Hooks([call_after(method.owner, method.name, call)]) if method else nullcontext()
+        return Hooks(hooks) if (hooks := self._hooks_after_reset(call)) else nullcontext()
 
     def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
@@ -59,11 +59,16 @@ class TaskSimulator(Simulator):
             return task.step_method.function(*args, **kwargs)
 
         hooks = [] if task.is_stock else task.step_method.hooks(step)
-        obs, extras = self._call(lambda: task.reset(seed, options), self._run_own_reset, hooks)
+        obs, extras = self._call_with_hooks(
+            lambda: task.reset(seed, options), self._run_own_reset, hooks
+        )
         passes.finish(obs)
         if not passes.has_observed and task.pass_method is not None:
             obs = task.first_observation(obs, passes.look_now)
-        return task.as_groups(obs), self.info_from_extras(extras)
+        obs, space = task.as_groups(obs), self.single_observation_space
+        if passes.why_no_postprocess and layout_mismatch(space, obs, self.num_envs):
+            raise passes.why_no_postprocess  # The space is that of the pass alone.
+        return obs, self.info_from_extras(extras)
 
     def why_no_reset_from_outside(self) -> UnsupportedError | None:
         """Why the profile's parts, run between two steps, would start an episode wrongly."""
@@ -127,7 +132,7 @@ class TaskSimulator(Simulator):
         saved.put_back(even_untouched=True, assumes_rows_first=True)
         return result
 
-    def _call(
+    def _call_with_hooks(
         self,
         method: Callable[[], T],
         on_reset: Callable[[ResetCall], Any],
@@ -181,8 +186,16 @@ class TaskSimulator(Simulator):
         saver.axes.ids_are_plain = call.names_rows and not isinstance(call.given, torch.Tensor)
         with saver.learning_axes(rows, [call.given]) if rows else nullcontext():
             result = task.run_reset(call)
-        self._passes.after_reset(has_rows=rows is not None)
+        self._passes.resume_after_reset(has_rows=rows is not None)
         return result
+
+    def _hooks_after_reset(self, call: Callable[[], None]) -> list[Hook]:
+        method = self.task.reset_method
+        return [call_after(method.owner, method.name, call)] if method else []
+
+    def _verify_pass(self) -> None:
+        with self.task.inference_context(), suppress(Exception):  # It may need a reset first.
+            self.task.observer.verify(self._sample)
 
     def _sample(self) -> Tree:
         return self._passes.postprocess(self.task.observe(self._passes.expected_calls[0]))

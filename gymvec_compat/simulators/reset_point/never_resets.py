@@ -40,8 +40,7 @@ class NeverResetsSimulator(TaskSimulator):
 
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         if self._way == "profile" and self.needs_masked_resets(mode, has_time_limit=False):
-            with self.task.inference_context(), suppress(Exception):  # It may need a reset first.
-                self.task.observer.verify(self._sample)
+            self._verify_pass()
             self.task.observer.require_repeatable()
 
     def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
@@ -79,7 +78,7 @@ class NeverResetsSimulator(TaskSimulator):
     def step(self, actions: Tree) -> Transition:
         task = self.task
         task.find_methods()
-        obs, reward, terminated, truncated, extras = self._call(
+        obs, reward, terminated, truncated, extras = self._call_with_hooks(
             lambda: task.step(actions), self._run_own_reset, before_pass=do_nothing
         )
         self._passes.finish(obs)
@@ -101,7 +100,9 @@ class NeverResetsSimulator(TaskSimulator):
         verify = self._mask_check.before_reset(rows, self._shown, observed)
 
         def reset() -> tuple[Tree, Info]:
-            return self._call(lambda: self._reset_natively(rows, seed, options), task.run_reset)
+            return self._call_with_hooks(
+                lambda: self._reset_natively(rows, seed, options), task.run_reset
+            )
 
         with task.inference_context():
             if not (self._reset_observes and rows.is_partial):

@@ -22,7 +22,9 @@ from gymvec_compat.simulators.reset_point.changes import Changes, names_of, outs
 from gymvec_compat.simulators.reset_point.task import Task
 from gymvec_compat.simulators.reset_point.trace import Trace
 from gymvec_compat.state.extras import ExtrasReader, LateEntries, without_logs
+from gymvec_compat.state.hooks import do_nothing
 from gymvec_compat.state.tensors import address_of
+from gymvec_compat.state.torch_modes import PythonCalls
 
 Postprocess = Callable[[Tree], Tree]
 
@@ -81,20 +83,23 @@ class Passes:
         self._obs: Tree = None
         self._expected: Tree = None
         self._looks: list[tuple[PassCall, Tree, Info]] = []
+        self._read_by_profile: dict[str, list[torch.Tensor]] = {}
         self._extra_pass: tuple[Tree, bool] | None = None
         #: The env's attributes just before the pass, and the observation that the call returned.
         self.attributes_before_pass: dict[str, Any] = {}
         self.returned: Tree = None
 
-    def look(self, ended: Rows | None, calls: list[PassCall], runs_after_reset: bool) -> None:
+    def take_final_obs(
+        self, ended: Rows | None, calls: list[PassCall], runs_after_reset: bool
+    ) -> None:
         """Just before a reset, keep the ``ended`` rows of the final observation, or else all."""
         task, profile = self._task, self._task.profile
 
         def observe(call: PassCall) -> Tree:
             if runs_after_reset and profile.after_reset is not None:
-                profile.after_reset(task.env)
+                self._run_declared("after_reset", task.env)
             obs = task.observe(call)
-            return obs if profile.postprocess is None else profile.postprocess(obs)
+            return obs if profile.postprocess is None else self._run_declared("postprocess", obs)
 
         def keep(obs: Tree) -> tuple[Tree, Info]:
             info = ExtrasReader(task.device)(without_logs(task.extras))
@@ -106,10 +111,12 @@ class Passes:
             is_alike = profile.after_reset is None and self._is_same(self._call, calls[0])
             self._extra_pass = self._postprocessed(), is_extra and is_alike
         for call in calls:
-            self._looks.append((call, *task.look(ended, functools.partial(observe, call), keep)))
+            self._looks.append(
+                (call, *task.observe_without_reset(ended, functools.partial(observe, call), keep))
+            )
         task.observer.require_repeatable()
 
-    def after_reset(self, has_rows: bool) -> None:
+    def resume_after_reset(self, has_rows: bool) -> None:
         """The env's code goes on after a call of its reset."""
         if self._task.is_stock:
             return
@@ -184,6 +191,9 @@ class Passes:
     def finish(self, returned: Tree) -> None:
         """``returned`` is the observation that ``step`` or ``reset`` gave."""
         task, call, self.returned = self._task, self._call, returned
+        if task.is_stock and call is not None and self._is_step:
+            self.expected_calls, self.has_stepped = [call], True
+            return
         if call is not None and self._is_step:
             self._arguments_vary |= self.has_stepped and not self._is_same(
                 call, self.expected_calls[0]
@@ -228,6 +238,12 @@ class Passes:
             known = self._between_in_step if self._is_step else self._between_in_reset
             known += [name for name in names if name not in known]
 
+    def fields_that_read(self, tensors: list[torch.Tensor]) -> list[str]:
+        """The functions of the profile that have read one of these in this step."""
+        addresses = set(map(address_of, tensors))
+        reads = self._read_by_profile.items()
+        return [field for field, read in reads if not addresses.isdisjoint(map(address_of, read))]
+
     def state_derived_from(self, sources: list[torch.Tensor]) -> list[str]:
         """The names of the task's tensors that the code after the reset computed from these."""
         if not (changed := self.trace.derived_from(sources)):
@@ -262,7 +278,7 @@ class Passes:
             between.undo()
             if after_reset is not None:
                 with task.observer.drawing_from(between.draws):
-                    after_reset(task.env)
+                    self._run_declared("after_reset", task.env)
             return copy_tree(task.observe(call))
 
         return task.observer.look(observe, task.look_scope)
@@ -284,7 +300,13 @@ class Passes:
         task, postprocess = self._task, self._task.profile.postprocess
         if postprocess is None:
             return copy_tree(self._obs)
-        return task.observer.look(lambda: copy_tree(postprocess(copy_tree(self._obs))))
+        changed = functools.partial(self._run_declared, "postprocess")
+        return task.observer.look(lambda: copy_tree(changed(copy_tree(self._obs))))
+
+    def _run_declared(self, field: str, argument: Any) -> Any:
+        """Run that function of the profile, and note which tensors it reads."""
+        with PythonCalls(do_nothing, self._read_by_profile.setdefault(field, []).append):
+            return getattr(self._task.profile, field)(argument)
 
     def _learn_postprocess(self, returned: Tree) -> UnsupportedError | None:
         task = self._task

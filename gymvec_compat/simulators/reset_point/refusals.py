@@ -8,9 +8,11 @@ from gymvec_compat.simulators.reset_point.task import Task
 
 def no_pass(task: Task) -> UnsupportedError:
     observe = task.profile.observe
-    deed = "builds its observation inline" if observe is None else f"does not call self.{observe}()"
+    cause = (
+        "builds its observation inline" if observe is None else f"does not call self.{observe}()"
+    )
     return task.refusal(
-        f"{deed}, so it cannot be observed around a reset",
+        f"{cause}, so it cannot be observed around a reset",
         "Move that code into a method compute_observations(), which step() calls through self. If "
         "there is such a method already, name it: gymvec_compat.Profile(observe='...'). As it is, "
         "autoreset_mode='NextStep' is exact, without masked resets.",
@@ -54,14 +56,14 @@ def wrong_postprocess(task: Task, where: str) -> UnsupportedError:
 def code_before_pass(
     task: Task, between: Changes, read: list[str], where: str | None
 ) -> UnsupportedError:
-    deed = _changes(task, read or names_of(between.places))
+    cause = _changes(task, read or names_of(between.places))
     if task.profile.after_reset is not None:
         return task.refusal(
-            f"{deed} in another way than Profile.after_reset does: {where}",
+            f"{cause} in another way than Profile.after_reset does: {where}",
             "Make after_reset do all that step() does there.",
         )
     values = f" ({where})" if where else ""
-    return task.refusal(f"{deed}, and observing depends on that{values}", _declare_between(task))
+    return task.refusal(f"{cause}, and observing depends on that{values}", _declare_between(task))
 
 
 def code_after_moved_reset(task: Task, names: list[str]) -> UnsupportedError:
@@ -97,10 +99,21 @@ def shared_state(task: Task, field: str, names: list[str]) -> UnsupportedError:
 
 
 def acts_on_ended_rows(task: Task, names: list[str]) -> UnsupportedError:
+    reset = f"{task.profile.reset_rows}()"
     return task.refusal(
-        f"changes {', '.join(names)} for the rows that ended, outside {task.profile.reset_rows}(). "
-        "Next-Step resets them one step later, when that code would miss them",
-        f"Use autoreset_mode='SameStep' or 'Disabled', or move it to {task.profile.reset_rows}().",
+        f"changes {', '.join(names)} for the rows that ended, outside {reset}. That code would "
+        "miss the rows that Next-Step resets a step later, or that max_episode_steps ends",
+        f"Move it into {reset}, or use autoreset_mode='SameStep' with the task's own time limit.",
+    )
+
+
+def profile_reads_flags(task: Task, field: str) -> UnsupportedError:
+    reset = f"{task.profile.reset_rows}()"
+    return UnsupportedError(
+        f"Profile.{field} of {type(task.native).__name__} reads the flags of the rows that ended. "
+        "It also runs before their reset, for the final observation, and must not treat them as "
+        f"reset then. Move the code that uses the flags out of {task.step_method} and the profile, "
+        f"into {reset}."
     )
 
 

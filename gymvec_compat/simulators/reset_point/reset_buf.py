@@ -20,33 +20,35 @@ class ResetBufTask(Task):
     flags: tuple[torch.Tensor, torch.Tensor] | None = None
     #: The rows whose flags are raised, and those that ``reset_buf`` was told to hold.
     ended_mask: torch.Tensor
-    named_mask: torch.Tensor
+    mask_to_reset: torch.Tensor
 
     def write_reset_buf(
         self,
         plan: ResetPlan,
         terminated: torch.Tensor,
         truncated: torch.Tensor,
-        finds_ended: bool = False,
+        lets_step_find_ids: bool = False,
         changes_flags: bool = False,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """``finds_ended``: name ended rows even if their reset is held, to be told their ids.
+        """Record the flags, and rewrite ``reset_buf`` if the plan resets other rows than they mark.
 
-        The step waits for a GPU to find the ids of ``reset_buf``, and that saves us a second wait.
+        Args:
+            lets_step_find_ids: Also name the ended rows whose reset is held back. The step then
+                finds their ids, which spares us a synchronisation of our own with the GPU.
         """
         self.flags = terminated, truncated = plan.flags(terminated, truncated)
         self.ended_mask = named = terminated | truncated
         if not plan.reset_ended:
             named = self.no_rows if plan.restart is None else plan.restart.mask
-        self.named_mask = named
-        if finds_ended:
+        self.mask_to_reset = named
+        if lets_step_find_ids:
             self.env.reset_buf = self.ended_mask | named
         elif plan.moves_resets or changes_flags:
             self.env.reset_buf = named.clone()
         return terminated, truncated
 
     def ended_rows(self, call: ResetCall | None, plan: ResetPlan) -> Rows | None:
-        """The ids of a stock step's ``call`` spare the wait that finding them takes."""
+        """A stock step's ``call`` has their ids, and finding them anew would wait for a GPU."""
         if call is None or not self.is_stock:
             return Rows.where(self.ended_mask)
         if plan.reset_ended:
@@ -57,7 +59,7 @@ class ResetBufTask(Task):
 
     def check_call(self, call: ResetCall, is_first: bool) -> None:
         is_due = self.flags is not None and is_first
-        if not is_due or not (self.is_stock or torch.equal(call.mask, self.named_mask)):
+        if not is_due or not (self.is_stock or torch.equal(call.mask, self.mask_to_reset)):
             raise self.flags_refusal("reset rows that it did not report as ended")
 
     def check_flags(self, plan: ResetPlan, has_reset: bool, *returned: torch.Tensor) -> None:
@@ -66,7 +68,7 @@ class ResetBufTask(Task):
             raise self.flags_refusal("never computed its rewards in the usual place")
         if self.is_stock:
             return
-        if not has_reset and (missed := Rows.where(self.named_mask)):
+        if not has_reset and (missed := Rows.where(self.mask_to_reset)):
             raise self.flags_refusal(f"did not reset rows {missed}, which were due")
         if returned[0].is_floating_point() and ((returned[0] > 0) & (returned[0] < 1)).any():
             flags = "env.reset_terminated, env.reset_time_outs"
@@ -79,16 +81,24 @@ class ResetBufTask(Task):
         if not all(map(torch.equal, plan.flags(*returned), self.flags)):
             raise self.flags_refusal("changed its terminated or truncated flags after its rewards")
 
-    def flags_refusal(self, deed: str) -> UnsupportedError:
+    def flags_refusal(self, cause: str) -> UnsupportedError:
         return self.refusal(
-            f"{deed}, so no mode can be exact",
+            f"{cause}, so no mode can be exact",
             "Let episodes end through the task's terminations or _get_dones(), and reset in "
             f"{self.profile.reset_rows}(). If step() only returns its flags in another form, read "
             "them with gymvec_compat.Profile(step=...).",
         )
 
 
-def describes_own_step(told: Profile) -> bool:
+def describes_own_step(user_profile: Profile) -> bool:
     """Whether the user's profile says that ``step`` is not the simulator's own."""
-    parts = (told.reset_rows, told.after_reset, told.observe, told.postprocess, told.after_observe)
-    return any(each is not None for each in (*parts, told.read_observation, told.step))
+    parts = (
+        user_profile.reset_rows,
+        user_profile.after_reset,
+        user_profile.observe,
+        user_profile.postprocess,
+        user_profile.after_observe,
+    )
+    return any(
+        each is not None for each in (*parts, user_profile.read_observation, user_profile.step)
+    )

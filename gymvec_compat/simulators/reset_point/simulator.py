@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
 from gymvec_compat.simulators.reset_point.results import ResultBuffers
 from gymvec_compat.simulators.reset_point.task import Task
 from gymvec_compat.state.extras import entries, without_logs
-from gymvec_compat.state.hooks import Hooks, call_after
+from gymvec_compat.state.hooks import Hooks
 
 
 @dataclasses.dataclass
@@ -91,17 +91,18 @@ class ResetPointSimulator(TaskSimulator):
         hooks = task.step_hooks(plan, self._reach_reset_point)
         if not task.is_stock:
             hooks += task.step_method.hooks(self._own_step)
-        obs, reward, terminated, truncated, extras = self._call(
+        obs, reward, terminated, truncated, extras = self._call_with_hooks(
             lambda: task.step(actions), self._on_reset, hooks, self._before_pass
         )
+        is_first_step = not passes.has_stepped
         passes.finish(obs)
         if self._reset_buf is None and not plan.reset_ended:
-            if plan.cut is not None:  # The env may have given no occasion for it.
+            if plan.cut is not None:  # The env calls its reset only if its own rows end.
                 self._reach_reset_point()
             task.held_calls = self._now.calls or task.held_calls
         flags, ended = self._read_flags(terminated, truncated)
         if not task.is_stock:
-            self._verify_own_step()
+            self._verify_own_step(is_first_step)
         if plan.restart and plan.restart.is_partial and (reason := task.why_no_partial_reset()):
             raise UnsupportedError(reason)
 
@@ -124,16 +125,17 @@ class ResetPointSimulator(TaskSimulator):
         self._now = _Progress(plan, due, handled)
         self._buffers.start_step()
 
-    # The env's step calls these, in this order.
+    # During the env's step, in the order in which things happen.
 
     def _on_reset(self, call: ResetCall) -> Any:
+        """A hook, in place of the env's method that resets rows."""
         task, passes, now = self.task, self._passes, self._now
         if not task.is_stock:
             _ = call.mask  # Now, since the reset may overwrite the ids that it is given.
         if call.is_empty and now.due is None:
             task.reset_call = call
             result = task.run_reset(call)
-            passes.after_reset(has_rows=False)
+            passes.resume_after_reset(has_rows=False)
             return result
         if self._reset_buf is not None:
             self._reset_buf.check_call(call, is_first=not now.calls)
@@ -148,28 +150,32 @@ class ResetPointSimulator(TaskSimulator):
         else:
             self._reach_reset_point(call)
             result = self._reset_ended(call)
-        passes.after_reset(has_rows=True)
+        passes.resume_after_reset(has_rows=True)
         return result
 
     def _reach_reset_point(self, call: ResetCall | None = None) -> None:
-        """Flags and rewards are final. Look at the rows that ended, or keep their state."""
-        task, passes, now, plan = self.task, self._passes, self._now, self._now.plan
+        """Flags and rewards are final. A step gets here again with each further reset."""
+        now = self._now
         is_first, now.has_reached_reset_point = not now.has_reached_reset_point, True
+        if is_first and self._reset_buf is not None:
+            now.ended = self._reset_buf.ended_rows(call, now.plan)
+        if not now.plan.reset_ended:
+            self._save_ended_rows(call, is_first)
+        elif is_first and (self._reset_buf is None or now.ended is not None):
+            calls = self._passes.expected_calls
+            self._passes.take_final_obs(now.ended, calls, runs_after_reset=True)
+
+    def _save_ended_rows(self, call: ResetCall | None, is_first: bool) -> None:
+        """Their reset comes later, and has to find them as they ended."""
+        task, now, plan = self.task, self._now, self._now.plan
         if self._reset_buf is not None:
-            if not is_first:
-                return
-            ended = now.ended = self._reset_buf.ended_rows(call, plan)
-        elif self._mode is AutoresetMode.DISABLED and not plan.reset_ended:
-            return  # No filler step will come, so there is nothing to keep.
-        elif not plan.reset_ended:
+            if is_first:
+                task.hold_resets(plan.restart, now.ended)
+        elif self._mode is AutoresetMode.NEXT_STEP:
             mask = task.no_rows if call is None else call.mask
             mask = mask if plan.cut is None else mask | plan.cut
             ended, now.handled = Rows.where(mask & ~now.handled), now.handled | mask
-
-        if not plan.reset_ended:
             task.hold_resets(plan.restart if is_first else None, ended)
-        elif is_first and (self._reset_buf is None or now.ended is not None):
-            passes.look(now.ended, passes.expected_calls, runs_after_reset=True)
 
     def _reset_ended(self, call: ResetCall | None) -> Any:
         """The env's own call, untouched unless a time limit of ours adds rows."""
@@ -196,7 +202,7 @@ class ResetPointSimulator(TaskSimulator):
         return result
 
     def _before_pass(self, call: PassCall) -> None:
-        """Make the resets that the env's own calls gave no occasion for."""
+        """A hook. If the env has not called its reset, the rows that are due are reset here."""
         task, passes, now = self.task, self._passes, self._now
         if self._reset_buf is not None or passes.count < (passes.early_passes or 0):
             return
@@ -212,7 +218,7 @@ class ResetPointSimulator(TaskSimulator):
         rows, postponed, now.postponed = now.due, now.postponed, []
         if now.plan.reset_ended:
             now.has_reached_reset_point = True
-            passes.look(None, [call], runs_after_reset=False)
+            passes.take_final_obs(None, [call], runs_after_reset=False)
             for each in postponed:
                 self._reset_ended(each)
             if now.due is not None:
@@ -272,7 +278,7 @@ class ResetPointSimulator(TaskSimulator):
         terminated, truncated = plan.flags(terminated, truncated)
         return (terminated, truncated), Rows.where(terminated | truncated)
 
-    def _verify_own_step(self) -> None:
+    def _verify_own_step(self, is_first_step: bool) -> None:
         task, passes, now, plan = self.task, self._passes, self._now, self._now.plan
         if refusal := passes.refusal or (plan.reset_ended and passes.why_no_postprocess):
             raise refusal
@@ -281,13 +287,17 @@ class ResetPointSimulator(TaskSimulator):
         ids = [each for each in given if isinstance(each, torch.Tensor)]
         hidden = ["state out of torch's sight"] if passes.trace.hands_over(ids) else []
         passes.note_between(hidden)
-        if self._mode is not AutoresetMode.NEXT_STEP:
-            return
+        flags = passes.trace.sources_of(now.own_flags)
+        if fields := passes.fields_that_read(flags):
+            raise refusals.profile_reads_flags(task, fields[0])
         if plan.restart is not None and (now.due is not None or not passes.has_observed):
             raise refusals.no_first_observation(task, plan.restart)
-        # Code that follows the flags or the ids acts a step before the reset that it belongs to.
-        if now.calls and (names := hidden or passes.state_derived_from([*ids, *now.own_flags])):
-            raise refusals.acts_on_ended_rows(task, names)
+        # Code that follows the flags or the ids knows nothing of a reset that we move or add.
+        has_limit = plan.cut is not None and self._reset_buf is None
+        if (has_limit or self._mode is AutoresetMode.NEXT_STEP) and (now.calls or is_first_step):
+            names = hidden or passes.state_derived_from([*ids, *flags])
+            if names:
+                raise refusals.acts_on_ended_rows(task, names)
 
     def _add_final_observation(self, step: Step, ended: Rows, extras: Info) -> Info:
         task, passes = self.task, self._passes
@@ -311,9 +321,8 @@ class ResetPointSimulator(TaskSimulator):
         if self._passes.takes_looks:
             if task.pass_method is None:
                 raise refusals.no_pass(task)
-            if self._reset_buf is None:
-                with task.inference_context(), suppress(Exception):  # It may need a reset first.
-                    task.observer.verify(self._sample)
+            if self._reset_buf is None:  # The others have been verified for their space.
+                self._verify_pass()
             task.observer.require_repeatable()
         task.prepare_mode(mode, approximations)
 
@@ -342,9 +351,7 @@ class ResetPointSimulator(TaskSimulator):
             raise refusal
 
     def after_row_resets(self, call: Callable[[], None]) -> AbstractContextManager[None]:
-        method = self.task.reset_method
-        assert method is not None
-        return Hooks([call_after(method.owner, method.name, call), (self, "_sets_state", True)])
+        return Hooks([*self._hooks_after_reset(call), (self, "_sets_state", True)])
 
     def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._held.clear()

@@ -293,7 +293,7 @@ class Task:
         return [in_reset or PassCall(self.run_pass)]
 
     def same_pass(self, one: PassCall, other: PassCall) -> bool:
-        """Whether two calls with other arguments do the same all the same."""
+        """Whether two calls with different arguments are equivalent."""
         return False
 
     def written_by_pass(self) -> State | None:
@@ -317,7 +317,9 @@ class Task:
         """The env's observation as the converted env returns it."""
         return obs
 
-    def look(self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]) -> T:
+    def observe_without_reset(
+        self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]
+    ) -> T:
         """What ``keep`` copies of the observation that the step would make without its reset."""
         self.observer.check(observe)
         kept = self.observer.look(lambda: keep(observe()))
@@ -330,8 +332,8 @@ class Task:
 
     # Messages.
 
-    def refusal(self, deed: str, remedy: str) -> UnsupportedError:
-        return UnsupportedError(f"{self.step_method} {deed}. {remedy}")
+    def refusal(self, cause: str, remedy: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.step_method} {cause}. {remedy}")
 
     def advice(self, field: str, what: str) -> str:
         return (

@@ -97,6 +97,13 @@ class Trace:
                 known |= derived
         return derived
 
+    def sources_of(self, flags: list[torch.Tensor]) -> list[torch.Tensor]:
+        """``flags``, and the other flags from which the traced code computed them."""
+        for call in reversed(self._calls):
+            if not _changed_by(call).isdisjoint(map(address_of, flags)):
+                flags = [*flags, *(t for t in tensors_in(call.args) if t.dtype is torch.bool)]
+        return flags
+
     def hands_over(self, tensors: Iterable[torch.Tensor]) -> bool:
         """Whether the traced code gave one of these to Python or to an engine."""
         addresses = set(map(address_of, tensors)) - {0}

@@ -14,7 +14,15 @@ from gymvec_compat import UnsupportedError, wrap
 from gymvec_compat.arrays.trees import copy_tree
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing.mocks import CounterTask, DisabledCounterEnv, SameStepCounterEnv
-from tests.helpers import DISABLED, MODES, SAME_STEP, assert_same, change_method, step_through
+from tests.helpers import (
+    DISABLED,
+    MODES,
+    NEXT_STEP,
+    SAME_STEP,
+    assert_same,
+    change_method,
+    step_through,
+)
 
 ACTIONS = torch.zeros(3, 1)
 ROW_0 = {"reset_mask": [True, False, False]}
@@ -177,7 +185,10 @@ def test_a_reset_that_bypasses_the_hook_is_refused(mode):
 
     env = Env()
     env.metadata = {}
-    with pytest.raises(UnsupportedError, match=r"rows \[0\], which ended.*native_mode='Disabled'"):
+    words = r"rows \[0\], which ended.*native_mode='Disabled'"
+    with pytest.raises(
+        UnsupportedError, match="Move it into _reset_idx" if mode is NEXT_STEP else words
+    ):
         step_through(started(env, autoreset_mode=mode), ACTIONS, 2)
 
 

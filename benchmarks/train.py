@@ -1,0 +1,59 @@
+"""RSL-RL collecting on Go2 without physics, as our ``train`` and Isaac Lab's own set it up."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from benchmarks.isaac_tasks import GO2, without_physics
+from benchmarks.measure import Result
+from benchmarks.staggered import Driver, Turns
+from gymvec_compat.workflows.final_obs_env import FinalObsEnv
+
+
+def run(device: str) -> Iterator[Result]:
+    from gymvec_compat.trainers.rsl_rl import use_final_obs
+
+    with without_physics(GO2, device) as env:
+        stock, ours = _runner(env, device), _runner(FinalObsEnv(env, marks_steps=True), device)
+        drivers = {"isaaclab train": _collector(stock), "train": _collector(use_final_obs(ours))}
+        turns = Turns(env, drivers, endings=2)
+        seconds = turns.seconds()
+        for name in drivers:
+            ratio = seconds[name] / seconds["isaaclab train"]
+            yield Result(f"Collection, {name}", ratio, "x isaaclab train", str(turns.work(name)))
+
+
+def _runner(env: Any, device: str) -> Any:
+    from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper, handle_deprecated_rsl_rl_cfg
+    from isaaclab_rl.rsl_rl.utils import create_rsl_rl_runner
+    from isaaclab_tasks.utils import load_cfg_from_registry
+
+    with redirect_stdout(sys.stderr):
+        cfg = load_cfg_from_registry(GO2, "rsl_rl_cfg_entry_point")
+        cfg = handle_deprecated_rsl_rl_cfg(cfg, version("rsl-rl-lib"))
+        cfg.device = device
+        return create_rsl_rl_runner(RslRlVecEnvWrapper(env), cfg, log_dir=None)
+
+
+def _collector(runner: Any) -> Driver:
+    """One step of the runner's rollout."""
+    env, algorithm, shown = runner.env, runner.alg, {}
+
+    def reset() -> None:
+        with torch.inference_mode():
+            shown["obs"] = env.reset()[0]
+
+    def step() -> None:
+        if algorithm.storage.step == algorithm.storage.num_transitions_per_env:
+            algorithm.storage.clear()
+        with torch.inference_mode():
+            obs, rewards, dones, extras = env.step(algorithm.act(shown["obs"]))
+            algorithm.process_env_step(obs, rewards, dones, extras)
+            runner.logger.process_env_step(rewards, dones, extras, None)
+        shown["obs"] = obs
+
+    return Driver(reset, step)

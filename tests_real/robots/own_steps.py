@@ -45,17 +45,14 @@ def step_then(env, change):
 def assert_exact(env, modes=MODES, bare=None):
     bare = bare or run(env, replays=True)
     for mode in modes:
-        ours = run(env, mode, replays=mode is NEXT_STEP)
-        assert_finals(ours, ours if mode is NEXT_STEP else bare)
+        ours = run(env, mode, replays=mode is not SAME_STEP)
+        assert_finals(ours, bare if mode is SAME_STEP else ours)
         if mode is SAME_STEP:
             assert_is_the_bare_run(ours, bare)
-        for step, expected in zip(ours.steps, bare.steps, strict=True):
-            if mode is DISABLED and step.after_mask:
-                assert_same(step.after_mask[0], expected.outcome[0], "first observation")
-                assert_same(
-                    step.after_mask[1]["log"],
-                    {name: expected.info["log"][name] for name in step.after_mask[1]["log"]},
-                )
+
+
+def first_observations(env):
+    return [step.after_mask[0] for step in run(env, DISABLED).steps if step.after_mask]
 
 
 def first_step(env, **options):
@@ -81,6 +78,9 @@ class OwnStepTests:
             forked(refuse)
         with with_methods(env, step=step, gymvec_profile=Profile(postprocess=doubled)):
             assert_exact(env)
+            declared = first_observations(env)
+        assert declared
+        assert_same(declared, [doubled(obs) for obs in first_observations(env)])
 
     def test_a_clamp_needs_no_declaring(self, env):
         with with_methods(env, step=step_then(env, clamped)):

@@ -17,8 +17,9 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.reset_point import refusals
 from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
 from gymvec_compat.simulators.reset_point.changes import names_of, outside_info
-from gymvec_compat.simulators.reset_point.passes import Passes, Postprocess
+from gymvec_compat.simulators.reset_point.passes import Passes
 from gymvec_compat.simulators.reset_point.task import Task
+from gymvec_compat.simulators.reset_point.watch import Postprocess
 from gymvec_compat.state.hooks import Hook, Hooks, call_after
 from gymvec_compat.state.journal import WatchingJournal
 
@@ -34,10 +35,13 @@ class TaskSimulator(Simulator):
         super().__init__(task.native)
         self.task, self.num_envs, self.device = task, task.num_envs, task.device
         self._passes = Passes(task)
+        self._watch = self._passes.watch
         #: Where the env keeps its last observation, once a masked reset has asked.
         self._stored: dict[str, Postprocess] | None = None
         with task.inference_context():
-            self.single_observation_space, self.single_action_space = task.spaces(self._sample)
+            self.single_observation_space, self.single_action_space = task.spaces(
+                self._passes.observe_as_step_does
+            )
 
     def find_task(self) -> Any:
         return self.task.attributes
@@ -55,7 +59,7 @@ class TaskSimulator(Simulator):
         task.forget_episodes()
 
         def step(*args: Any, **kwargs: Any) -> Any:
-            passes.pause()  # legged_gym's reset() takes a step, whose physics is no part of it.
+            self._watch.pause()  # legged_gym's reset() takes a step, with all its physics.
             return task.step_method.function(*args, **kwargs)
 
         hooks = [] if task.is_stock else task.step_method.hooks(step)
@@ -63,23 +67,23 @@ class TaskSimulator(Simulator):
             lambda: task.reset(seed, options), self._run_own_reset, hooks
         )
         passes.finish(obs)
-        if not passes.has_observed and task.pass_method is not None:
+        if not self._watch.has_observed and task.pass_method is not None:
             obs = task.first_observation(obs, passes.look_now)
         obs, space = task.as_groups(obs), self.single_observation_space
-        if passes.why_no_postprocess and layout_mismatch(space, obs, self.num_envs):
-            raise passes.why_no_postprocess  # The space is that of the pass alone.
+        if self._watch.why_no_postprocess and layout_mismatch(space, obs, self.num_envs):
+            raise self._watch.why_no_postprocess  # The space is that of the pass alone.
         return obs, self.info_from_extras(extras)
 
     def why_no_reset_from_outside(self) -> UnsupportedError | None:
         """Why the profile's parts, run between two steps, would start an episode wrongly."""
-        task, passes = self.task, self._passes
+        task = self.task
         if task.is_stock:
             return None
-        if passes.why_no_postprocess is not None:
-            return passes.why_no_postprocess
-        if names := passes.undeclared_between:
+        if self._watch.why_no_postprocess is not None:
+            return self._watch.why_no_postprocess
+        if names := self._watch.undeclared_between:
             return refusals.code_after_moved_reset(task, names)
-        names = passes.after_pass_in_reset
+        names = self._watch.after_pass_in_reset
         return refusals.code_after_pass_in_reset(task, names) if names else None
 
     def _reset_from_outside(
@@ -92,9 +96,9 @@ class TaskSimulator(Simulator):
             raise refusal
         # The pass is made again, and may read what the env kept of the one before.
         if self._stored is None:
-            self._stored = passes.stored_observations()
+            self._stored = self._watch.stored_observations()
         shown = {name: attributes[name] for name in self._stored}
-        before = passes.attributes_before_pass
+        before = self._watch.attributes_before_pass
         attributes.update({name: before[name] for name in shown if name in before})
 
         with task.inference_context():
@@ -103,11 +107,11 @@ class TaskSimulator(Simulator):
             call = passes.expected_calls[0]
             made = task.reset_and_observe(rows, seed, options, call, after_reset)
             if task.profile.postprocess is None:
-                obs = passes.postprocess(made)
+                obs = self._watch.postprocess(made)
             else:
                 obs = self._run_for_rows("postprocess", rows, copy_tree(made))
             for name, postprocess in self._stored.items():
-                new = obs if postprocess is passes.postprocess else postprocess(made)
+                new = obs if postprocess is self._watch.postprocess else postprocess(made)
                 if attributes[name] is not made or not _is_reused(made, before.get(name)):
                     attributes[name] = copy_rows(shown[name], rows.ids, new)
             self._run_for_rows("after_observe", rows, task.env)
@@ -158,7 +162,7 @@ class TaskSimulator(Simulator):
             return passes.observe(call)
 
         def unwatched(update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            with passes.paused():
+            with self._watch.paused():
                 return update(*args, **kwargs)
 
         hooks = [*hooks, *task.pass_hooks(pass_hook)]
@@ -169,11 +173,11 @@ class TaskSimulator(Simulator):
         self._stored = None
         with task.inference_context(), Hooks(hooks):
             result = method()
-            passes.pause()
+            self._watch.pause()
         return result
 
     def _take_over(self) -> None:
-        self._passes.pause()
+        self._watch.pause()
         if torch.is_inference_mode_enabled():
             self.task.inference_context = torch.inference_mode
 
@@ -186,7 +190,7 @@ class TaskSimulator(Simulator):
         saver.axes.ids_are_plain = call.names_rows and not isinstance(call.given, torch.Tensor)
         with saver.learning_axes(rows, [call.given]) if rows else nullcontext():
             result = task.run_reset(call)
-        self._passes.resume_after_reset(has_rows=rows is not None)
+        self._watch.resume_after_reset(has_rows=rows is not None)
         return result
 
     def _hooks_after_reset(self, call: Callable[[], None]) -> list[Hook]:
@@ -195,10 +199,7 @@ class TaskSimulator(Simulator):
 
     def _verify_pass(self) -> None:
         with self.task.inference_context(), suppress(Exception):  # It may need a reset first.
-            self.task.observer.verify(self._sample)
-
-    def _sample(self) -> Tree:
-        return self._passes.postprocess(self.task.observe(self._passes.expected_calls[0]))
+            self.task.observer.verify(self._passes.observe_as_step_does)
 
 
 def _is_reused(obs: Tree, before: Tree) -> bool:

@@ -22,7 +22,7 @@ class InlineSimulator(ResetPointSimulator):
         generators = (*process_generators(self.device), *task.observer.scope.find().generators)
         before = GeneratorStates(generators)
         obs, info = super().full_reset(seed, options)
-        if self._passes.has_observed:
+        if self._watch.has_observed:
             return obs, info
 
         # The reset is made again, with the same draws, at the step's own reset point.

@@ -82,8 +82,8 @@ class NeverResetsSimulator(TaskSimulator):
             lambda: task.step(actions), self._run_own_reset, before_pass=do_nothing
         )
         self._passes.finish(obs)
-        if self._way == "profile" and self._passes.why_no_postprocess is not None:
-            raise self._passes.why_no_postprocess
+        if self._way == "profile" and self._watch.why_no_postprocess is not None:
+            raise self._watch.why_no_postprocess
         self._shown = task.as_groups(obs)
         return self._shown, reward, terminated, truncated, extras
 

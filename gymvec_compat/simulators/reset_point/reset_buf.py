@@ -62,13 +62,15 @@ class ResetBufTask(Task):
         if not is_due or not (self.is_stock or torch.equal(call.mask, self.mask_to_reset)):
             raise self.flags_refusal("reset rows that it did not report as ended")
 
-    def check_flags(self, plan: ResetPlan, has_reset: bool, *returned: torch.Tensor) -> None:
-        """After the step, with the flags that it returned."""
+    def checked_flags(
+        self, plan: ResetPlan, calls: list[ResetCall], *returned: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """After the step: :attr:`flags`, if those that it ``returned`` agree with them."""
         if self.flags is None:
             raise self.flags_refusal("never computed its rewards in the usual place")
         if self.is_stock:
-            return
-        if not has_reset and (missed := Rows.where(self.mask_to_reset)):
+            return self.flags
+        if not calls and (missed := Rows.where(self.mask_to_reset)):
             raise self.flags_refusal(f"did not reset rows {missed}, which were due")
         if returned[0].is_floating_point() and ((returned[0] > 0) & (returned[0] < 1)).any():
             flags = "env.reset_terminated, env.reset_time_outs"
@@ -80,6 +82,7 @@ class ResetBufTask(Task):
             )
         if not all(map(torch.equal, plan.flags(*returned), self.flags)):
             raise self.flags_refusal("changed its terminated or truncated flags after its rewards")
+        return self.flags
 
     def flags_refusal(self, cause: str) -> UnsupportedError:
         return self.refusal(

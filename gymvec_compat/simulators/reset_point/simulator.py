@@ -21,10 +21,9 @@ from gymvec_compat.simulators.reset_point.base import TaskSimulator
 from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
 from gymvec_compat.simulators.reset_point.changes import names_of
 from gymvec_compat.simulators.reset_point.held import HeldStarts
+from gymvec_compat.simulators.reset_point.own_step import OwnStep
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
-from gymvec_compat.simulators.reset_point.results import ResultBuffers
 from gymvec_compat.simulators.reset_point.task import Task
-from gymvec_compat.state.extras import entries, without_logs
 from gymvec_compat.state.hooks import Hooks
 
 
@@ -43,8 +42,6 @@ class _Progress:
     calls: list[ResetCall] = dataclasses.field(default_factory=list)
     #: Calls that wait for the pass, since the look needs its arguments.
     postponed: list[ResetCall] = dataclasses.field(default_factory=list)
-    #: The flags as the env's ``step`` returned them, in whatever form.
-    own_flags: list[torch.Tensor] = dataclasses.field(default_factory=list)
 
 
 class ResetPointSimulator(TaskSimulator):
@@ -59,7 +56,7 @@ class ResetPointSimulator(TaskSimulator):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._reset_buf = task if isinstance(task, ResetBufTask) else None
-        self._buffers = ResultBuffers(task.observer.scope, self.num_envs)
+        self._own_step = OwnStep(task, self._watch)
         self._held = HeldStarts(task, self.info_from_extras)
         self._now = _Progress(ResetPlan(), None, task.no_rows)
         self._mode = AutoresetMode.SAME_STEP
@@ -68,74 +65,54 @@ class ResetPointSimulator(TaskSimulator):
         self.has_held_starts = False
 
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
-        task, passes = self.task, self._passes
-        task.find_methods()
-        if self._mode is not AutoresetMode.DISABLED or task.is_stock:
-            return self._step(actions, plan)[0]
-        is_declared = task.profile.after_reset or task.profile.after_observe
-        self._holds_starts |= bool(is_declared or passes.undeclared_after_reset)
-        passes.watches_after_pass = not self._holds_starts
-        if self._holds_starts or not passes.has_stepped:
-            step = self._held.step(functools.partial(self._step, actions), plan)
-            self.has_held_starts |= step.ended is not None
-            return step
-        step = self._step(actions, plan)[0]
-        if passes.undeclared_after_reset and step.ended is not None:
-            raise refusals.code_only_at_an_ending(task, passes.undeclared_after_reset)
-        return step
+        self.task.find_methods()
+        if self._mode is AutoresetMode.DISABLED and not self.task.is_stock:
+            return self._own_step_in_disabled(actions, plan)
+        return self._step(actions, plan)[0]
 
     def _step(self, actions: Tree, plan: ResetPlan) -> tuple[Step, Info]:
         """The step, and the whole batch of its final info."""
         task, passes = self.task, self._passes
-        self._start(plan)
+        self._now = _Progress(
+            plan, self._due(plan), plan.restart.mask if plan.restart else task.no_rows
+        )
         hooks = task.step_hooks(plan, self._reach_reset_point)
-        if not task.is_stock:
-            hooks += task.step_method.hooks(self._own_step)
+        hooks += [] if task.is_stock else self._own_step.start()
         obs, reward, terminated, truncated, extras = self._call_with_hooks(
             lambda: task.step(actions), self._on_reset, hooks, self._before_pass
         )
-        is_first_step = not passes.has_stepped
         passes.finish(obs)
-        if self._reset_buf is None and not plan.reset_ended:
-            if plan.cut is not None:  # The env calls its reset only if its own rows end.
-                self._reach_reset_point()
-            task.held_calls = self._now.calls or task.held_calls
         flags, ended = self._read_flags(terminated, truncated)
-        if not task.is_stock:
-            self._verify_own_step(is_first_step)
-        if plan.restart and plan.restart.is_partial and (reason := task.why_no_partial_reset()):
-            raise UnsupportedError(reason)
+        self._verify_step()
 
         step = Step(obs, plan.reward(reward), *flags, self.info_from_extras(extras), ended)
         final_info: Info = {}
         with task.inference_context():
             if plan.reset_ended and ended is not None:
                 final_info = self._add_final_observation(step, ended, extras)
-                task.end_step(plan, self._sample, step.info, final_info)
+                task.end_step(plan, passes.observe_as_step_does, step.info, final_info)
                 step.final_info = select_rows(final_info, ended.mask)
             else:
-                task.end_step(plan, self._sample, step.info)
+                task.end_step(plan, passes.observe_as_step_does, step.info)
         step.obs = task.as_groups(step.obs)
         return step, final_info
 
-    def _start(self, plan: ResetPlan) -> None:
-        due, handled = plan.restart, plan.restart.mask if plan.restart else self.task.no_rows
+    def _due(self, plan: ResetPlan) -> Rows | None:
         if plan.reset_ended and plan.cut is not None and self._reset_buf is None:
-            due = Rows.where(plan.cut)
-        self._now = _Progress(plan, due, handled)
-        self._buffers.start_step()
+            return Rows.where(plan.cut)
+        return plan.restart
 
     # During the env's step, in the order in which things happen.
 
     def _on_reset(self, call: ResetCall) -> Any:
         """A hook, in place of the env's method that resets rows."""
-        task, passes, now = self.task, self._passes, self._now
+        task, now = self.task, self._now
         if not task.is_stock:
             _ = call.mask  # Now, since the reset may overwrite the ids that it is given.
         if call.is_empty and now.due is None:
             task.reset_call = call
             result = task.run_reset(call)
-            passes.resume_after_reset(has_rows=False)
+            self._watch.resume_after_reset(has_rows=False)
             return result
         if self._reset_buf is not None:
             self._reset_buf.check_call(call, is_first=not now.calls)
@@ -150,7 +127,7 @@ class ResetPointSimulator(TaskSimulator):
         else:
             self._reach_reset_point(call)
             result = self._reset_ended(call)
-        passes.resume_after_reset(has_rows=True)
+        self._watch.resume_after_reset(has_rows=True)
         return result
 
     def _reach_reset_point(self, call: ResetCall | None = None) -> None:
@@ -195,10 +172,10 @@ class ResetPointSimulator(TaskSimulator):
     def _run_reset(self, reset: Callable[[], Any]) -> Any:
         if self.task.is_stock:
             return reset()
-        self._buffers.before_reset()
+        self._own_step.buffers.before_reset()
         with self._held.keeping_logs():
             result = reset()
-        self._buffers.after_reset()
+        self._own_step.buffers.after_reset()
         return result
 
     def _before_pass(self, call: PassCall) -> None:
@@ -210,10 +187,12 @@ class ResetPointSimulator(TaskSimulator):
             self._reach_reset_point()
         if not now.postponed and now.due is None:
             return
-        if now.postponed and (changes := passes.changed_since_reset):
-            raise refusals.code_after_moved_reset(task, names_of(changes.places))
-        if not now.postponed and passes.undeclared_between:
-            raise refusals.code_after_moved_reset(task, passes.undeclared_between)
+        watch = self._watch
+        skipped = watch.undeclared_between
+        if now.postponed:
+            skipped = names_of(watch.between.places if watch.between else ())
+        if skipped:
+            raise refusals.code_after_moved_reset(task, skipped)
 
         rows, postponed, now.postponed = now.due, now.postponed, []
         if now.plan.reset_ended:
@@ -227,7 +206,7 @@ class ResetPointSimulator(TaskSimulator):
             self._restart()
         if not postponed and rows is not None:
             self._run_for_rows("after_reset", rows, task.env)
-            passes.note_reset_of_ours()
+            watch.note_reset_of_ours()
 
     def _look_needs_arguments(self) -> bool:
         """Whether the reset has to wait until the step has shown how it calls its pass."""
@@ -236,89 +215,62 @@ class ResetPointSimulator(TaskSimulator):
         is_unknown = not (passes.knows_arguments or passes.count)
         return can_wait and is_unknown and not self._now.has_reached_reset_point
 
-    def _own_step(self, *args: Any, **kwargs: Any) -> Any:
-        """What the env's ``step`` returns, with the buffers that its reset cleared put back."""
-        results = self.task.step_method.function(*args, **kwargs)
-        if not isinstance(results, tuple | list):
-            return results
-        with self._passes.paused():
-            arrays = [each for each in results[1:] if isinstance(each, torch.Tensor)]
-            infos = [without_logs(each) for each in results[1:] if isinstance(each, dict)]
-            self._buffers.learn([*arrays, *(each for info in infos for _, each in entries(info))])
-            self._now.own_flags = [each for each in arrays if not each.is_floating_point()]
-            return results[0], *map(self._restored, results[1:])
-
-    def _restored(self, value: Any) -> Any:
-        is_handed_on = isinstance(value, torch.Tensor) and not self._passes.trace.has_made(value)
-        return self._buffers.as_before(value) if is_handed_on else value
-
     # After the env's step.
 
     def _read_flags(
         self, terminated: torch.Tensor, truncated: torch.Tensor
     ) -> tuple[tuple[torch.Tensor, torch.Tensor], Rows | None]:
-        """The flags under the plan, and their rows: just those that the env asked to reset."""
-        task, now, plan = self.task, self._now, self._now.plan
-        if (reset_buf := self._reset_buf) is not None:
-            reset_buf.check_flags(plan, bool(now.calls), terminated, truncated)
-            assert reset_buf.flags is not None
-            return reset_buf.flags, now.ended
-
-        asked = functools.reduce(torch.logical_or, (each.mask for each in now.calls), task.no_rows)
-        ignored = plan.restart.mask if plan.restart else task.no_rows
-        if plan.cut is not None:  # A reset may raise the flags of the rows that our limit adds.
-            ignored = ignored | (plan.cut & ~asked)
-        terminated, truncated = ResetPlan().flags(terminated, truncated)
-        terminated, truncated, asked = terminated & ~ignored, truncated & ~ignored, asked & ~ignored
-        if not torch.equal(ended := terminated | truncated, asked):
-            missed = Rows.where(ended & ~asked)
-            if missed is not None:
-                raise refusals.unreset_rows(task, missed)
-            raise refusals.unreported_rows(task, Rows(asked, (asked & ~ended).nonzero()[:, 0]))
-        terminated, truncated = plan.flags(terminated, truncated)
+        """The flags under the plan, and their rows."""
+        now, plan = self._now, self._now.plan
+        if self._reset_buf is not None:
+            return self._reset_buf.checked_flags(plan, now.calls, terminated, truncated), now.ended
+        if not plan.reset_ended:
+            if plan.cut is not None:  # The env calls its reset only if its own rows end.
+                self._reach_reset_point()
+            self.task.held_calls = now.calls or self.task.held_calls
+        terminated, truncated = self._own_step.flags(plan, now.calls, terminated, truncated)
         return (terminated, truncated), Rows.where(terminated | truncated)
 
-    def _verify_own_step(self, is_first_step: bool) -> None:
-        task, passes, now, plan = self.task, self._passes, self._now, self._now.plan
-        if refusal := passes.refusal or (plan.reset_ended and passes.why_no_postprocess):
-            raise refusal
-        # With a reset_buf, the step's own ids are always those of the rows that it resets.
-        given = [each.given for each in now.calls if self._reset_buf is None]
-        ids = [each for each in given if isinstance(each, torch.Tensor)]
-        hidden = ["state out of torch's sight"] if passes.trace.hands_over(ids) else []
-        passes.note_between(hidden)
-        flags = passes.trace.sources_of(now.own_flags)
-        if fields := passes.fields_that_read(flags):
-            raise refusals.profile_reads_flags(task, fields[0])
-        if plan.restart is not None and (now.due is not None or not passes.has_observed):
-            raise refusals.no_first_observation(task, plan.restart)
-        # Code that follows the flags or the ids knows nothing of a reset that we move or add.
-        has_limit = plan.cut is not None and self._reset_buf is None
-        if (has_limit or self._mode is AutoresetMode.NEXT_STEP) and (now.calls or is_first_step):
-            names = hidden or passes.state_derived_from([*ids, *flags])
-            if names:
-                raise refusals.acts_on_ended_rows(task, names)
+    def _verify_step(self) -> None:
+        task, now, restart = self.task, self._now, self._now.plan.restart
+        if not task.is_stock:
+            self._own_step.verify(now.plan, now.calls, self._mode is AutoresetMode.NEXT_STEP)
+        if restart is not None and (now.due is not None or not self._watch.has_observed):
+            raise refusals.no_first_observation(task, restart)
+        if restart is not None and restart.is_partial and (reason := task.why_no_partial_reset()):
+            raise UnsupportedError(reason)
 
     def _add_final_observation(self, step: Step, ended: Rows, extras: Info) -> Info:
-        task, passes = self.task, self._passes
-        final_obs, info = passes.final(ended, is_whole=self._reset_buf is None)
-        step.final_obs = task.as_groups(final_obs)
-        if task.is_stock:
+        final_obs, info = self._passes.final(ended, is_whole=self._reset_buf is None)
+        step.final_obs = self.task.as_groups(final_obs)
+        if self.task.is_stock:
             return info
-        if not passes.has_observed_since_reset:
+        if not self._watch.has_observed_since_reset:
             # This env observes first, and so shows no new episode's start.
-            step.obs = copy_rows(copy_tree(step.obs), ended.ids, passes.look_now())
-        info = passes.late_entries.added_to(info, task.extras, extras, self.device, self._restored)
-        if isinstance(old := info.get("time_outs"), torch.Tensor):  # legged_gym's reset writes it.
-            info["time_outs"] = step.truncated.to(old.dtype, copy=True)
-        return info
+            step.obs = copy_rows(copy_tree(step.obs), ended.ids, self._passes.look_now())
+        return self._own_step.final_info(info, extras, step.truncated)
+
+    def _own_step_in_disabled(self, actions: Tree, plan: ResetPlan) -> Step:
+        """The first step shows whether code follows the reset, so it is made as if some did."""
+        task, watch = self.task, self._watch
+        is_declared = task.profile.after_reset or task.profile.after_observe
+        self._holds_starts |= bool(is_declared or watch.undeclared_after_reset)
+        watch.watches_after_pass = not self._holds_starts
+        if self._holds_starts or not watch.has_stepped:
+            step = self._held.step(functools.partial(self._step, actions), plan)
+            self.has_held_starts |= step.ended is not None
+            return step
+        step = self._step(actions, plan)[0]
+        if watch.undeclared_after_reset and step.ended is not None:
+            raise refusals.code_only_at_an_ending(task, watch.undeclared_after_reset)
+        return step
 
     # Between steps.
 
     def prepare_mode(self, mode: AutoresetMode, approximations: Approximations) -> None:
         task, self._mode = self.task, mode
-        self._passes.takes_looks = mode is not AutoresetMode.NEXT_STEP
-        if self._passes.takes_looks:
+        self._watch.takes_looks = mode is not AutoresetMode.NEXT_STEP
+        if self._watch.takes_looks:
             if task.pass_method is None:
                 raise refusals.no_pass(task)
             if self._reset_buf is None:  # The others have been verified for their space.

@@ -19,11 +19,11 @@ def go1():
     ("mode", "endings", "operations", "waits"),
     [
         # The waits are the command term's own, in the look.
-        ("SameStep", 1, 271, 4),
-        # The wait is for the ids of the rows that ended.
-        ("NextStep", 1, 392, 1),
+        ("SameStep", 1, 164, 4),
+        # The wait is for the ids of the rows that ended. Its reset gets a copy of our ids.
+        ("NextStep", 1, 393, 1),
         # So is one here, and one is for the caller's mask. The rest are in mjlab's own reset().
-        ("Disabled", 1, 637, 6),
+        ("Disabled", 1, 635, 6),
         ("SameStep", 0, 8, 0),
         ("NextStep", 0, 11, 1),
         ("Disabled", 0, 16, 2),

@@ -93,7 +93,9 @@ class _Forwarded:
     def _holder(self, wrapper: Any) -> Any:
         described = describe(wrapper.env)
         for layer in described.layers:
-            if hasattr(layer, self._name):
+            # Asking a layer that only forwards would double the work with each wrapper.
+            forwards = getattr(type(layer), self._name, None) is self
+            if self._name in vars(layer) if forwards else hasattr(layer, self._name):
                 return layer
         raise AttributeError(f"Neither {described.base} nor its wrappers have {self._name!r}.")
 

@@ -32,6 +32,24 @@ def test_attributes_are_forwarded_even_through_other_wrappers(mode):
     assert source.episode_length_buf.tolist() == envs.episode_length_buf.tolist() == [1, 0, 2]
 
 
+def test_an_attribute_is_read_no_more_often_through_many_wrappers_than_through_one():
+    class Counts(mocks.SameStepCounterEnv):
+        reads = 0
+
+        @property
+        def step_dt(self):
+            self.reads += 1
+            return 0.5
+
+    def reads_through(depth):
+        envs = wrap(task := Counts(), wrappers=[wrappers.ClipAction] * depth)
+        task.reads = 0
+        assert envs.step_dt == 0.5
+        return task.reads
+
+    assert reads_through(8) == reads_through(1)
+
+
 def test_attributes_that_the_env_lacks_are_absent():
     envs = wrappers.ClipAction(counters())
     assert not any(hasattr(envs, name) for name in ("cfg", "finite_horizon", "max_episode_length"))

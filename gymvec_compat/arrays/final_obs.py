@@ -9,7 +9,7 @@ import torch
 
 from gymvec_compat.arrays.rows import put_rows, take_rows
 from gymvec_compat.arrays.transfer import as_tensor, as_tensors, from_numpy, to_numpy
-from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves, tree_map
+from gymvec_compat.arrays.trees import Tree, copy_tree, tree_map
 
 
 def is_object_array(value: Any) -> bool:
@@ -72,5 +72,5 @@ def format_final_obs(final: FinalObs, tensors: bool, dense: bool) -> Any:
     if dense:
         return final.batch if tensors else tree_map(to_numpy, final.batch)
     ids = final.mask.nonzero().squeeze(1)
-    rows = take_rows(final.batch, ids.to(next(tree_leaves(final.batch)).device))
+    rows = take_rows(final.batch, ids)
     return to_object_array(len(final.mask), ids, rows if tensors else tree_map(to_numpy, rows))

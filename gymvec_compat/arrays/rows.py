@@ -60,12 +60,15 @@ class Rows:
 
 
 def take_tensor_rows(tensor: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    """A task on a GPU may keep some arrays on the host, so ``ids`` go where ``tensor`` is."""
+    ids = ids if ids.device == tensor.device else ids.to(tensor.device)
     if tensor.dtype in _INDEXABLE:
         return tensor.view(_INDEXABLE[tensor.dtype]).index_select(0, ids).view(tensor.dtype)
     return (tensor.detach() if tensor.requires_grad else tensor).index_select(0, ids)
 
 
 def put_tensor_rows(tensor: torch.Tensor, ids: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    ids = ids if ids.device == tensor.device else ids.to(tensor.device)
     if tensor.dtype in _INDEXABLE:
         bits = _INDEXABLE[tensor.dtype]
         tensor.view(bits).index_copy_(0, ids, rows.view(bits))

@@ -10,7 +10,7 @@ from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows, put_rows
 from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.transfer import Transfer, to_numpy
-from gymvec_compat.arrays.trees import Tree, copy_tensor, copy_tree, tree_map
+from gymvec_compat.arrays.trees import Tree, copy_tensor, copy_tree, tree_leaves, tree_map
 from gymvec_compat.core.options import Options
 
 
@@ -23,7 +23,7 @@ class Outputs:
         self.group = options.obs_group
         self._numpy = options.array_type == "numpy"
         self._dense = options.final_obs_format == "dense"
-        self._transfer = None if self.device == source else Transfer(self.device)
+        self._moves, self._transfer = self.device != source, Transfer(self.device)
 
     def deliver(
         self,
@@ -44,10 +44,9 @@ class Outputs:
             final_obs = final_obs if self.group is None else final_obs[self.group]
             final = (final_rows.ids, final_rows.mask.clone(), final_obs)
 
-        if self._transfer is None:
-            obs = copy_tree(obs)
-        else:
-            obs = tree_map(self._copy_if_not_moving, obs)
+        obs = tree_map(self._copy_if_not_moving, obs)
+        # A task on a GPU may observe some groups on the host.
+        if self._moves or any(leaf.device != self.device for leaf in tree_leaves(obs)):
             obs, values, info, final = self._transfer((obs, values, info, final))
 
         if final is not None:

@@ -60,7 +60,7 @@ class MaskCheck:
             return None
         if isinstance(array, np.ndarray):
             return from_numpy(array[rows.ids.tolist()]) if array.dtype.kind in "biuf" else None
-        part: torch.Tensor = take_rows(array, rows.ids.to(array.device))
+        part: torch.Tensor = take_rows(array, rows.ids)
         return part
 
     def _refusal(self, rows: Rows) -> UnsupportedError:

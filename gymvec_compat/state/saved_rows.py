@@ -34,7 +34,7 @@ class RowSaver:
     """Saves rows of the per-row arrays in ``scope``."""
 
     def __init__(self, scope: Scope, num_envs: int, device: torch.device) -> None:
-        self.scope, self.num_envs, self._device = scope, num_envs, device
+        self.scope, self.num_envs = scope, num_envs
         self.axes = RowAxes(num_envs)
         #: Whether a wrapper outside the scope may keep the tensors that a step makes.
         self.is_wrapped = False
@@ -91,7 +91,7 @@ class RowSaver:
                 return _view_of(held) if has_rows else None
             if isinstance(held, torch.nn.Parameter):
                 return None
-        return held if held.device == self._device and is_writable(held) else None
+        return held if is_writable(held) else None
 
 
 def _is_column(tensor: torch.Tensor) -> bool:
@@ -104,12 +104,7 @@ def _view_of(array: Any) -> torch.Tensor | None:
 
 
 def _take(tensor: torch.Tensor, axis: int, rows: Rows) -> torch.Tensor:
-    return take_tensor_rows(tensor.movedim(axis, 0) if axis else tensor, _ids_for(tensor, rows))
-
-
-def _ids_for(tensor: torch.Tensor, rows: Rows) -> torch.Tensor:
-    """A NumPy array is on the host, wherever the task runs."""
-    return rows.ids.cpu() if tensor.is_cpu and not rows.ids.is_cpu else rows.ids
+    return take_tensor_rows(tensor.movedim(axis, 0) if axis else tensor, rows.ids)
 
 
 def _written(bindings: Iterator[Binding], journals: list[Journal]) -> Iterator[Binding]:
@@ -135,7 +130,7 @@ class SavedRows:
         def narrowed(each: _Saved) -> _Saved:
             values = each.values
             if each.axis != UNKNOWN:
-                values = take_tensor_rows(values, places.to(values.device))
+                values = take_tensor_rows(values, places)
             return dataclasses.replace(each, values=values)
 
         return SavedRows(self._saver, list(map(narrowed, self._saved)), rows)
@@ -225,11 +220,8 @@ class SavedRows:
             return
         target = live.detach() if live.requires_grad else live
         target = target.movedim(each.axis, 0) if each.axis else target
-        if not live.is_inference():
-            put_tensor_rows(target, _ids_for(target, self.rows), each.values)
-            return
-        with torch.inference_mode():
-            put_tensor_rows(target, _ids_for(target, self.rows), each.values)
+        with torch.inference_mode() if live.is_inference() else nullcontext():
+            put_tensor_rows(target, self.rows.ids, each.values)
 
 
 class DeferredResets:

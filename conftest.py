@@ -1,10 +1,13 @@
 """Fixtures for both the quick tests and those on real packages."""
 
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import gymnasium as gym
 import pytest
 import torch
+
+from tests.gpu.pretend import pretend_cuda
 
 #: The examples in these modules run in the nox sessions that install these packages.
 _NEEDS = {
@@ -22,6 +25,10 @@ _UNMET = [module for module, packages in _NEEDS.items() if not all(map(find_spec
 collect_ignore_glob = [f"gymvec_compat/{module}" for module in _NOT_FOR_DOCTEST + _UNMET]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pretend-cuda", action="store_true", help="emulate a GPU for the cuda tests")
+
+
 def pytest_ignore_collect(collection_path, config):
     """Or ``--doctest-modules`` imports the tests' helpers too, whatever packages they need."""
     in_package = collection_path.is_relative_to(config.rootpath / "gymvec_compat")
@@ -30,10 +37,17 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
     if item.name == "gymvec_compat.evaluation.policies.from_sb3":
         pytest.importorskip("stable_baselines3")
+
+
+@pytest.fixture
+def cuda(request):
+    """For a test marked ``cuda``: the last device, so if possible not the current one."""
+    with pretend_cuda() if request.config.getoption("--pretend-cuda") else nullcontext():
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device, or --pretend-cuda")
+        yield f"cuda:{torch.cuda.device_count() - 1}"
 
 
 @pytest.fixture

@@ -229,20 +229,3 @@ def test_inside_inference_mode_and_then_outside():
     with torch.inference_mode():
         first = evaluate(envs, idle, 5)
     assert evaluate(envs, idle, 5) == first
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("mode", MODES)
-def test_on_cuda(mode):
-    envs = wrap(SameStepCounterEnv(device="cuda"), autoreset_mode=mode)
-    report = evaluate(
-        envs,
-        lambda obs: torch.zeros_like(obs),
-        scenarios=[Scenario("plain"), Scenario("seeded", seed=0)],
-        replicas=3,
-        max_steps=4,
-        info_keys=["count"],
-        success=lambda end: end.obs[:, 0] == end.length,
-    )
-    seen = [(e.length, e.info["count"], e.success) for e in report.episodes]
-    assert seen == [(2, 2, True), (3, 3, True), (4, 4, True)] * 2

@@ -36,15 +36,10 @@ _TAKING_HOST_NUMBERS = {"fill_", "masked_fill", "masked_fill_", "index_fill", "i
 _ON_STORAGE = {"set_", "is_set_to", "_has_compatible_shallow_copy_type"}
 
 
-def _label(tensor, name):
-    with torch._C.DisableTorchFunction():
-        is_dense = tensor.layout is torch.strided
-        return getattr(tensor.untyped_storage(), name, None) if is_dense else None
-
-
 def _device_of(tensor):
     with torch._C.DisableTorchFunction():
-        return _label(tensor, "pretend_device") or _TENSOR.device.__get__(tensor)
+        storage = tensor.untyped_storage() if tensor.layout is torch.strided else None
+        return getattr(storage, "pretend_device", None) or _TENSOR.device.__get__(tensor)
 
 
 def _resolved(device):
@@ -154,7 +149,7 @@ class _Operators(TorchDispatchMode):
                     torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs
                 )
         if name == "is_pinned":
-            return bool(_label(args[0], "pretend_pinned"))
+            return getattr(args[0].untyped_storage(), "pretend_pinned", False)
         tensors = [] if name in _ON_STORAGE else list(tensors_in(*args, *kwargs.values()))
         devices, device = list(map(_device_of, tensors)), CPU
         if any(each in DEVICES for each in devices):
@@ -285,3 +280,7 @@ def pretend_cuda():
         torch._C._set_only_lift_cpu_tensors(True)
         stack.enter_context(_Operators())
         yield
+
+
+def is_pretend(device):
+    return hasattr(torch.empty(1, device=device).untyped_storage(), "pretend_device")

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from gymvec_compat.state.torch_modes import PythonCalls, Unwatched
+from tests.gpu.counting import count_waits
 from tests.gpu.pretend import pretend_cuda
-from tests.gpu.waits import count_waits
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA has started for real")
 

@@ -150,7 +150,7 @@ class Comparison:
     def _check(self, name, actual, expected):
         expected = expected.repeat(self.repeats, *[1] * (expected.dim() - 1))
         # The comparison that explains itself is slow.
-        if not torch.equal(actual, expected):
+        if not torch.equal(actual.cpu(), expected):
             assert_same(actual, expected, f"step {self.step_count}, {name}")
 
     def _check_log(self, name, info, expected):

@@ -86,12 +86,13 @@ def seed_global_generators(seed):
 
 class HabitEnv(gym.Env):
     def __init__(self, habits, rows):
-        self.habits, self.num_envs, self.device = habits, len(rows), "cpu"
+        self.habits, self.num_envs = habits, len(rows)
         width = habits.features + habits.frames * len(habits.states)
         self.single_observation_space = spaces.Box(-np.inf, np.inf, (width,))
         self.single_action_space = spaces.Box(-9.0, 9.0, (1,))
 
         self.labels = torch.tensor([row.label for row in rows])
+        self.device = str(self.labels.device)  # Make it within torch.device() to choose one.
         self.lengths = torch.tensor([row.length for row in rows])
         self.terminates = torch.tensor([row.terminates for row in rows])
         self.times_out = torch.tensor([row.times_out for row in rows])
@@ -118,7 +119,7 @@ class HabitEnv(gym.Env):
             self.observe = self._get_observations
 
     def reset(self, *, seed=None, options=None):
-        self.call_reset(torch.ones(self.num_envs, dtype=torch.bool))
+        self.call_reset(torch.ones_like(self.terminates))
         return self.call_pass(), self.extras
 
     def step(self, actions):
@@ -190,7 +191,7 @@ class HabitEnv(gym.Env):
             ids = ids.nonzero().squeeze(1)
         if len(ids) == 0:
             return
-        ids = torch.as_tensor(ids)
+        ids = torch.as_tensor(ids, device=self.device)
         self._log(ids)
         if self.habits.counts_resets:
             self.reset_count[ids] += 1
@@ -235,11 +236,11 @@ class HabitEnv(gym.Env):
     def _noise(self, count):
         match self.habits.noise:
             case None:
-                return torch.zeros(count)
+                return torch.zeros(count, device=self.device)
             case "torch_generator":
                 draws = torch.rand(count, generator=self.generator)
             case "numpy_generator":
                 draws = self.generator.random(count)
             case source:
                 draws = GLOBAL_DRAWS[source](count)
-        return torch.as_tensor(draws, dtype=torch.float32)
+        return torch.as_tensor(draws, dtype=torch.float32, device=self.device)

@@ -86,19 +86,19 @@ class View(Attribute):
 
 class NumpyArray(Attribute):
     def create(self, zeros):
-        self.kept = zeros.numpy().copy()
+        self.kept = zeros.numpy(force=True).copy()
 
     def read(self):
-        return torch.tensor(self.kept)
+        return torch.tensor(self.kept, device=self.env.device)
 
     def store(self, history):
         if "rebinding" in self.write:
-            self.kept = history.numpy().copy()
+            self.kept = history.numpy(force=True).copy()
         else:
-            self.kept[:] = history.numpy()
+            self.kept[:] = history.numpy(force=True)
 
     def clear(self, ids):
-        self.kept[ids.numpy()] = 0
+        self.kept[ids.numpy(force=True)] = 0
 
 
 class FrameList(Attribute):

@@ -6,7 +6,6 @@ import torch
 from gymvec_compat import Profile
 from tests.simulators.legged import JOINTS, ROWS, ByMask, Springs, Task
 
-ALL = torch.arange(ROWS)
 ACTIONS = gym.spaces.Box(-2.0, 2.0, (JOINTS,))
 
 
@@ -47,7 +46,7 @@ class Plain(Task):
 
     def reset(self):
         self.episodes.zero_()
-        self.reset_idx(ALL)
+        self.reset_idx(self.all_rows())
         self.after_reset()
         self.compute_observations()
         return self.after_pass(self.obs_buf)
@@ -99,9 +98,9 @@ class HumanoidVerseMock(Task):
 
     def reset_all(self):
         self.episodes.zero_()
-        self.reset_envs_idx(ALL)
+        self.reset_envs_idx(self.all_rows())
         self.engine.flush()
-        return self.step({"actions": torch.zeros(ROWS, JOINTS)})[0]
+        return self.step({"actions": torch.zeros_like(self.actions)})[0]
 
     oracle_reset = reset_all
 
@@ -134,7 +133,7 @@ class LeggedLabMock(Task):
         return actor, self.extras | {"observations": {"critic": critic}}
 
     def oracle_reset(self):
-        self.reset(ALL)
+        self.reset(self.all_rows())
         self.get_observations()
 
 
@@ -156,11 +155,12 @@ class ProtoMotionsMock(Task):
         terminated = self.reset_buf & ~self.time_out_buf
         return {"policy": self.obs_buf}, self.rew_buf, self.reset_buf, terminated, self.extras
 
-    def compute_observations(self, env_ids=ALL):
+    def compute_observations(self, env_ids=None):
+        env_ids = self.all_rows() if env_ids is None else env_ids
         self.obs_buf = self.obs_buf.index_copy(0, env_ids, self.stacked()[env_ids])
 
     def reset(self, env_ids=None):
-        env_ids = ALL if env_ids is None else env_ids
+        env_ids = self.all_rows() if env_ids is None else env_ids
         self.restart(env_ids)
         self.compute_observations(env_ids)
         return {"policy": self.obs_buf}, {"episode": self.extras.pop("episode")}
@@ -205,7 +205,12 @@ class ClampsEachColumn(Plain):
     limits = torch.full((2 * (2 * JOINTS + 1),), 0.8)
 
     def after_pass(self, obs):
-        return obs.clamp(-self.limits, self.limits)
+        return _clamped(obs)
+
+
+def _clamped(obs):
+    limits = ClampsEachColumn.limits.to(obs.device)
+    return obs.clamp(-limits, limits)
 
 
 class RefreshesAfterReset(Plain):
@@ -242,7 +247,7 @@ class OwnNames(Plain):
 
     def reset(self):
         self.episodes.zero_()
-        self.respawn(ALL)
+        self.respawn(self.all_rows())
         return self.sense()
 
 
@@ -305,12 +310,7 @@ def _reordered(obs, terminated, truncated, reward, extras):
 #: A task, the field that its refusal names, and the profile that follows that advice.
 REMEDIES = {
     Scales: ("postprocess", Profile(postprocess=lambda obs: obs * 2)),
-    ClampsEachColumn: (
-        "postprocess",
-        Profile(
-            postprocess=lambda obs: obs.clamp(-ClampsEachColumn.limits, ClampsEachColumn.limits)
-        ),
-    ),
+    ClampsEachColumn: ("postprocess", Profile(postprocess=_clamped)),
     RefreshesAfterReset: ("after_reset", Profile(after_reset=lambda env: env.after_reset())),
     RefreshesAndSkips: ("after_reset", Profile(after_reset=lambda env: env.after_reset())),
     OwnNames: ("reset_rows", Profile(reset_rows="respawn", observe="sense")),

@@ -30,7 +30,7 @@ class Springs:
 class Task:
     """All but ``step`` and ``reset``. With no noise, a row's episodes depend on it alone."""
 
-    num_envs, num_actions, device, dt, max_episode_length = ROWS, JOINTS, "cpu", 0.02, 14
+    num_envs, num_actions, dt, max_episode_length = ROWS, JOINTS, 0.02, 14
 
     def __init__(self, engine=Springs, noise=0.0):
         self.engine, self.noise, self.extras = engine(ROWS), noise, {}
@@ -41,6 +41,10 @@ class Task:
         self.reset_buf = torch.ones(ROWS, dtype=torch.bool)
         self.time_out_buf = ~self.reset_buf
         self.obs_buf = torch.zeros(ROWS, 2 * (2 * JOINTS + 1))
+        self.device = str(self.obs_buf.device)  # Make it within torch.device() to choose one.
+
+    def all_rows(self):
+        return torch.arange(ROWS, device=self.device)
 
     def get_observations(self):
         return self.obs_buf
@@ -66,7 +70,7 @@ class Task:
     def restart(self, ids):
         self.episodes[ids] += 1
         self.commands[ids] = 0.1 * ids + 0.01 * self.episodes[ids]
-        joints = 0.1 * self.commands[ids, None] + self.noise * torch.rand(len(ids), JOINTS)
+        joints = 0.1 * self.commands[ids, None] + self.noise * torch.rand_like(self.dof_pos[ids])
         self.engine.place(ids, joints)
         self.dof_pos[ids], self.height[ids] = joints, 0.33
         self.extras["episode"] = {"rew_total": self.episode_sum[ids].sum()}
@@ -108,8 +112,8 @@ class FiveValues(Task):
 
     def reset(self):
         self.episodes.zero_()
-        self.reset_idx(torch.arange(ROWS))
-        return self.step(torch.zeros(ROWS, JOINTS))[:2]
+        self.reset_idx(self.all_rows())
+        return self.step(torch.zeros_like(self.actions))[:2]
 
 
 class SevenValues(FiveValues):
@@ -136,7 +140,7 @@ class ByMask(Task):
         return {"policy": self.obs_buf}
 
     def _reset_idx(self, envs_idx=None):
-        rows = torch.arange(ROWS)
+        rows = self.all_rows()
         ids = rows if envs_idx is None else rows.masked_select(envs_idx)
         if len(ids):
             self.restart(ids)
@@ -181,14 +185,14 @@ class Inline(Task):
 
     def reset(self):
         self.episodes.zero_()
-        self.reset_idx(torch.arange(ROWS))
+        self.reset_idx(self.all_rows())
         return self.obs_buf, None
 
 
 def policy(env):
     """Odd rows crouch until they fall, and even ones stand until they time out."""
     crouch = torch.tensor([0.0, 1.2, -1.2]).repeat_interleave(4) * (torch.arange(ROWS) % 2)[:, None]
-    return crouch + 0.1 * torch.sin(env.episode_length_buf + env.episodes)[:, None]
+    return crouch.to(env.device) + 0.1 * torch.sin(env.episode_length_buf + env.episodes)[:, None]
 
 
 def bare_run(env, steps, hold_last=False):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.journal import WatchingJournal
-from gymvec_compat.state.tensors import clone_all, overwrite_all
+from tests.gpu.transfers import any_tensor_is_copied_and_put_back
 
 
 class Holder:
@@ -155,26 +155,8 @@ def test_hidden_attributes_are_not_followed():
     assert [key for _, key, _ in scope.find().bindings()] == ["own", "added"]
 
 
-@pytest.mark.parametrize(
-    ("device", "is_grouped"),
-    [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=pytest.mark.cuda)],
-)
-def test_tensors_of_any_dtype_layout_and_origin_are_copied_and_put_back(
-    device, is_grouped, monkeypatch
-):
-    if device == "cpu" and is_grouped:  # the GPU's way of copying, on the CPU
+@pytest.mark.parametrize("is_grouped", [False, True])
+def test_tensors_of_any_dtype_layout_and_origin_are_copied_and_put_back(is_grouped, monkeypatch):
+    if is_grouped:  # the GPU's way of copying, on the CPU
         monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
-    base = torch.arange(24, device=device).reshape(4, 6)
-    tensors = [base.to(dtype) for dtype in (torch.bool, torch.uint8, torch.float32, torch.half)]
-    tensors += [base.clone().t(), base.float()[:, 1], base.float().requires_grad_(), base[:0]]
-    tensors += [torch.ones(2), torch.tensor(3.0, device=device)]
-    with torch.inference_mode():
-        tensors.append(base + 1)
-    expected = [tensor.tolist() for tensor in tensors]
-    copies = clone_all(tensors)
-    with torch.inference_mode():
-        for tensor in tensors:
-            tensor.zero_()
-    overwrite_all(tensors, copies)
-    assert [tensor.tolist() for tensor in tensors] == expected
-    assert not any(each.requires_grad for each in copies)
+    any_tensor_is_copied_and_put_back("cpu")

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 from gymvec_compat import wrap
-from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv
+from gymvec_compat.testing.mocks import CounterTask
 from gymvec_compat.wrappers import (
     NormalizeObservation,
     NormalizeReward,
@@ -148,19 +148,3 @@ def test_ranks_pool_each_sample_once(tmp_path):
     for state, (name, samples) in zip(states[0], expected.items(), strict=True):
         moments = (*pooled_moments(samples), len(samples) + 1e-4)
         assert_same(tuple(state["statistics"][name].values()), moments, atol=1e-6)
-
-
-@pytest.mark.cuda
-def test_statistics_on_a_gpu_pool_over_nccl(tmp_path):
-    envs = NormalizeObservation(wrap(SameStepCounterEnv(CounterTask((9, 9)), "cuda")))
-    envs.reset()
-    step_through(envs, torch.zeros(2), 3)
-    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
-    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
-    try:
-        envs.pool_statistics()
-    finally:
-        torch.distributed.destroy_process_group()
-    samples = [[count] for count in (0, 1, 2, 3)] * 2
-    (statistics,) = envs.state_dict()["statistics"].values()
-    assert_same(tuple(statistics.values()), (*pooled_moments(samples), 8 + 1e-4), atol=1e-6)

@@ -55,7 +55,11 @@ ADAPTERS = {
 }
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
 @pytest.mark.parametrize("name", ADAPTERS)
 def test_observations_and_time_outs_are_true_and_on_the_trainers_device(name, device):
     env = getattr(trainers, f"to_{name}")(SameStepCounterEnv(TASK, device))
@@ -64,4 +68,12 @@ def test_observations_and_time_outs_are_true_and_on_the_trainers_device(name, de
     seen = [torch.stack(each) for each in zip(*[next(steps) for _ in range(STEPS)], strict=True)]
     truth = counter_truth()
     assert_same(seen, [truth.reset, truth.final, truth.terminal | truth.timed_out, truth.timed_out])
-    assert {each.device.type for each in seen} == {"cpu" if name == "sb3" else device}
+    assert {str(each.device) for each in seen} == {"cpu" if name == "sb3" else device}
+
+
+def test_sb3_works_outside_inference_mode_after_it_has_worked_inside(device):
+    env, actions = trainers.to_sb3(SameStepCounterEnv(TASK, device)), np.zeros((ROWS, 1))
+    for is_inference in (True, False):
+        with torch.inference_mode(is_inference):
+            env.reset()
+            assert_same([env.step(actions)[0] for _ in range(STEPS)], list(counter_truth().reset))

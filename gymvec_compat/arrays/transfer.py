@@ -97,7 +97,8 @@ class Transfer:
             self._upload_done.synchronize()
         if len(self._pinned) < size:
             # Headroom, since the number of ended rows varies and pinning memory is slow.
-            self._pinned = torch.empty(2 * size, dtype=torch.uint8, pin_memory=True)
+            with torch.inference_mode(False):  # Or only calls in that mode could write to it.
+                self._pinned = torch.empty(2 * size, dtype=torch.uint8, pin_memory=True)
         return self._pinned[:size]
 
 

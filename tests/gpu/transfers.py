@@ -5,6 +5,7 @@ import numpy as np
 import torch
 
 from gymvec_compat import Scenario, evaluate, register, wrap
+from gymvec_compat.arrays.transfer import Transfer
 from gymvec_compat.arrays.trees import tree_leaves
 from gymvec_compat.state.tensors import clone_all, overwrite_all
 from gymvec_compat.tasks import CARTPOLE_ID
@@ -71,6 +72,15 @@ def a_cpu_simulator_takes_cuda_actions_and_masks_and_gives_cuda_output(device):
     assert counts == [[1, 1, 1], [0, 2, 2], [1, 0, 3], [0, 1, 4]]
     assert str(obs.device) == device
     assert (obs[:, 0].tolist(), info["final_obs"][:, 0].tolist()) == ([0, 1, 0], [0, 1, 4])
+
+
+@case()
+def a_transfer_works_outside_inference_mode_after_it_has_worked_inside(device):
+    for source, target in ((device, "cpu"), ("cpu", device)):
+        transfer = Transfer(torch.device(target))
+        with torch.inference_mode():
+            transfer(torch.zeros(2, device=source))
+        assert transfer(torch.ones(2, device=source)).tolist() == [1, 1]
 
 
 @case()

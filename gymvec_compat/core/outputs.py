@@ -24,6 +24,8 @@ class Outputs:
         self._numpy = options.array_type == "numpy"
         self._dense = options.final_obs_format == "dense"
         self._moves, self._transfer = self.device != source, Transfer(self.device)
+        #: The latest ``info["_final_obs"]``, with its indices.
+        self.final_rows: Rows | None = None
 
     def deliver(
         self,
@@ -51,6 +53,7 @@ class Outputs:
 
         if final is not None:
             ids, info["_final_obs"], final_obs = final
+            self.final_rows = Rows(info["_final_obs"], ids)
             if self._dense:
                 info["final_obs"] = put_rows(copy_tree(obs), ids, final_obs)
             else:

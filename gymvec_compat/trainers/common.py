@@ -15,6 +15,7 @@ from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.conversion import wrap
 from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.state.tensors import version_of
 
 BOUND_ACTIONS = "Pass action_bounds=(low, high), such as (-1.0, 1.0), to this call or to make_vec."
 
@@ -62,6 +63,12 @@ class Source:
             cut_short = truncated & info.get("cut_short", False)
             terminated, truncated = terminated | (truncated ^ cut_short), cut_short
         return obs, reward, terminated, truncated, info
+
+    def ended_ids(self, info: Info) -> torch.Tensor:
+        """The rows of ``info["_final_obs"]``. Finding them again would wait for a GPU."""
+        mask, known = info["_final_obs"], self.envs.unwrapped._outputs.final_rows  # type: ignore[attr-defined]
+        is_known = known is not None and known.mask is mask and version_of(mask) == 0
+        return known.ids if is_known else mask.nonzero()[:, 0]  # type: ignore[no-any-return]
 
     def owner_of(self, name: str) -> Any:
         """The outermost wrapper, or else the simulator's env, that has the attribute ``name``."""

@@ -9,7 +9,7 @@ import torch
 from torch.linalg import vector_norm
 
 from gymvec_compat.arrays.info import Info, is_log, is_mask_key, is_per_row
-from gymvec_compat.arrays.rows import per_row
+from gymvec_compat.arrays.rows import per_row, put_tensor_rows, take_tensor_rows
 from gymvec_compat.arrays.transfer import as_tensor, on_host
 from gymvec_compat.arrays.trees import Tree, tree_leaves, tree_map
 
@@ -38,24 +38,33 @@ class DivergenceGuard:
             self._peaks = tree_map(lambda _: torch.zeros(()), obs)
         self._peaks = tree_map(_raise_peak, obs, self._peaks)
 
-    def replace(self, last: Tree, first: Tree) -> tuple[Tree, torch.Tensor]:
-        """``last`` with the diverged rows taken from ``first``, and the mask of those rows."""
+    def replace(
+        self, last: Tree, first: Tree, ids: torch.Tensor, in_place: bool = True
+    ) -> tuple[Tree, torch.Tensor]:
+        """``last`` with the diverged rows taken from ``first``, and the mask of those rows.
+
+        Only the rows ``ids``, which have ended, are touched: a batch of images takes gigabytes.
+        """
         masks = []
 
         def judge(leaf: Any, peak: torch.Tensor) -> None:
-            if not _is_plain(leaf):
-                masks.append(_is_worse(leaf, peak))
+            is_float = leaf is not None and leaf.is_floating_point()
+            if is_float and not _is_plain(ended := take_tensor_rows(leaf, ids)):
+                masks.append(_is_worse(ended, peak))
+
+        def mend(old: Any, new: Any) -> Any:
+            if old is None:
+                return None
+            ended = take_tensor_rows(old, ids)
+            sound = take_tensor_rows(new, ids).where(per_row(worse, ended), ended)
+            return put_tensor_rows(old if in_place else old.clone(), ids, sound)
 
         tree_map(judge, last, self._peaks)
+        diverged = ids.new_zeros(len(next(tree_leaves(last))), dtype=torch.bool)
         if not masks:
-            leaf = next(tree_leaves(last))
-            return last, leaf.new_zeros(len(leaf), dtype=torch.bool)
-        diverged = functools.reduce(operator.or_, masks)
-
-        def choose(old: Any, new: Any) -> Any:
-            return None if old is None else new.where(per_row(diverged, old), old)
-
-        return tree_map(choose, last, first), diverged
+            return last, diverged
+        worse = functools.reduce(operator.or_, masks)
+        return tree_map(mend, last, first), diverged.index_copy_(0, ids, worse)
 
 
 def is_plain(tree: Tree) -> bool:

@@ -111,7 +111,8 @@ class RlGamesEnv(TaskAccess, IVecEnv):  # type: ignore[misc]
         log = task_log(info)
         self._guard.see(shown := self._observation(obs))
         if "final_obs" in info:
-            final, diverged = self._guard.replace(self._observation(info["final_obs"]), shown)
+            final, ids = self._observation(info["final_obs"]), self._source.ended_ids(info)
+            final, diverged = self._guard.replace(final, shown, ids)
             info |= last_step_entries(info, diverged)
             info["final_obs"] = info["final_observation"] = final
             terminated = terminated | diverged

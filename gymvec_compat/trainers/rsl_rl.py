@@ -96,8 +96,8 @@ class RslRlEnv(TaskAccess, VecEnv):  # type: ignore[misc]
         info[SHOWN] = groups
         if "final_obs" in info:
             # PPO's critic judges final_obs. Off-policy learners store time_outs_obs unseen.
-            info["final_obs"] = self._groups(info["final_obs"])
-            sound, diverged = self._guard.replace(info["final_obs"], groups)
+            info["final_obs"], ids = self._groups(info["final_obs"]), self._source.ended_ids(info)
+            sound, diverged = self._guard.replace(info["final_obs"], groups, ids, in_place=False)
             info |= last_step_entries(info, diverged)
             info["time_outs_obs"] = TensorDict._new_unsafe(sound, self._batch_size)
             dones = info["_final_obs"]

@@ -155,7 +155,9 @@ class Sb3Env(TaskAccess, VecEnv):  # type: ignore[misc]
                 lambda leaf: to_numpy(leaf)[ids], self._groups.policy(final_obs)
             )
         else:
-            ending["final_obs"] = take_rows(self._groups.policy(final_obs), ended.nonzero()[:, 0])
+            ending["final_obs"] = take_rows(
+                self._groups.policy(final_obs), self._source.ended_ids(info)
+            )
         return ending
 
     def _describe_endings(
@@ -163,8 +165,8 @@ class Sb3Env(TaskAccess, VecEnv):  # type: ignore[misc]
     ) -> None:
         last, terminal = ending["final_obs"], terminated[ids]
         if not is_plain(last):
-            first = tree_map(lambda leaf: leaf[ids], obs)
-            last, diverged = tree_map(to_numpy, self._guard.replace(*as_tensors((last, first))))
+            rows = as_tensors((last, tree_map(lambda leaf: leaf[ids], obs), np.arange(len(ids))))
+            last, diverged = tree_map(to_numpy, self._guard.replace(*rows))
             terminal |= diverged
         ended = self._fill(infos, ids, ending["final_info"])
         episodes, log = self._episodes.finish(ids, ending["statistics"]), ending["log"]

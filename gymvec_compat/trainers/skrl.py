@@ -112,7 +112,8 @@ class SkrlEnv(Wrapper):  # type: ignore[misc]
         self._guard.see(shown)
         self._restarted = None
         if "final_obs" in info:
-            final, diverged = self._guard.replace(self._flat_groups(info["final_obs"]), shown)
+            final, ids = self._flat_groups(info["final_obs"]), self._source.ended_ids(info)
+            final, diverged = self._guard.replace(final, shown, ids)
             info |= last_step_entries(info, diverged)
             terminated = terminated | diverged
             truncated = info["_final_obs"] ^ terminated

@@ -121,7 +121,8 @@ class TorchRlEnv(TaskAccess, EnvBase):  # type: ignore[misc]
         if "final_obs" in info:
             self._waiting.set(done.clone())
             self._held_obs = entries | extras
-            entries, diverged = self._guard.replace(self._entries(info["final_obs"]), entries)
+            final, ids = self._entries(info["final_obs"]), self._source.ended_ids(info)
+            entries, diverged = self._guard.replace(final, entries, ids)
             terminated = terminated | diverged
             extras = self._columns.before_reset(info, extras)
         values = zip(

@@ -52,7 +52,9 @@ class FinalObsEnv(gym.Env[Any, Any]):
         extras = self._extras() | ({SHOWN: obs} if self._marks_steps else {})
         if "final_obs" not in info:
             return obs, reward, terminated, truncated, extras
-        final_obs, diverged = self._guard.replace(info["final_obs"], obs)
+        final_obs, diverged = self._guard.replace(
+            info["final_obs"], obs, self._source.ended_ids(info)
+        )
         extras |= last_step_entries(info, diverged) | {"final_obs": final_obs}
         terminated |= diverged
         return obs, reward, terminated, info["_final_obs"] ^ terminated, extras

@@ -4,7 +4,7 @@ import functools
 import importlib
 import itertools
 
-_MODULES = ("transfers", "wrappers", "mocks")
+_MODULES = ("transfers", "wrappers", "mocks", "endings")
 _CASES = {}
 
 

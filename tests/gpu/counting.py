@@ -5,6 +5,8 @@ import warnings
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gymvec_compat.state.torch_modes import tensors_in
+
 
 def count_waits(call):
     """As torch reports them. It does not know of every wait."""
@@ -18,17 +20,31 @@ def count_waits(call):
     return sum("called a synchronizing" in str(each.message) for each in caught)
 
 
-class Crossings(TorchDispatchMode):
+class _Counter(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Or torch spends seconds importing its compiler."""
+        return False
+
+
+class Allocations(_Counter):
+    """Adds up the bytes of the tensors that operators make."""
+
+    bytes = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if not (func.is_view or func._schema.is_mutable):
+            self.bytes += sum(each.nbytes for each in tensors_in(result))
+        return result
+
+
+class Crossings(_Counter):
     """Collects the route and size of every copy between devices."""
 
     def __init__(self):
         super().__init__()
         self.routes, self.sizes = [], []
-
-    @classmethod
-    def _should_skip_dynamo(cls):
-        """Or torch spends seconds importing its compiler."""
-        return False
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))

@@ -27,7 +27,9 @@ def test_a_row_has_diverged_if_it_is_worse_than_all_that_its_array_has_shown(sho
     earlier[0, 0] = KINDS[shown][0]
     for batch in (earlier, first):
         guard.see({"policy": batch, "depth": first + NAN, "count": first.long()})
-    sound, diverged = guard.replace({"policy": last}, {"policy": first})
+    sound, diverged = guard.replace(
+        {"policy": last.clone()}, {"policy": first}, torch.arange(len(last))
+    )
     assert diverged.tolist() == [kind > shown for kind in kinds]
     expected = first.where(diverged[:, None], last)
     torch.testing.assert_close(sound["policy"], expected, equal_nan=True)

@@ -25,17 +25,17 @@ def test_only_torchrl_pays_for_masked_resets(name):
 @pytest.mark.parametrize(
     ("name", "make", "operations"),
     [
-        ("rsl_rl", bare, [5, 28]),
-        ("rsl_rl", finite, [5, 31]),
-        ("skrl", bare, [4, 28]),
-        ("skrl", finite, [4, 31]),
-        ("rl_games", bare, [6, 29]),
+        ("rsl_rl", bare, [5, 40]),
+        ("rsl_rl", finite, [5, 43]),
+        ("skrl", bare, [4, 38]),
+        ("skrl", finite, [4, 41]),
+        ("rl_games", bare, [6, 39]),
     ],
 )
 def test_a_step_adds_few_operations_and_no_wait(name, make, operations, monkeypatch):
     """No row ends in the first step, and one times out in the second.
 
-    Each of the two groups takes two operations to be noted, and about ten more to be guarded.
+    Each of the two groups takes two operations to be noted, and about fifteen more to be guarded.
     """
     monkeypatch.setattr(transfer, "HOST_TYPES", ())  # the path of a GPU
     env, reference = getattr(trainers, f"to_{name}")(make()), wrap(make(), masked_resets=False)

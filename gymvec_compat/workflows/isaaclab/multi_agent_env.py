@@ -43,7 +43,8 @@ class MultiAgentFinalObsEnv(FinalObsEnv):
             state = self._state
             if state is not None:
                 state = choose(info["_final_obs"], info["final_info"][_STATE], state)
-            final, diverged = self._guard.replace((info["final_obs"], state), first)
+            ids = self._source.ended_ids(info)
+            final, diverged = self._guard.replace((info["final_obs"], state), first, ids)
             extras["final_obs"], extras["final_state"] = final
             terminated = {agent: flag | terminal | diverged for agent, flag in terminated.items()}
         truncated = {agent: flag & ~terminated[agent] for agent, flag in truncated.items()}

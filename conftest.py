@@ -7,8 +7,6 @@ import gymnasium as gym
 import pytest
 import torch
 
-from tests.gpu.pretend import pretend_cuda
-
 #: The examples in these modules run in the nox sessions that install these packages.
 _NEEDS = {
     "simulators/brax/batch.py": ("brax",),
@@ -44,6 +42,8 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def cuda(request):
     """For a test marked ``cuda``: the last device, so if possible not the current one."""
+    from tests.gpu.pretend import pretend_cuda
+
     with pretend_cuda() if request.config.getoption("--pretend-cuda") else nullcontext():
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device, or --pretend-cuda")

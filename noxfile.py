@@ -35,6 +35,13 @@ def tests(session: nox.Session) -> None:
     _pytest(session, *_QUICK)
 
 
+@nox.session
+def pretend_gpu(session: nox.Session) -> None:
+    """The CUDA tests and the command for a GPU, on a device that the CPU emulates."""
+    session.install("-e", ".[test]")
+    _pytest(session, "tests/gpu", "--pretend-cuda", "-m", "cuda")
+
+
 @nox.session(python="3.10")
 def oldest(session: nox.Session) -> None:
     """The quick tests, on the oldest versions supported."""
@@ -107,7 +114,7 @@ def trainers(session: nox.Session) -> None:
     """The five trainers and the examples, on mocks and on real Isaac Lab."""
     session.install("-e", f".[test,isaaclab,plot,{_TRAINERS}]")
     docstrings = ("gymvec_compat/trainers", "gymvec_compat/evaluation/policies.py")
-    _pytest(session, "tests_real/trainers", "--doctest-modules", *docstrings)
+    _pytest(session, "tests_real/trainers", "--pretend-cuda", "--doctest-modules", *docstrings)
 
 
 @nox.session(python="3.12")

@@ -175,6 +175,20 @@ def a_counter_on_the_host_logs_the_true_lengths_in_next_step(device):
 
 
 @case()
+def a_seed_for_each_row_gives_the_start_of_that_row_alone(device):
+    obs, _ = wrap(CartpoleEnv(3, device), obs_group="policy").reset(seed=[5, 6, 7])
+    alone = [CartpoleEnv(1, device).reset(seed=seed)[0]["policy"] for seed in (5, 6, 7)]
+    assert_same(obs, torch.cat(alone))
+
+
+@case()
+def a_state_is_set_through_ids_on_the_gpu(device):
+    envs = wrap(task := CartpoleEnv(3, device), obs_group="policy")
+    obs, _ = envs.reset(options={"set_state": lambda ids: task.state.index_fill_(0, ids, 0.125)})
+    assert obs.tolist() == [[0.125] * 4] * 3
+
+
+@case()
 def the_checker_passes(device):
     report = check_vector_env(lambda: wrap(CartpoleEnv(3, device, 3)), steps=8)
     assert report["oracle"].status == report["same_as_bare"].status == "passed"

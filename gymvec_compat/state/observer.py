@@ -54,7 +54,7 @@ class Observer:
     ) -> None:
         self.scope, self.device, self._subject, self._remedy = scope, device, subject, remedy
         self._declare, self._resets_after_pass = declare, resets_after_pass
-        self.save_rows = RowSaver(scope, num_envs, device)
+        self.save_rows = RowSaver(scope, num_envs)
         self._call_sites: set[tuple[Any, int]] = set()
         self._has_run_new_code = True
         self.needs_operators = False

@@ -33,7 +33,7 @@ class _Saved:
 class RowSaver:
     """Saves rows of the per-row arrays in ``scope``."""
 
-    def __init__(self, scope: Scope, num_envs: int, device: torch.device) -> None:
+    def __init__(self, scope: Scope, num_envs: int) -> None:
         self.scope, self.num_envs = scope, num_envs
         self.axes = RowAxes(num_envs)
         #: Whether a wrapper outside the scope may keep the tensors that a step makes.

@@ -1,6 +1,7 @@
 """Finding the built-in adapters, and their registries, with none of the simulators installed."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 from gymnasium.error import NameNotFound
@@ -35,3 +36,17 @@ def test_a_simulator_that_cannot_be_imported_is_named_and_hides_no_other(tmp_pat
         assert CARTPOLE_ID in register()
     with pytest.warns(UserWarning, match="mjlab"), pytest.raises(NameNotFound, match="is gone"):
         register("Mjlab-Velocity")
+
+
+def test_a_copy_that_a_repository_bundles_is_named_as_the_cause(tmp_path, monkeypatch):
+    installed, bundled = tmp_path / "site-packages", tmp_path / "repository" / "mjlab"
+    (info := installed / "mjlab-1.6.1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: mjlab\nVersion: 1.6.1\n")
+    monkeypatch.syspath_prepend(installed)
+    monkeypatch.setitem(sys.modules, "mjlab", SimpleNamespace(__file__=bundled / "__init__.py"))
+    base = type("ManagerBasedRlEnv", (), {"__module__": "mjlab.envs", "num_envs": 2})
+    with pytest.raises(UnsupportedError) as refusal:
+        wrap(type("MyTask", (base,), {})())
+    assert f"1.6.1 is installed, but Python imports another copy, from {bundled}" in str(
+        refusal.value
+    )

@@ -423,3 +423,19 @@ def test_code_that_follows_the_flags_is_refused_under_a_further_time_limit(mode)
     with pytest.raises(UnsupportedError, match=r"changes last_actions.*max_episode_steps"):
         converted_run(KeepsAction(), 1, autoreset_mode=mode, max_episode_steps=5)
     assert_has_the_bare_episodes(KeepsAction, mode)
+
+
+def test_next_step_is_no_way_round_a_change_that_only_step_makes():
+    class Doubles(SameStepCounterEnv):
+        def step(self, action):
+            obs, *rest = super().step(action)
+            return 2 * obs + 1, *rest
+
+    def as_a_trainer_takes_it(**options):
+        in_next_step = wrap(Doubles(CounterTask((2, 2))), autoreset_mode=NEXT_STEP, **options)
+        return step_through(started(in_next_step), torch.zeros(2, 1), 2)[-1]
+
+    with pytest.raises(UnsupportedError, match=r"Profile\(postprocess="):
+        as_a_trainer_takes_it()
+    obs, *_, info = as_a_trainer_takes_it(profile=Profile(postprocess=lambda obs: 2 * obs + 1))
+    assert (obs.tolist(), info["final_obs"].tolist()) == ([[1.0]] * 2, [[5.0]] * 2)

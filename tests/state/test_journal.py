@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 
 
 def saver_of(task, **scope):
-    return RowSaver(Scope([task], **scope), 3, CPU)
+    return RowSaver(Scope([task], **scope), 3)
 
 
 def undone(task, change, scope=None, **options):
@@ -202,7 +202,7 @@ def test_a_view_of_the_engines_buffer_is_neither_restored_nor_put_back():
         task.own += 1
 
     undone(task, change, scope)
-    saved = RowSaver(scope, 3, CPU)(rows(0, 1, 2))
+    saved = RowSaver(scope, 3)(rows(0, 1, 2))
     change()
     saved.put_back()
     assert (engine.tolist(), task.own.tolist()) == ([[2, 2]] * 3, [0, 0, 0])

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from gymvec_compat.arrays.rows import Rows
-from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.simulators.isaaclab.scene import (
     SimulationWrite,
     asset_writes,
@@ -27,7 +26,7 @@ class Commands:
     def __init__(self, env: Any, stock: StockTerms) -> None:
         self._env, self._stock = env, stock
         self.scope = task_scope(env, ["command_manager"])
-        self._save_rows = RowSaver(self.scope, env.num_envs, resolve_device(env.device))
+        self._save_rows = RowSaver(self.scope, env.num_envs)
         writes = asset_writes(env) + lasting_writes(env)
         #: A context in which a write to the scene raises ``SimulationWrite``.
         self.read_only = Hooks((*method, SimulationWrite.throw) for method in writes)

@@ -229,7 +229,10 @@ class ResetPointSimulator(TaskSimulator):
                 self._reach_reset_point()
             self.task.held_calls = now.calls or self.task.held_calls
         terminated, truncated = self._own_step.flags(plan, now.calls, terminated, truncated)
-        return (terminated, truncated), Rows.where(terminated | truncated)
+        may_have_ended = now.calls or plan.cut is not None  # Or asking would be a wait for nothing.
+        return (terminated, truncated), Rows.where(
+            terminated | truncated
+        ) if may_have_ended else None
 
     def _verify_step(self) -> None:
         task, now, restart = self.task, self._now, self._now.plan.restart
@@ -290,7 +293,8 @@ class ResetPointSimulator(TaskSimulator):
             return None
         if self.task.pass_method is None:
             return str(refusals.no_pass(self.task))
-        refusal = self.why_no_reset_from_outside()
+        # A full reset is no stand-in where only step() changes the observation: check_reset raises.
+        refusal = None if self._watch.why_no_postprocess else self.why_no_reset_from_outside()
         reason = self.task.why_no_partial_reset() or self.task.observer.refusal()
         return reason or (str(refusal) if refusal else None)
 

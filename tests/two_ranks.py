@@ -22,3 +22,15 @@ def _run_rank(rank, function, folder):
 
 def on_two_ranks(function, folder):
     torch.multiprocessing.spawn(_run_rank, (function, folder), nprocs=2)
+
+
+def pretend_to_be_rank(local_rank, monkeypatch):
+    """On the second of two machines with two GPUs each. Nothing can be put on those."""
+    variables = {"MASTER_ADDR": "127.0.0.1", "WORLD_SIZE": 4, "RANK": 2 + local_rank}
+    for name, value in (variables | {"LOCAL_RANK": local_rank}).items():
+        monkeypatch.setenv(name, str(value))
+    chosen = [0]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: chosen[-1])

@@ -4,6 +4,7 @@ import argparse
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -11,13 +12,15 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.core.options import add_approximate_argument
 from gymvec_compat.errors import UnsupportedError
+from gymvec_compat.evaluation.ranks import take_own_gpu
 from gymvec_compat.registration import register
-from gymvec_compat.registration.catalogs import Mjlab, catalog_of
+from gymvec_compat.registration.catalogs import ManiSkill, Mjlab, catalog_of
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import launched, task_config
 from gymvec_compat.workflows.checkpoints.own_task import OwnTask
@@ -59,6 +62,7 @@ def open_task(
     """
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
+        own_gpu = take_own_gpu()
         spec = _find_task(arguments.id)
         keywords = {"num_envs": arguments.num_envs, "device": arguments.device}
         if arguments.approximate:
@@ -78,6 +82,8 @@ def open_task(
                 overrides=arguments.override,
             )
             cfg = load() if own is None else own.configure(load, has_presets=True)
+            if own_gpu and not device and cfg.sim.device.startswith("cuda"):
+                cfg.sim.device = str(own_gpu)
             stack.enter_context(launched(cfg))
             keywords["cfg"] = cfg
         elif arguments.override:
@@ -87,10 +93,23 @@ def open_task(
 
             keywords["cfg"] = own.configure(lambda: load_env_cfg(spec.id), has_presets=False)
             keywords["cfg"].scene.num_envs = arguments.num_envs
+        if own_gpu and not arguments.device and _defaults_to_a_gpu(spec):
+            keywords["device"] = own_gpu
         yield functools.partial(gym.make_vec, spec.id, **keywords)
 
 
-def _find_task(name: str) -> gym.envs.registration.EnvSpec:
+def _defaults_to_a_gpu(spec: EnvSpec) -> bool:
+    if catalog := catalog_of(spec):
+        return isinstance(catalog, Mjlab | ManiSkill)
+    creator = spec.entry_point
+    if creator is None or isaaclab.is_task(spec):
+        return False
+    loaded = load_env_creator(creator) if isinstance(creator, str) else creator
+    default = getattr(inspect.signature(loaded).parameters.get("device"), "default", None)
+    return str(spec.kwargs.get("device", default)).startswith("cuda")
+
+
+def _find_task(name: str) -> EnvSpec:
     module, _, task_id = name.strip().rpartition(":")
     if module:
         # As under ``python -m``, the user's own modules are found where the command is run.

@@ -47,13 +47,27 @@ class Ranks:
         return int(seeds[0] + sum(sizes[: self.rank]))
 
 
+def is_launched() -> bool:
+    """Whether this process is one of several that ``torchrun`` has started."""
+    has_rank = "MASTER_ADDR" in os.environ and "RANK" in os.environ
+    return has_rank and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def take_own_gpu() -> torch.device | None:
+    """Make this rank's GPU torch's current one. Where ranks outnumber GPUs, they share."""
+    if not (is_launched() and torch.cuda.is_available()):
+        return None
+    index = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
 @contextmanager
 def join_ranks(share: bool) -> Iterator[Ranks]:
     if not (share and dist.is_available()):
         yield Ranks()
         return
-    is_launched = "MASTER_ADDR" in os.environ and "RANK" in os.environ
-    if is_launched and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+    if is_launched() and not dist.is_initialized():
         dist.init_process_group("gloo")
         atexit.register(_leave)
     if not dist.is_initialized() or dist.get_world_size() == 1:

@@ -7,11 +7,13 @@ from unittest import mock
 
 import gymnasium as gym
 import pytest
+import torch
 
 from gymvec_compat import Report
 from gymvec_compat.cli import main
 from gymvec_compat.tasks import CARTPOLE_ID
 from tests.evaluation.helpers import outcomes, play_alone, push
+from tests.two_ranks import pretend_to_be_rank
 
 POLICIES = """
 import itertools
@@ -113,3 +115,25 @@ def test_on_a_full_disk_the_table_is_shown_and_the_file_is_named(monkeypatch, ca
 def test_an_unwritable_path_is_refused_before_the_task_is_looked_for(capsys):
     assert run("--policy random --out missing/r.json", task="No-Such-Task-v0") == 2
     assert "there is no folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("default", "more", "expected"),
+    [
+        ("cuda:0", [], "cuda:1"),
+        ("cpu", [], "cpu"),
+        ("cpu", ["--device", "cuda"], "cuda:1"),
+        ("cuda:0", ["--device", "cuda:0"], "cuda:0"),
+    ],
+)
+def test_a_rank_takes_its_own_gpu(default, more, expected, task_id, monkeypatch):
+    seen = []
+
+    def build(num_envs, device=default):
+        seen.append((device, torch.cuda.current_device()))
+        raise KeyboardInterrupt
+
+    gym.register(task_id, build)
+    pretend_to_be_rank(1, monkeypatch)
+    main(["evaluate", task_id, "--policy", "random", *more])
+    assert seen == [(expected, 1)]

@@ -13,6 +13,7 @@ from rsl_rl.algorithms import PPO
 from tensordict import TensorDict
 
 from gymvec_compat.cli import main
+from tests.two_ranks import pretend_to_be_rank
 
 TASK, NUM_ENVS, STEPS = "Mjlab-Velocity-Flat-Unitree-Go1", 4, 6
 OPTIONS = (
@@ -101,3 +102,10 @@ def test_a_time_out_bootstraps_from_what_a_longer_episode_shows():
     expected = whole.storage.rewards[last] + whole.gamma * whole.storage.values[last + 1]
     torch.testing.assert_close(cut.storage.rewards[last], expected)
     assert not torch.allclose(whole.storage.values[last], whole.storage.values[last + 1])
+
+
+def test_a_rank_evaluates_on_its_own_gpu(monkeypatch):
+    pretend_to_be_rank(1, monkeypatch)
+    with mock.patch("mjlab.envs.ManagerBasedRlEnv", side_effect=KeyboardInterrupt) as build:
+        main(["evaluate", TASK, "--policy", "random"])
+    assert build.call_args.args[1] == "cuda:1"

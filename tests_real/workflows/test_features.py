@@ -4,22 +4,34 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import imageio_ffmpeg
 import numpy as np
 import pytest
 import torch
+from isaaclab.envs import ManagerBasedRLEnv
 from isaaclab.managers import EventTermCfg
 from isaaclab_tasks.utils import load_cfg_from_registry
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gymvec_compat import ApproximationWarning
-from tests_real.workflows.commands import CARTPOLE, arguments, ours, register, stock, train
+from gymvec_compat import ApproximationWarning, Report
+from tests.two_ranks import pretend_to_be_rank
+from tests_real.workflows.commands import (
+    CARTPOLE,
+    LIBRARIES,
+    arguments,
+    ours,
+    register,
+    stock,
+    train,
+)
 
 SHORT_EPISODES = "env.episode_length_s=0.1"
-#: Our command, with episodes that differ by rank. It saves the last weights and network input.
+TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
+#: Our command, with episodes and clocks that differ by rank. It saves the last weights and input.
 RANK = """
-import os, sys, torch
+import os, sys, time, torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from gymvec_compat.cli import main
 
@@ -27,6 +39,8 @@ seen = {}
 register_optimizer_step_post_hook(lambda it, *_: seen.update(weights=it.param_groups[0]["params"]))
 torch.nn.modules.module.register_module_forward_pre_hook(lambda _, args: seen.update(inputs=args))
 rank = int(os.environ["RANK"])
+os.environ["TZ"] = f"UTC-{rank}"
+time.tzset()
 status = main([*sys.argv[1:], f"env.episode_length_s={0.1 + 0.05 * rank}"])
 torch.save((seen["weights"], seen["inputs"][0]), f"rank{rank}.pt")
 sys.exit(status)
@@ -75,15 +89,48 @@ def test_a_video_of_a_task_without_a_camera():
 
 
 @pytest.mark.parametrize("library", ["rsl_rl", pytest.param("skrl", marks=pytest.mark.full)])
-def test_two_ranks_keep_the_same_weights(library):
+def test_two_ranks_keep_the_same_weights_in_one_folder(library, monkeypatch):
     Path("rank.py").write_text(RANK)
     more = ("--distributed", "--max_iterations", "2")
-    torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "rank.py")
-    done = run(*torchrun, *arguments("train", library, CARTPOLE, *more))
+    done = run(*TORCHRUN, "rank.py", *arguments("train", library, CARTPOLE, *more))
     assert done.returncode == 0, done.stderr
     (weights, inputs), (other_weights, other_inputs) = (torch.load(f"rank{r}.pt") for r in (0, 1))
     torch.testing.assert_close(weights, other_weights, rtol=0, atol=0)
     assert not torch.equal(inputs, other_inputs)
+
+    (folder,) = Path("logs", library).glob("*/*")
+    assert (folder / "rank_1").is_dir()
+    step = Mock(side_effect=KeyboardInterrupt)  # Nothing else ends play.
+    monkeypatch.setattr(ManagerBasedRLEnv, "step", step)
+    assert ours(arguments("play", library, CARTPOLE)) == 0
+    step.assert_called_once()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_two_ranks_evaluate_a_checkpoint(library):
+    checkpoint = train(ours, "run", library, CARTPOLE, SHORT_EPISODES, iterations=1)
+    options = f"--checkpoint {checkpoint} --device cpu --episodes 4 --out report.json"
+    done = run(*TORCHRUN, "-m", "gymvec_compat", "evaluate", CARTPOLE, *options.split())
+    assert done.returncode == 0, done.stderr
+    assert len(Report.load("report.json").episodes) == 4
+
+
+@pytest.mark.parametrize(
+    ("more", "device"),
+    [
+        ((), "cuda:1"),
+        (("--device", "cuda:0"), "cuda:0"),
+        (("--override=env.sim.device=cpu",), "cpu"),
+    ],
+)
+def test_a_rank_starts_isaac_lab_on_its_own_gpu(more, device, monkeypatch):
+    pretend_to_be_rank(1, monkeypatch)
+    launch = Mock(side_effect=KeyboardInterrupt)
+    monkeypatch.setattr("isaaclab.app.launch_simulation", launch)
+    ours(["evaluate", CARTPOLE, "--policy", "random", *more])
+    cfg, launcher = launch.call_args.args
+    assert cfg.sim.device == launcher["device"] == device
 
 
 def test_the_stock_command_with_our_prefix_says_what_to_run():

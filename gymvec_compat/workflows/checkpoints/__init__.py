@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -25,7 +26,7 @@ def load_policy(
 ) -> Policy:
     """Resets ``envs``, and tries the policy on what that gives."""
     library = checkpoint.library
-    with needs_extra(library.replace("_", "-")):
+    with needs_extra(library.replace("_", "-")), _as_lone_process():
         module = importlib.import_module(f"{__name__}.{library}")
     obs, _ = envs.reset()
     task = Task(task_id, envs, describe(envs).source, obs, trusted)
@@ -40,6 +41,17 @@ def load_policy(
         policy.reset(torch.ones(envs.num_envs, dtype=torch.bool, device=task.device))
         ActionReader(envs.single_action_space, envs.num_envs, task.device, None)(policy(obs), None)
     return policy
+
+
+@contextmanager
+def _as_lone_process() -> Iterator[None]:
+    """Under ``torchrun``, importing skrl would join the ranks on NCCL, as if to train."""
+    count = os.environ.pop("WORLD_SIZE", None)
+    try:
+        yield
+    finally:
+        if count is not None:
+            os.environ["WORLD_SIZE"] = count
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.trainers.common import needs_extra
 from gymvec_compat.workflows.isaaclab.cpu_ranks import ranks_on_cpus
 from gymvec_compat.workflows.isaaclab.libraries import LIBRARIES
+from gymvec_compat.workflows.isaaclab.run_folder import shared_timestamp
 
 _AUTO = "gymvec_compat.auto:"
 
@@ -46,6 +47,7 @@ def run(action: str, argv: Sequence[str]) -> int:
             if action == "play":
                 print("gymvec-compat: nothing is learnt here, so this is the stock run.")
             else:
+                arguments = [*stack.enter_context(shared_timestamp(arguments)), *arguments]
                 stack.enter_context(Hooks(LIBRARIES[library](backend, own.approximate).hooks()))
             try:
                 return run_stock(module_name, arguments)

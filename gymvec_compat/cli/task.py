@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 import gymnasium as gym
+import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, VectorEnv
 
@@ -20,7 +21,7 @@ from gymvec_compat.core.options import add_approximate_argument
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation.ranks import take_own_gpu
 from gymvec_compat.registration import register
-from gymvec_compat.registration.catalogs import ManiSkill, Mjlab, catalog_of
+from gymvec_compat.registration.catalogs import Brax, ManiSkill, Mjlab, Playground, catalog_of
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import launched, task_config
 from gymvec_compat.workflows.checkpoints.own_task import OwnTask
@@ -64,6 +65,8 @@ def open_task(
         stack.enter_context(redirect_stdout(sys.stderr))
         own_gpu = take_own_gpu()
         spec = _find_task(arguments.id)
+        if isinstance(catalog_of(spec), Brax | Playground):
+            _prepare_jax(resolve_device(arguments.device) if arguments.device else own_gpu)
         keywords = {"num_envs": arguments.num_envs, "device": arguments.device}
         if arguments.approximate:
             keywords["approximate"] = arguments.approximate
@@ -96,6 +99,17 @@ def open_task(
         if own_gpu and not arguments.device and _defaults_to_a_gpu(spec):
             keywords["device"] = own_gpu
         yield functools.partial(gym.make_vec, spec.id, **keywords)
+
+
+def _prepare_jax(device: torch.device | None) -> None:
+    """JAX reads these at its first use. Left alone, it takes 75% of the first GPU's memory."""
+    import jax
+
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if device is not None and device.type == "cuda":
+        jax.config.update("jax_cuda_visible_devices", str(device.index))
+    elif device is not None and device.type == "cpu":
+        jax.config.update("jax_platforms", "cpu")
 
 
 def _defaults_to_a_gpu(spec: EnvSpec) -> bool:

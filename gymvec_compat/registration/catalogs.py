@@ -203,12 +203,25 @@ def _creator(spec: EnvSpec) -> "functools.partial[Any]":
 
 
 def _on_device(simulator: BraxSimulator, request: Request) -> BraxSimulator:
-    if request.device not in (None, simulator.device):
-        raise ValueError(
-            f"device={str(request.device)!r} was given, but JAX runs on {simulator.device}. Choose "
-            "with JAX_PLATFORMS, or move the results with output_device."
+    wanted = request.device
+    if wanted is None or wanted == simulator.device:
+        return simulator
+    if wanted.type != "cuda":
+        remedy = f"Start Python with JAX_PLATFORMS={wanted.type}"
+    elif torch.device(simulator.device).type == "cuda":
+        remedy = (
+            f"Call jax.config.update('jax_cuda_visible_devices', '{wanted.index}') before JAX's "
+            "first use"
         )
-    return simulator
+    elif platforms := sys.modules["jax"].config.jax_platforms:
+        remedy = f"Unset JAX_PLATFORMS, which is {platforms!r}"
+    else:
+        release = (torch.version.cuda or "13").partition(".")[0]
+        remedy = f"Install JAX's CUDA build with pip install 'jax[cuda{release}]'"
+    raise ValueError(
+        f"device={str(wanted)!r} was given, but JAX runs on {simulator.device}. {remedy}. Or leave "
+        "device out, and move only the results with output_device."
+    )
 
 
 def _reject_unknown(spec: EnvSpec, request: Request, known: tuple[str, ...]) -> None:

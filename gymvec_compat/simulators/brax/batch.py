@@ -1,6 +1,7 @@
 """The JAX side: a batch of states, and the compiled functions that advance it."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import jax
@@ -49,7 +50,8 @@ class Batch:
         self._action_repeat = action_repeat
         self._start, self._step = jax.jit(self._traced_start), jax.jit(self._traced_step)
         self._restart = jax.jit(self._traced_restart)
-        self.device = from_dlpack(jnp.zeros(1)).device
+        placed = jnp.zeros(1)
+        self.device, self._jax_device = from_dlpack(placed).device, placed.device
 
         self._structure: Any = None
         self._state: Leaves = []
@@ -87,7 +89,7 @@ class Batch:
         """Only ``mask``'s rows of the observation are the batch's."""
         if seed is not None:
             starts, shown = self._start(self._keys_of(seed))
-            self._state = self._restart(self._state, starts, jnp.from_dlpack(mask))
+            self._state = self._restart(self._state, starts, _to_jax(mask))
             self._pending &= ~mask
             obs, metrics = _to_torch(shown)
         else:
@@ -103,7 +105,7 @@ class Batch:
     def step(self, actions: torch.Tensor, steps: torch.Tensor) -> tuple[Any, ...]:
         """Observation, reward, terminated, truncated and metrics, after ``steps`` earlier ones."""
         rows = torch.stack([steps, self._pending.to(steps.dtype)])
-        inputs = jnp.from_dlpack(actions), jnp.from_dlpack(rows)
+        inputs = _to_jax(actions), _to_jax(rows)
         self._state, result = self._step(self._state, self._starts, *inputs)
         self._pending.zero_()
         *outcome, self._metrics = _to_torch(result)
@@ -115,11 +117,11 @@ class Batch:
         else:
             keys = jnp.stack([jax.random.PRNGKey(each) for each in seed])
         # Arrays from torch are bound to a device, and unbound ones would be compiled for again.
-        return jax.device_put(keys, keys.device)
+        return jax.device_put(keys, self._jax_device)
 
     def _renew_starts(self) -> None:
         self._put_in_starts()
-        self._keys = _next_keys(self._keys, jnp.from_dlpack(self._used.clone()))
+        self._keys = _next_keys(self._keys, _to_jax(self._used.clone()))
         self._starts, shown = self._start(self._keys)
         self._shown_at_start = _to_torch(shown)
         self._used.zero_()
@@ -127,7 +129,7 @@ class Batch:
     def _put_in_starts(self) -> None:
         if self._pending.any():
             pending, self._pending = self._pending, torch.zeros_like(self._pending)
-            self._state = self._restart(self._state, self._starts, jnp.from_dlpack(pending))
+            self._state = self._restart(self._state, self._starts, _to_jax(pending))
 
     def _traced_start(self, keys: Any) -> tuple[Leaves, Any]:
         # Given a batch_size, this wrapper would make the rows' keys from one.
@@ -173,6 +175,12 @@ def _next_keys(keys: Any, used: Any) -> Any:
     # fold_in(key, n) is the nth key of split(key), which a task's reset draws from.
     later = jax.vmap(lambda key: jax.random.fold_in(key, jnp.uint32(2**32 - 1)))(keys)
     return jnp.where(used[:, None], later, keys)
+
+
+def _to_jax(tensor: torch.Tensor) -> Any:
+    """Torch hands over only the tensors of its current GPU."""
+    with torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext():
+        return jnp.from_dlpack(tensor)
 
 
 def _to_torch(tree: Any) -> Any:

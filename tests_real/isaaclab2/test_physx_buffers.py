@@ -2,13 +2,15 @@
 
 from contextlib import closing
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
+import pytest
 import torch
+from isaaclab.assets.rigid_object import rigid_object_data
 from isaaclab.utils.buffers import TimestampedBuffer
 
 from gymvec_compat import wrap
-from tests.helpers import assert_same
+from tests.helpers import SAME_STEP, assert_same
 from tests_real.isaaclab import replay
 from tests_real.isaaclab2.point_mass import DirectCfg, DirectTask, state
 
@@ -40,3 +42,28 @@ def test_a_look_leaves_the_engines_buffer_as_its_timestamp_says_it_is():
     for ours, bare in zip(results, expected, strict=True):
         running = ~(bare[2] | bare[3])
         assert_same(ours[0]["policy"][running], bare[0]["policy"][running])
+
+
+class Accelerates(DirectTask):
+    """Observes through Isaac Lab's own asset data, where no write outdates the acceleration."""
+
+    def _setup_scene(self):
+        super()._setup_scene()
+        self.scene.view = Mock(count=4, get_accelerations=lambda: state(self).clone())
+        with patch.object(rigid_object_data, "physx") as physx:
+            physx.create_simulation_view().get_gravity.return_value = (0.0, 0.0, -9.8)
+            data = rigid_object_data.RigidObjectData(self.scene.view, "cpu")
+        self.scene.rigid_objects["box"] = Mock(_data=data, update=data.update)
+
+    def observe(self):
+        acceleration = self.scene.rigid_objects["box"]._data.body_com_acc_w[:, 0]
+        return torch.cat([state(self), acceleration], dim=1)
+
+
+@pytest.mark.parametrize("mode", [SAME_STEP])
+def test_a_first_observation_has_no_value_that_was_cached_before_the_reset(mode):
+    with closing(Accelerates(DirectCfg())) as env:
+        results = replay.run_converted(wrap(env, autoreset_mode=mode), 4)
+    assert results[2][3].any()
+    for *_, obs in results:
+        assert_same(obs["policy"][:, 2:], obs["policy"][:, :2])

@@ -1,8 +1,9 @@
 """Where an Isaac Lab task's own state ends and the engine's begins, and sparing its sensors."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -165,16 +166,32 @@ class _SceneMemory:
         return list(map(dict.get, *self._places))
 
 
-def only_these_rows_sensed(env: Any, mask: torch.Tensor) -> AbstractContextManager[None]:
-    """Sensors refresh when first read. The other rows must still be read after interval events."""
-    sensors = env.scene.sensors
-    return _others_postponed(sensors, mask) if sensors else nullcontext()
+class UnreadCaches:
+    """The assets' timestamped buffers that nothing has read since the last physics step.
+
+    A reset does not outdate them all: on PhysX, not the bodies' accelerations. One that is read
+    before the reset would show the old episode's value in the first observation of the next.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._timestamps = [
+            (each, each.timestamp)
+            for data in _parts(_entities(env, _ASSET_FAMILIES), ["_data"])
+            for each in vars(data).values()
+            if type(each).__name__ == "TimestampedBuffer"
+            and each.timestamp < getattr(data, "_sim_timestamp", math.inf)
+        ]
+
+    def outdate(self) -> None:
+        for buffer, timestamp in self._timestamps:
+            buffer.timestamp = timestamp
 
 
 @contextmanager
-def _others_postponed(sensors: dict[str, Any], mask: torch.Tensor) -> Iterator[None]:
-    postponed = []
-    for sensor in sensors.values():
+def only_these_rows_sensed(env: Any, mask: torch.Tensor) -> Iterator[None]:
+    """Sensors and assets refresh when first read. They must do so again after resets and events."""
+    caches, postponed = UnreadCaches(env), []
+    for sensor in env.scene.sensors.values():
         outdated = sensor._is_outdated
         if not isinstance(outdated, torch.Tensor):
             outdated = sys.modules["warp"].to_torch(outdated)
@@ -184,6 +201,7 @@ def _others_postponed(sensors: dict[str, Any], mask: torch.Tensor) -> Iterator[N
     try:
         yield
     finally:
+        caches.outdate()
         for sensor, outdated, others, was_dirty in postponed:
             outdated |= others
             if was_dirty:

@@ -46,6 +46,18 @@ def register(name, task, entry_point=None, **kwargs):
     return name
 
 
+@contextlib.contextmanager
+def rl_games_compiling():
+    """As it does by default. The other tests turn that off, to save time."""
+    overrides, pattern = LIBRARIES["rl_games"]
+    own = [each for each in overrides if "torch_compile" not in each]
+    torch.compiler.reset()
+    (graphs := torch._dynamo.utils.counters["stats"]).clear()
+    with mock.patch.dict(LIBRARIES, rl_games=(own, pattern)):
+        yield
+    assert graphs["unique_graphs"]
+
+
 def stock(argv):
     with mock.patch.object(sys, "argv", ["isaaclab", *argv[1:]]):
         return dispatch.run_cli(argv[0], argv[1:])

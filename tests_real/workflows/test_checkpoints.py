@@ -30,6 +30,7 @@ from tests_real.workflows.commands import (
     arguments,
     ours,
     register,
+    rl_games_compiling,
     stock,
     train,
 )
@@ -143,6 +144,17 @@ def test_the_actions_are_those_of_play_and_the_task_is_the_runs(library, trained
     torch.testing.assert_close(actions_under(ours, evaluate(TASK, trained[library])), expected)
     assert Scripted.cfg_in_use.action_scale == -50
     assert "task:\n  env.action_scale = -50.0 (stock: 100.0)\n╭" in capsys.readouterr().out
+
+
+@pytest.mark.full
+def test_a_model_that_rl_games_compiled_trains_and_acts_as_under_play():
+    task = register("Test-Scripted-Compiled", "Isaac-Cartpole-Direct", ScriptedCartpole)
+    with rl_games_compiling():
+        checkpoint = train(ours, "ours", "rl_games", task)
+        play = arguments("play", "rl_games", task, "--checkpoint", str(checkpoint))
+    expected = actions_under(stock, play)
+    assert expected.std() > 1e-3
+    torch.testing.assert_close(actions_under(ours, evaluate(task, checkpoint)), expected)
 
 
 def test_our_play_exports_a_policy_that_acts_the_same():

@@ -24,6 +24,7 @@ from tests_real.workflows.commands import (
     arguments,
     ours,
     register,
+    rl_games_compiling,
     stock,
     train,
     weights,
@@ -102,6 +103,14 @@ def verdicts(monkeypatch, command, library, *more):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_time_outs_bootstrap_from_the_final_observation(library, monkeypatch):
     found, exact = verdicts(monkeypatch, ours, library)
+    assert found == exact
+
+
+@pytest.mark.parametrize("backend", ["eager", pytest.param(None, marks=pytest.mark.full)])
+def test_also_with_the_model_that_rl_games_compiles(backend, monkeypatch):
+    """The eager backend traces the model as the default one does, but builds no C++ for it."""
+    with rl_games_compiling(), torch.compiler.set_stance(force_backend=backend):
+        found, exact = verdicts(monkeypatch, ours, "rl_games")
     assert found == exact
 
 

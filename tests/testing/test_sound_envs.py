@@ -258,3 +258,20 @@ def test_physics_that_does_not_repeat_itself_fails_no_rule():
             return super().step(actions)
 
     assert "seeding" in not_passed(lambda: Unsteady(SAME_STEP, "walk"), steps=16)
+
+
+def test_physics_that_drifts_sooner_from_another_start_does_not_fail_seeding():
+    """As where one seed starts a robot on the ground, and another in the air."""
+    rounding = np.random.default_rng(0)
+
+    class Landing(Toy):
+        def reset(self, *, seed=None, options=None):
+            self.starts_in_contact = bool(seed)
+            return super().reset(seed=seed, options=options)
+
+        def observe(self):
+            in_contact = self.starts_in_contact | (self.clock > 7)
+            return super().observe() + np.float32(1e-3 * rounding.random() * in_contact[:, None])
+
+    report = report_of(lambda: Landing(SAME_STEP, "walk", limits=(3, 9)), rules=["seeding"])
+    assert report["seeding"].detail.startswith("Two equal runs already differ")

@@ -105,6 +105,9 @@ def check_vector_env(
         with subject.env() as envs:
             size = getattr(envs, "num_envs", 0)
             name, mode, stop = _first_run(subject, envs, steps)
+        if stop is None and subject.pin_physics():
+            with subject.env() as envs:
+                name, mode, stop = _first_run(subject, envs, steps)
         results = {rule: _try(subject, rule, stop) for rule in wanted if mode in RULES[rule][1]}
     for rule in results.keys() & subject.violations.keys():
         results[rule] = RuleResult(rule, Status.FAILED, *subject.violations[rule].args)

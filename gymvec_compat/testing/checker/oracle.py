@@ -47,6 +47,7 @@ def oracle(subject: Subject) -> str:
         raise NotExercised("The run left the bare env's before an episode ended")
     counts = f"{found.terminations} terminated, {found.time_outs} truncated"
     summary = f"Exact in the endings replayed ({counts})"
+    summary += ", with the physics pinned" * bool(subject.physics)
     if names := sorted(subject.approximations & _LATE_UPDATES):
         seen = "which showed" if found.used_approximation else "which did not show in these runs"
         raise Approximate(f"{summary}, but for late {' and '.join(names)}, {seen}")

@@ -298,6 +298,13 @@ def seeding(subject: Subject) -> str:
 
     (one, one_tail), (other, other_tail) = (_seeded(subject, i, i) for i in (1, 2))
     if violation := differ(one, other):
+        # These runs start elsewhere than the baseline, so their physics can drift sooner.
+        again = _seeded(subject, 1, 1)[0]
+        for first, second, repeat in zip(one, other, again, strict=False):
+            if repeat.differs_from(first, "", 0):
+                subject.require_no_drift()
+            if differ([first], [second]):
+                break
         if not isinstance(subject.baseline.native, VectorEnv):
             (one, one_tail), (other, other_tail) = (_seeded(subject, i, i, False) for i in (1, 2))
             if differ(one_tail, other_tail) and not differ(one, other):

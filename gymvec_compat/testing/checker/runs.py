@@ -17,7 +17,9 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.registry import close_unconverted
 from gymvec_compat.simulators.reset_point.base import TaskSimulator
 from gymvec_compat.testing.checker.bare import (
+    BareMjlab,
     Patch,
+    bare_class,
     bare_env,
     native_of,
     patched,
@@ -35,6 +37,7 @@ from gymvec_compat.testing.checker.batches import (
 )
 from gymvec_compat.testing.checker.generators import Generators
 from gymvec_compat.testing.checker.outputs import Call, CallersArrays, Reader, Report
+from gymvec_compat.testing.checker.physics import PinnedPhysics
 from gymvec_compat.testing.checker.verdicts import NotExercised, Violation
 
 #: Gets what the env beneath the wrappers returned from ``step``; gives what they are to see.
@@ -327,6 +330,7 @@ class Subject:
         self.calls: list[Call] = []
         self.last_reset: Call
         self.experiments: dict[object, Any] = {}
+        self.physics: PinnedPhysics | None = None
 
     @contextlib.contextmanager
     def env(self) -> Iterator[Any]:
@@ -346,7 +350,8 @@ class Subject:
                     f"make_env returned {made!r}, which is not a gymnasium.vector.VectorEnv. "
                     "Return what gymnasium.make_vec() or gymvec_compat.wrap() gives."
                 )
-            yield envs
+            with patched(self.physics.patches(native_of(envs).sim) if self.physics else []):
+                yield envs
         finally:
             try:
                 close_unconverted(made)
@@ -376,6 +381,16 @@ class Subject:
             run.advance()
         finally:
             self._finish(run)
+
+    def pin_physics(self) -> bool:
+        """Do so if equal runs of mjlab differ at all. The baseline must then be run again."""
+        if bare_class(self.baseline.native) is not BareMjlab:
+            return False
+        with contextlib.suppress(NotExercised):
+            if self.first_difference(_second_run(self), exact=True):
+                self.physics, self.experiments = PinnedPhysics(), {}
+                del self.steps
+        return self.physics is not None
 
     @functools.cached_property
     def steps(self) -> list[Call]:
@@ -412,13 +427,15 @@ class Subject:
         """Raise it, if equal runs are identical up to its step, or agree to their end."""
         if difference is None:
             return
-        again = _second_run(self)
-        drift = self.first_difference(again)
-        if drift and self.first_difference(again[: max(difference.step, 1)], exact=True):
+        if self.first_difference(_second_run(self)[: max(difference.step, 1)], exact=True):
+            self.require_no_drift()
+        raise difference
+
+    def require_no_drift(self) -> None:
+        if drift := self.first_difference(_second_run(self)):
             raise NotExercised(
                 f"Two equal runs already differ at step {drift.step}, so runs cannot be compared"
             )
-        raise difference
 
     def _finish(self, run: Run) -> None:
         run.check_earlier_outputs(0)

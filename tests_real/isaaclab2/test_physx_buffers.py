@@ -10,7 +10,7 @@ from isaaclab.assets.rigid_object import rigid_object_data
 from isaaclab.utils.buffers import TimestampedBuffer
 
 from gymvec_compat import wrap
-from tests.helpers import SAME_STEP, assert_same
+from tests.helpers import MODES, assert_same
 from tests_real.isaaclab import replay
 from tests_real.isaaclab2.point_mass import DirectCfg, DirectTask, state
 
@@ -60,10 +60,13 @@ class Accelerates(DirectTask):
         return torch.cat([state(self), acceleration], dim=1)
 
 
-@pytest.mark.parametrize("mode", [SAME_STEP])
+@pytest.mark.parametrize("mode", MODES)
 def test_a_first_observation_has_no_value_that_was_cached_before_the_reset(mode):
     with closing(Accelerates(DirectCfg())) as env:
-        results = replay.run_converted(wrap(env, autoreset_mode=mode), 4)
+        env.scene.update(env.physics_dt)
+        envs = wrap(env, autoreset_mode=mode)
+        first = envs.reset(seed=0)[0]
+        results = replay.run_converted(envs, 4)
     assert results[2][3].any()
-    for *_, obs in results:
+    for obs in (first, *(each[-1] for each in results)):
         assert_same(obs["policy"][:, 2:], obs["policy"][:, :2])

@@ -23,7 +23,7 @@ from gymvec_compat.simulators.isaaclab.after_reset import (
     interval_events,
 )
 from gymvec_compat.simulators.isaaclab.look_ahead import LookAhead
-from gymvec_compat.simulators.isaaclab.scene import only_these_rows_sensed, task_scope
+from gymvec_compat.simulators.isaaclab.scene import UnreadCaches, only_these_rows_sensed, task_scope
 from gymvec_compat.simulators.isaaclab.stock_terms import is_env_method
 from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask, describes_own_step
@@ -51,6 +51,8 @@ class IsaacLabTask(ResetBufTask):
     id_dtype = torch.int32
     commands: Commands | None = None
     _approximations: Approximations
+    #: As they were before the last pass, which a masked reset takes back.
+    _unread: UnreadCaches | None = None
 
     def __init__(self, env: Any, user_profile: Profile, outer: Any = None) -> None:
         needed = ("_reset_idx", "episode_length_buf", "extras", "scene", "sim")
@@ -94,12 +96,15 @@ class IsaacLabTask(ResetBufTask):
             return self.observer.verify(observe)
 
         for warm_up in (lambda: None, lambda: env._get_dones(), lambda: env._reset_idx(ids)):
+            unread = UnreadCaches(env)
             try:
                 obs = self.observer.look(functools.partial(sample, warm_up), whole_task)
             except Exception as error:
                 failure = error
             else:
                 return fit_space(observations, obs), self.profile.action_space or actions
+            finally:
+                unread.outdate()
         raise UnsupportedError(
             f"{type(env).__name__} cannot observe before its first reset ({failure!r}), so "
             "its true observation space is unknown. Make it with gym.make(), call reset() once, "
@@ -258,6 +263,7 @@ class IsaacLabTask(ResetBufTask):
             is_nested = self.is_resetting or self.observer.is_observing
             if is_nested or (call := self.as_pass(*args, **kwargs)) is None:
                 return self.pass_method.function(*args, **kwargs)
+            self._unread = UnreadCaches(self.env) if self.observer.keeps_passes else None
             obs = on_pass(call)
             self.after_pass()
             if self._owes_final_obs:
@@ -296,6 +302,8 @@ class IsaacLabTask(ResetBufTask):
 
     def reset_between_steps(self, rows: Rows) -> None:
         """Rows that have ended also get the updates that follow a reset inside ``step``."""
+        if self._unread is not None:
+            self._unread.outdate()
         late = self.deferred.put_back(rows)
         self.deferred.reset(functools.partial(self.reset_as_step_does, rows), rows)
         if late is not None:

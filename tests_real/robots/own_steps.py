@@ -82,6 +82,7 @@ class OwnStepTests:
         assert declared
         assert_same(declared, [doubled(obs) for obs in first_observations(env)])
 
+    @pytest.mark.full
     def test_a_clamp_needs_no_declaring(self, env):
         with with_methods(env, step=step_then(env, clamped)):
             assert_exact(env, [SAME_STEP])

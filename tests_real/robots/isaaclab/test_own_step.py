@@ -56,6 +56,7 @@ class TestGo2(OwnStepTests):
         with with_methods(env, step=step_of_version_2_1):
             assert_exact(env)
 
+    @pytest.mark.full
     def test_probabilities_for_flags_are_refused_and_then_read_by_a_profile(self, env):
         def refuse():
             with pytest.raises(UnsupportedError, match=r"probabilities.*Profile\(step="):

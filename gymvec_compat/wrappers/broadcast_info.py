@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gymvec_compat.arrays.info import Info, is_per_row
+from gymvec_compat.arrays.info import Info, is_mask_key, is_per_row
 from gymvec_compat.arrays.transfer import as_array
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.describe import Envs
@@ -41,7 +41,10 @@ class BroadcastInfo(Wrapper):
         return replace(step, info=self._for_each_row(step.info))
 
     def _for_each_row(self, info: Mapping[Any, Any]) -> Info:
-        return {k: v if k == "final_obs" else self._broadcast(v) for k, v in info.items()}
+        entries = {k: v if k == "final_obs" else self._broadcast(v) for k, v in info.items()}
+        # Gymnasium 1.2.0 needs a mask beside each entry.
+        unmasked = (key for key in info if not is_mask_key(key, info) and f"_{key}" not in info)
+        return entries | {f"_{key}": np.ones(self.num_envs, bool) for key in unmasked}
 
     def _broadcast(self, value: Any) -> Any:
         value = as_array(value)

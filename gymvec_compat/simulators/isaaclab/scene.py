@@ -1,9 +1,11 @@
 """Where an Isaac Lab task's own state ends and the engine's begins, and sparing its sensors."""
 
+import functools
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -174,17 +176,21 @@ class UnreadCaches:
     """
 
     def __init__(self, env: Any) -> None:
-        self._timestamps = [
-            (each, each.timestamp)
-            for data in _parts(_entities(env, _ASSET_FAMILIES), ["_data"])
-            for each in vars(data).values()
-            if type(each).__name__ == "TimestampedBuffer"
-            and each.timestamp < getattr(data, "_sim_timestamp", math.inf)
-        ]
+        self._timestamps: list[tuple[Any, float]] = []
+        for data in _parts(_entities(env, _ASSET_FAMILIES), ["_data"]):
+            now, values = getattr(data, "_sim_timestamp", math.inf), vars(data).values()
+            buffers = compress(values, _are_timestamped(tuple(map(type, values))))
+            self._timestamps += [(each, each.timestamp) for each in buffers if each.timestamp < now]
 
     def outdate(self) -> None:
         for buffer, timestamp in self._timestamps:
             buffer.timestamp = timestamp
+
+
+@functools.lru_cache(maxsize=256)
+def _are_timestamped(classes: tuple[type, ...]) -> list[bool]:
+    """Asked before each pass, of hundreds of attributes whose classes hardly ever change."""
+    return [each.__name__ == "TimestampedBuffer" for each in classes]
 
 
 @contextmanager

@@ -105,7 +105,7 @@ class LeggedTask(Task):
         call = self.reset_call
         self._calls_reset_for_no_rows |= call is not None and call.is_empty
         # With no pass to hook either, an env that resets only when rows end needs a reason to.
-        needs_reason = plan.restart and not (self.pass_method or self._calls_reset_for_no_rows)
+        needs_reason = not (self.pass_method or self._calls_reset_for_no_rows)
         if needs_reason and plan.restart and hasattr(env, "max_episode_length"):
             env.episode_length_buf[plan.restart.ids] = int(env.max_episode_length)
         return []

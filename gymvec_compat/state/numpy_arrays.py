@@ -29,11 +29,10 @@ class SavedArrays(TemporaryChange):
         self.changed: list[Any] = []
         self._warnings: warnings.catch_warnings | None = None
         for each in (each for each in arrays if each.flags.writeable):
-            if _kind(each) in written or each.shape[:1] == (num_envs,):
-                self._copies.append((each, each.copy()))
-            elif num_envs is None and _can_be_unlocked(each):
+            may_change = _kind(each) in written or each.shape[:1] == (num_envs,)
+            if num_envs is None and not may_change and _can_be_unlocked(each):
                 self._locked.append(each)
-            elif num_envs is None:
+            elif num_envs is None or may_change:
                 self._copies.append((each, each.copy()))
 
     @property
@@ -72,8 +71,9 @@ class SavedArrays(TemporaryChange):
         self._written.update(map(_kind, self.changed))
 
     def undo(self) -> None:
+        changed = set(map(id, self.changed))
         for live, before in self._copies:
-            if any(live is each for each in self.changed):
+            if id(live) in changed:
                 np.copyto(live, before)
 
 

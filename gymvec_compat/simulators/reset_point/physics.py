@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.rows import Rows, take_tensor_rows
 from gymvec_compat.simulators.reset_point.methods import Method
 from gymvec_compat.state.containers import look_up
 from gymvec_compat.state.discovery import Scope
@@ -64,4 +64,4 @@ def _rows_at(place: tuple[Any, Any], rows: Rows) -> torch.Tensor | None:
         return None
     # With a second axis as long, the rows might lie along that one.
     is_plain = len(rows.mask) not in tensor.shape[1:]
-    return tensor[rows.ids.to(tensor.device)].reshape(len(rows.ids), -1) if is_plain else None
+    return take_tensor_rows(tensor, rows.ids).reshape(len(rows.ids), -1) if is_plain else None

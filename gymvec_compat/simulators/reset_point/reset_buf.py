@@ -4,7 +4,7 @@ import torch
 
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.core.autoreset import ResetPlan
-from gymvec_compat.core.profile import Profile
+from gymvec_compat.core.profile import Profile, given_fields
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.reset_point.calls import ResetCall
 from gymvec_compat.simulators.reset_point.task import Task
@@ -95,13 +95,5 @@ class ResetBufTask(Task):
 
 def describes_own_step(user_profile: Profile) -> bool:
     """Whether the user's profile says that ``step`` is not the simulator's own."""
-    parts = (
-        user_profile.reset_rows,
-        user_profile.after_reset,
-        user_profile.observe,
-        user_profile.postprocess,
-        user_profile.after_observe,
-    )
-    return any(
-        each is not None for each in (*parts, user_profile.read_observation, user_profile.step)
-    )
+    parts = {"reset_rows", "after_reset", "observe", "postprocess", "after_observe"}
+    return bool(given_fields(user_profile).keys() & {*parts, "read_observation", "step"})

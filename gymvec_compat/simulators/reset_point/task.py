@@ -12,7 +12,7 @@ from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.transfer import resolve_device
-from gymvec_compat.arrays.trees import Tree, tree_map
+from gymvec_compat.arrays.trees import Tree, copy_tensor, tree_map
 from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.core.options import Approximations, takes_keyword
 from gymvec_compat.core.profile import Profile
@@ -348,4 +348,4 @@ def constants_of(env: Any, profile: Profile) -> list[Any]:
 
 def _copy_leaf(leaf: Any) -> Any:
     """What is not a tensor passes through, to be refused by name."""
-    return leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf
+    return copy_tensor(leaf) if isinstance(leaf, torch.Tensor) else leaf

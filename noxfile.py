@@ -54,7 +54,9 @@ def lint(session: nox.Session) -> None:
     session.install("-e", ".[test]", "ruff==0.17.8", "mypy", "import-linter")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    session.run("mypy", "--cache-dir", str(Path(session.virtualenv.location) / "mypy"))
+    session.env["MYPY_CACHE_DIR"] = str(Path(session.virtualenv.location) / "mypy")
+    session.run("mypy")
+    _pytest(session, "tests_real/types")
     session.run("lint-imports", "--no-cache")
 
 

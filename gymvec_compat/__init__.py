@@ -7,7 +7,7 @@ from gymvec_compat.core.profile import Profile
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, SingleEnv, evaluate
-from gymvec_compat.registration import register
+from gymvec_compat.registration import make_vec, register
 
 __all__ = [
     "ApproximationWarning",
@@ -19,6 +19,7 @@ __all__ = [
     "SingleEnv",
     "UnsupportedError",
     "evaluate",
+    "make_vec",
     "register",
     "trainers",
     "wrap",

@@ -1,17 +1,18 @@
 """``wrap``: from an existing env to a correct vector env."""
 
-from typing import Any
+from typing import Any, cast
 
 from gymnasium.vector import VectorEnv
+from typing_extensions import Unpack
 
 from gymvec_compat.core.env import ConvertedEnv
-from gymvec_compat.core.options import Options, parse_options
+from gymvec_compat.core.options import Options, WrapOptions, parse_options
 from gymvec_compat.simulators.registry import adapt
 from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.wrappers.apply import apply_wrappers
 
 
-def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
+def wrap(env: Any, **options: Unpack[WrapOptions]) -> ConvertedEnv:
     """Convert a batched env into a Gymnasium ``VectorEnv``. Closing the result closes ``env``.
 
     Args:
@@ -36,6 +37,10 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
         profile: A :class:`Profile` that says how the task's ``step`` is built. Its fields replace
             those of the task's attribute ``gymvec_profile``.
 
+    Returns:
+        A :class:`ConvertedEnv`, or the last of ``wrappers`` with that as its ``unwrapped``. Both
+        are typed alike, since this package's wrappers forward the attributes of the task.
+
     Raises:
         UnsupportedError: The conversion cannot be exact. The message names the remedy.
 
@@ -47,7 +52,7 @@ def wrap(env: Any, **options: Any) -> VectorEnv[Any, Any, Any]:
         >>> truncated, info["final_obs"].shape
         (tensor([True, True]), torch.Size([2, 4]))
     """
-    return convert(env, parse_options(options))
+    return cast(ConvertedEnv, convert(env, parse_options(options)))
 
 
 @outside_inference_mode

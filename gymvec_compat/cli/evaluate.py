@@ -45,10 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--checkpoint",
-        action="append",
+        action="extend",
+        nargs="+",
         default=[],
         metavar="PATH",
-        help="a file that train wrote, or an exported TorchScript policy; repeat it to compare",
+        help="files that train wrote, or exported TorchScript policies",
     )
     add(
         "--rl_library",

@@ -7,8 +7,8 @@ import numbers
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 import numpy as np
 import torch
@@ -18,7 +18,11 @@ from gymvec_compat.arrays.transfer import CPU, resolve_device
 from gymvec_compat.core.profile import Profile, parse_profile
 from gymvec_compat.errors import ApproximationWarning, UnsupportedError
 
-APPROXIMATIONS = ("commands", "interval_events", "full_reset")
+#: An editor offers these names. Other spellings of them are valid too.
+Mode: TypeAlias = AutoresetMode | Literal["SameStep", "NextStep", "Disabled"] | str
+Approximation: TypeAlias = Literal["commands", "interval_events", "full_reset"]
+
+APPROXIMATIONS: tuple[str, ...] = get_args(Approximation)
 #: Steps are counted in int64.
 MOST_STEPS = 2**63 - 1
 NO_MASKED_RESETS = (
@@ -71,8 +75,39 @@ def add_approximate_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+class WrapOptions(TypedDict, total=False):
+    """The options of ``wrap`` as a user passes them, for editors and type checkers."""
+
+    autoreset_mode: Mode | None
+    array_type: Literal["torch", "numpy"] | None
+    output_device: torch.device | str | int | None
+    obs_group: str | None
+    final_obs_format: Literal["dense", "object"] | None
+    max_episode_steps: int | None
+    action_bounds: Sequence[Any] | None
+    #: Callables. mypy takes a list of a class and a ``partial`` for one of ``object``.
+    wrappers: Sequence[Any] | None
+    native_mode: Mode | None
+    native_reset: Literal["mask"] | None
+    approximate: Approximation | Iterable[Approximation] | None
+    masked_resets: bool | None
+    profile: Profile | None
+
+
+class MakeOptions(WrapOptions, total=False):
+    """Those of ``make_vec``, which also builds the task."""
+
+    device: torch.device | str | int | None
+    seed: int | None
+    cfg: Any
+    overrides: Sequence[str] | None
+    render_mode: str | None
+
+
 @dataclass(frozen=True)
 class Options:
+    """The options of ``wrap``, checked and with their defaults."""
+
     autoreset_mode: AutoresetMode
     array_type: str
     output_device: torch.device | None
@@ -88,7 +123,7 @@ class Options:
     profile: Profile | None
 
 
-OPTION_NAMES = tuple(field.name for field in fields(Options))
+OPTION_NAMES = tuple(WrapOptions.__annotations__)
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:

@@ -48,8 +48,8 @@ class Catalog(ABC):
         )
         return is_its and spec.id in self.ids()
 
-    @abstractmethod
-    def import_tasks(self) -> None: ...
+    def import_tasks(self) -> None:
+        importlib.import_module(self.registry_module)
 
     @abstractmethod
     def build(self, spec: EnvSpec, request: Request) -> Any: ...
@@ -160,9 +160,6 @@ class Playground(Catalog):
     package, registry_module = "mujoco_playground", "mujoco_playground._src.registry"
     keywords = ("config_overrides",)
 
-    def import_tasks(self) -> None:
-        importlib.import_module(self.registry_module)
-
     def build(self, spec: EnvSpec, request: Request) -> Any:
         _reject_unknown(spec, request, self.keywords)
         env = sys.modules[self.registry_module].load(spec.name, request.cfg, **request.keywords)
@@ -176,9 +173,6 @@ class Playground(Catalog):
 class Brax(Catalog):
     package, registry_module = "brax", "brax.envs"
     keywords = ("backend", "episode_length", "action_repeat")
-
-    def import_tasks(self) -> None:
-        importlib.import_module(self.registry_module)
 
     def build(self, spec: EnvSpec, request: Request) -> Any:
         if request.cfg is not None:

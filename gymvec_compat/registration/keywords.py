@@ -6,9 +6,9 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from gymvec_compat.core.options import OPTION_NAMES, suggestion
+from gymvec_compat.core.options import MakeOptions, suggestion
 
-_OURS = (*OPTION_NAMES, "num_envs", "device", "seed", "cfg", "overrides", "render_mode")
+_OURS = (*MakeOptions.__annotations__, "num_envs")
 
 
 def check_keywords(spec: EnvSpec, given: Iterable[str], creator: Callable[..., Any]) -> None:

@@ -10,15 +10,9 @@ import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
-from gymvec_compat.arrays.transfer import CPU, resolve_device
+from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.conversion import convert
-from gymvec_compat.core.options import (
-    OPTION_NAMES,
-    Options,
-    parse_count,
-    parse_options,
-    takes_keyword,
-)
+from gymvec_compat.core.options import OPTION_NAMES, parse_count, parse_options, takes_keyword
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.registration.catalogs import Catalog, Request, catalog_of
@@ -41,16 +35,22 @@ def make_vector_env(
         keywords["max_episode_steps"] = options.max_episode_steps
         options = dataclasses.replace(options, max_episode_steps=None)
     num_envs = parse_count("num_envs", num_envs, _MOST_ENVS)
-    seed = parse_single_seed(keywords.pop("seed", None))
-    device = keywords.pop("device", None)
-    device = None if device is None else resolve_device(device)
-
+    device, cfg = keywords.pop("device", None), keywords.pop("cfg", None)
+    request = Request(
+        # Gymnasium passes 1 when num_envs is omitted, so 1 gives way to a config's size.
+        num_envs=num_envs if num_envs != 1 or cfg is None else None,
+        device=None if device is None else resolve_device(device),
+        seed=parse_single_seed(keywords.pop("seed", None)),
+        cfg=copy.deepcopy(cfg),
+        max_episode_steps=options.max_episode_steps,
+        keywords=keywords,
+    )
     if catalog := catalog_of(spec):
-        env = _build_listed(catalog, spec, num_envs, device, seed, options, keywords)
+        env = _build_listed(catalog, spec, request)
     elif vector_creator is None and isaaclab.is_task(spec):
-        env = _build_isaac_lab(spec, num_envs, device, seed, keywords)
+        env = _build_isaac_lab(spec, request)
     else:
-        env = _build_other(spec, vector_creator, num_envs, device, seed, keywords)
+        env = _build_other(spec, _load(vector_creator or spec.entry_point), request)
     try:
         envs = convert(env, options)
         if num_envs not in (1, envs.num_envs):
@@ -65,70 +65,46 @@ def make_vector_env(
     return envs
 
 
-def _build_isaac_lab(
-    spec: EnvSpec,
-    num_envs: int,
-    device: torch.device | None,
-    seed: int | None,
-    keywords: dict[str, Any],
-) -> Any:
-    cfg, overrides = keywords.pop("cfg", None), keywords.pop("overrides", None)
+def _build_isaac_lab(spec: EnvSpec, request: Request) -> Any:
     cfg = task_config(
-        spec.id, num_envs=num_envs, device=device, seed=seed, cfg=cfg, overrides=overrides
+        spec.id,
+        num_envs=request.num_envs or 1,
+        device=request.device,
+        seed=request.seed,
+        cfg=request.cfg,
+        overrides=request.keywords.pop("overrides", None),
     )
     check_can_start(spec.id, cfg)
     creator = _load(spec.entry_point)
-    check_keywords(spec, keywords, creator)
-    env = creator(cfg=cfg, **keywords)
+    check_keywords(spec, request.keywords, creator)
+    env = creator(cfg=cfg, **request.keywords)
     # Some tasks read their id from the spec that gym.make gives them.
     getattr(env, "unwrapped", env).spec = copy.deepcopy(spec)
     return env
 
 
-def _build_listed(
-    catalog: Catalog,
-    spec: EnvSpec,
-    num_envs: int,
-    device: torch.device | None,
-    seed: int | None,
-    options: Options,
-    keywords: dict[str, Any],
-) -> Any:
-    check_spelling(spec, keywords, catalog.keywords)
-    if keywords.pop("overrides", None) is not None:
+def _build_listed(catalog: Catalog, spec: EnvSpec, request: Request) -> Any:
+    check_spelling(spec, request.keywords, catalog.keywords)
+    if request.keywords.pop("overrides", None) is not None:
         raise _overrides_error(spec)
-    cfg = copy.deepcopy(keywords.pop("cfg", None))
-    size = num_envs if num_envs != 1 or cfg is None else None
-    _seed_before_building(seed, device)
-    return catalog.build(
-        spec, Request(size, device, seed, cfg, options.max_episode_steps, keywords)
-    )
+    _seed_before_building(request)
+    return catalog.build(spec, request)
 
 
-def _build_other(
-    spec: EnvSpec,
-    vector_creator: Any,
-    num_envs: int,
-    device: torch.device | None,
-    seed: int | None,
-    keywords: dict[str, Any],
-) -> Any:
-    creator = _load(vector_creator or spec.entry_point)
-    parameters = inspect.signature(creator).parameters
+def _build_other(spec: EnvSpec, creator: Callable[..., Any], request: Request) -> Any:
+    keywords, parameters = request.keywords, inspect.signature(creator).parameters
     check_keywords(spec, keywords, creator)
     if keywords.get("overrides") is not None and "overrides" not in parameters:
         raise _overrides_error(spec)
 
-    cfg = None
-    if keywords.get("cfg") is not None:
-        cfg = keywords["cfg"] = copy.deepcopy(keywords["cfg"])
-    wanted = {"num_envs": num_envs if num_envs != 1 or cfg is None else None}
-    for name, value in (wanted | {"device": device and str(device), "seed": seed}).items():
+    device = request.device and str(request.device)
+    wanted = {"num_envs": request.num_envs, "device": device, "seed": request.seed}
+    for name, value in wanted.items():
         if value is None:
             continue
         if name in parameters:
             keywords[name] = value
-        elif _set_in_config(cfg, name, value) or name == "seed":
+        elif _set_in_config(request.cfg, name, value) or name == "seed":
             continue
         elif takes_keyword(creator, name):
             keywords[name] = value
@@ -137,9 +113,12 @@ def _build_other(
                 f"{spec.id} takes no {name}. Give its constructor that parameter. For a single "
                 "env, use gymvec_compat.wrap(gym.make_vec(id, vectorization_mode='sync'))."
             )
-    if "num_envs" in parameters and parameters["num_envs"].default is inspect.Parameter.empty:
-        keywords.setdefault("num_envs", num_envs)
-    _seed_before_building(seed, device)
+    required = [name for name, each in parameters.items() if each.default is each.empty]
+    if "num_envs" in required:
+        keywords.setdefault("num_envs", 1)
+    if "cfg" in required or request.cfg is not None:
+        keywords["cfg"] = request.cfg
+    _seed_before_building(request)
     return creator(**keywords)
 
 
@@ -154,11 +133,10 @@ def _overrides_error(spec: EnvSpec) -> ValueError:
     return ValueError(f"overrides are Isaac Lab's, and {spec.id} is not its task. Use keywords.")
 
 
-def _seed_before_building(seed: int | None, device: torch.device | None) -> None:
-    if seed is not None:
-        seed_generators(
-            seed, device or (resolve_device("cuda") if torch.cuda.is_available() else CPU)
-        )
+def _seed_before_building(request: Request) -> None:
+    if request.seed is not None:
+        default = "cuda" if torch.cuda.is_available() else "cpu"
+        seed_generators(request.seed, request.device or resolve_device(default))
 
 
 def _set_in_config(cfg: Any, name: str, value: Any) -> bool:

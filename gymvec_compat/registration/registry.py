@@ -4,22 +4,22 @@ import importlib
 import importlib.util
 import sys
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from importlib.metadata import entry_points
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import ENV_ID_RE, EnvSpec
+from typing_extensions import Unpack
 
+from gymvec_compat.core.env import ConvertedEnv
+from gymvec_compat.core.options import MakeOptions
 from gymvec_compat.registration.catalogs import CATALOGS, catalog_of
 from gymvec_compat.registration.make import make_vector_env
 from gymvec_compat.registration.spec_kwargs import SpecKwargs
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.tasks import CARTPOLE_ID
 
-_TASK_PACKAGES: dict[str, Callable[[], object]] = {
-    "isaaclab_tasks": lambda: importlib.import_module("isaaclab_tasks"),
-    **{catalog.package: catalog.import_tasks for catalog in CATALOGS},
-}
 #: The vector entry points that ours have replaced. They still make the source env.
 _replaced: dict[str, Any] = {}
 
@@ -27,9 +27,10 @@ _replaced: dict[str, Any] = {}
 def register(*ids: str) -> list[str]:
     """Let ``gymnasium.make_vec`` make tasks as correct vector envs, and return their ids.
 
-    With no argument, this imports the installed stock task packages and serves every registered
-    task of a known simulator. Call it again after registering more. With ids, it serves those,
-    which may be of any batched env. ``gymnasium.make`` is unaffected.
+    With no argument, this imports the simulators' stock tasks and those of installed Isaac Lab
+    projects, and serves every registered task of a known simulator. Call it again after
+    registering more. With ids, it serves those, which may be of any batched env.
+    ``gymnasium.make`` is unaffected.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat
@@ -48,13 +49,20 @@ def register(*ids: str) -> list[str]:
         )
     _mirror_catalogs()
     failures = []
-    for package, import_tasks in _TASK_PACKAGES.items():
+    for package, import_tasks in _task_packages():
         # Each import takes seconds, so named ids get only those that it takes to find them.
-        if not ids or not all(task_id in gym.registry for task_id in ids):
-            if failure := _import_stock_tasks(package, import_tasks):
-                failures.append(failure)
-                warnings.warn(failure, stacklevel=2)
-            _mirror_catalogs()
+        if ids and all(task_id in gym.registry for task_id in ids):
+            break
+        try:
+            import_tasks()
+        except Exception as error:  # One broken install must not hide the others' tasks.
+            hint = " Isaac Lab 2 needs AppLauncher to run before register()."
+            failures.append(
+                f"{package} is installed but cannot be imported yet ({error!r}), so its tasks are "
+                f"not registered.{hint if package == 'isaaclab_tasks' else ''}"
+            )
+            warnings.warn(failures[-1], stacklevel=2)
+        _mirror_catalogs()
     if failures and (missing := [each for each in ids if each not in gym.registry]):
         raise gym.error.NameNotFound(" ".join([f"No task has the id {missing[0]!r}.", *failures]))
     specs = [gym.spec(task_id) for task_id in ids] or list(filter(_is_ours, gym.registry.values()))
@@ -65,6 +73,15 @@ def register(*ids: str) -> list[str]:
         if spec.additional_wrappers and catalog_of(spec) is not None:
             spec.kwargs.skip_wrappers_of(spec)
     return [spec.id for spec in specs]
+
+
+def make_vec(id: str, num_envs: int = 1, **options: Unpack[MakeOptions]) -> ConvertedEnv:
+    """``register(id)`` and then ``gymnasium.make_vec``, typed as :func:`wrap` is.
+
+    To a type checker, Gymnasium's function takes any keyword and returns a plain ``VectorEnv``.
+    """
+    untyped: Callable[..., Any] = gym.make_vec
+    return cast(ConvertedEnv, untyped(register(id)[0], num_envs, **options))
 
 
 def make_registered(task_id: str, /, **keywords: Any) -> Any:
@@ -85,19 +102,17 @@ def _install_entry_point(spec: EnvSpec) -> None:
     _replaced.setdefault(spec.id, None)
 
 
-def _import_stock_tasks(package: str, import_tasks: Callable[[], object]) -> str | None:
-    """Why that failed, if it did."""
-    if package not in sys.modules and importlib.util.find_spec(package) is None:
-        return None
-    try:
-        import_tasks()
-    except Exception as error:  # one simulator's broken install must not hide the others' tasks
-        hint = " Isaac Lab 2 needs AppLauncher to run before register()."
-        return (
-            f"{package} is installed but cannot be imported yet ({error!r}), so its tasks are not "
-            f"registered.{hint if package == 'isaaclab_tasks' else ''}"
-        )
-    return None
+def _task_packages() -> Iterator[tuple[str, Callable[[], object]]]:
+    """Each installed package of tasks, with the function that makes it register them."""
+    if _is_installed("isaaclab_tasks"):
+        yield "isaaclab_tasks", lambda: importlib.import_module("isaaclab_tasks")
+    # Projects from Isaac Lab's template declare this. mjlab loads such projects by itself.
+    yield from ((each.value, each.load) for each in entry_points(group="isaaclab.tasks"))
+    yield from ((c.package, c.import_tasks) for c in CATALOGS if _is_installed(c.package))
+
+
+def _is_installed(package: str) -> bool:
+    return package in sys.modules or importlib.util.find_spec(package) is not None
 
 
 def _mirror_catalogs() -> None:

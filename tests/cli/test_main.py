@@ -53,7 +53,7 @@ def test_training_without_a_simulator_says_what_to_install(action, capsys):
         (["--checkpoint", "run/model.pt"], "Pass --rl_library"),
         (["--checkpoint", "run/model.pt", "--rl_library", "SKRL"], "pass --rl_library rsl_rl"),
         (["--checkpoint", "run/model.pt", "--rl_library", "rsl-rl"], "gymvec-compat[rsl-rl]"),
-        (["--checkpoint", "run/model.pt"] * 2 + ["--rl_library", "rsl_rl"], "given twice"),
+        (["--checkpoint", *["run/model.pt"] * 2, "--rl_library", "rsl_rl"], "given twice"),
     ],
 )
 def test_a_checkpoint_that_cannot_be_used_is_named(arguments, message, tmp_path, capsys):

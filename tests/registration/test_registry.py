@@ -13,7 +13,7 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
-from gymvec_compat import UnsupportedError, register
+from gymvec_compat import UnsupportedError, make_vec, register
 from gymvec_compat.tasks import CARTPOLE_ID
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing.mocks import CounterTask, SameStepCounterEnv
@@ -90,6 +90,37 @@ def test_a_users_isaac_lab_task_is_found_on_a_later_call(task_id):
     assert "CartPole-v1" not in register()
 
 
+@pytest.fixture
+def project(tmp_path, monkeypatch, task_id):
+    """An installed project with two modules of tasks, of which the first is broken."""
+    (about := tmp_path / "lab-1.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: lab")
+    (about / "entry_points.txt").write_text("[isaaclab.tasks]\na = lab_broken\nb = lab_tasks")
+    (tmp_path / "lab_broken.py").write_text("1 / 0")
+    (tmp_path / "lab_tasks.py").write_text(
+        f"import gymnasium\ngymnasium.register({task_id!r}, 'lab:Env', "
+        "kwargs={'env_cfg_entry_point': 'lab:Cfg'})"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("lab_tasks", None)
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize("is_named", [False, True])
+def test_an_installed_projects_tasks_are_found(task_id, is_named):
+    assert register(CARTPOLE_ID)
+    assert task_id not in gym.registry
+    with pytest.warns(UserWarning, match="lab_broken .*ZeroDivisionError"):
+        assert task_id in register(*[task_id] * is_named)
+
+
+def test_our_make_vec_registers_the_id(task_id):
+    gym.register(task_id, CartpoleEnv)
+    envs = make_vec(task_id, 3, wrappers=[Tagged], autoreset_mode="NextStep")
+    assert (envs.num_envs, envs.tags, envs.unwrapped.autoreset_mode) == (3, ["inner"], NEXT_STEP)
+
+
 def test_a_config_is_copied_and_decides_the_size_unless_one_is_given(task_id):
     class Env(SameStepCounterEnv):
         def __init__(self, cfg, render_mode=None, **kwargs):
@@ -152,7 +183,7 @@ import gymvec_compat
 assert (dict(gym.registry), gym.make_vec) == before
 assert "gymvec_compat.trainers" in sys.modules
 trainers = ("stable_baselines3", "skrl", "torchrl", "rsl_rl", "rl_games", "tensordict")
-optional = ("isaaclab", "rich", "hypothesis", *trainers)
+optional = ("isaaclab", "rich", "scipy", "hypothesis", *trainers)
 assert not [name for name in sys.modules if name.startswith(optional)]
 
 print(gym.make_vec(pickle.loads({blob!r})).num_envs)

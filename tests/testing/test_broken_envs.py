@@ -237,3 +237,14 @@ def test_a_masked_reset_that_keeps_the_speed():
             return result
 
     assert broken_rules(lambda: Rolling(NEXT_STEP, "noisy"), rules=["masked_reset"], steps=12)
+
+
+def test_a_sub_env_that_always_seeds_its_generator_alike_is_named():
+    class SameSeed(gym.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed and 7, options=options)
+
+    rows = [lambda: SameSeed(gym.make("CartPole-v1"))] * 2
+    result = report_of(lambda: SyncVectorEnv(rows), rules=["seeding"], steps=4, seed=1)["seeding"]
+    assert result.status == "failed"
+    assert "_np_random" in result.detail

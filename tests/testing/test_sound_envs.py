@@ -3,13 +3,14 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector as gym_wrappers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gymvec_compat import testing, wrap
+from gymvec_compat import testing, wrap, wrappers
 from gymvec_compat.tasks.cartpole import CartpoleEnv
 from gymvec_compat.testing import CounterTask, Status, check_vector_env, counter_vector_env
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
@@ -275,3 +276,15 @@ def test_physics_that_drifts_sooner_from_another_start_does_not_fail_seeding():
 
     report = report_of(lambda: Landing(SAME_STEP, "walk", limits=(3, 9)), rules=["seeding"])
     assert report["seeding"].detail.startswith("Two equal runs already differ")
+
+
+def test_a_generator_that_ignores_the_seed_and_is_never_used():
+    assert not not_passed(lambda: Toy(SAME_STEP, fault="always seeds 0"), rules=["seeding"])
+
+
+def test_a_wrapper_that_adds_noise_does_not_fail_final_obs():
+    def make_env():
+        envs = wrap(testing.SameStepCounterEnv())
+        return wrappers.TransformObservation(envs, lambda obs: obs + torch.rand(obs.shape))
+
+    assert "random draws" in report_of(make_env, rules=["final_obs"], steps=6)["final_obs"].detail

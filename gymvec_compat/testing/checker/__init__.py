@@ -16,12 +16,11 @@ from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.core.options import parse_count, suggestion
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.errors import ApproximationWarning, UnsupportedError
+from gymvec_compat.errors import ApproximationWarning
 from gymvec_compat.testing.checker import episodes, oracle, resets
-from gymvec_compat.testing.checker.bare import native_of
 from gymvec_compat.testing.checker.generators import restoring_generators
-from gymvec_compat.testing.checker.outputs import check_mode, check_spaces, declared_mode
-from gymvec_compat.testing.checker.runs import Subject
+from gymvec_compat.testing.checker.physics import PinnedPhysics
+from gymvec_compat.testing.checker.subject import Subject
 from gymvec_compat.testing.checker.verdicts import Approximate, NotExercised, Violation
 from gymvec_compat.testing.report import CheckFailed, CheckReport, RuleResult, Status
 
@@ -32,12 +31,12 @@ _MAX_SEED = 2**31
 
 
 def _ownership(subject: Subject) -> str:
-    with subject.run(start=False) as run:
+    with subject.run(None) as run:
         run.overwrites_outputs = True
         run.start()
         run.play(subject.steps_past_first_ending(8))
     what = "Writing to the arrays of earlier calls changed this one"
-    subject.fail_on(subject.first_difference(run.steps, what))
+    subject.require_equal_runs(what, subject.steps, run.steps)
     return "No call changed earlier outputs or the actions, and writing to them harmed nothing"
 
 
@@ -98,59 +97,30 @@ def check_vector_env(
         >>> report["oracle"].detail
         'Exact in the endings replayed (0 terminated, 3 truncated)'
     """
-    subject, wanted = _subject(make_env, seed, tolerance), _rule_names(rules)
+    seed, wanted = _check_arguments(make_env, seed, tolerance), _rule_names(rules)
     steps = None if steps is None else parse_count("steps", steps)
-    with restoring_generators(), warnings.catch_warnings():
+    with restoring_generators(), warnings.catch_warnings(), np.errstate(invalid="ignore"):
         warnings.simplefilter("ignore", ApproximationWarning)  # The report names them.
-        with subject.env() as envs:
-            size = getattr(envs, "num_envs", 0)
-            name, mode, stop = _first_run(subject, envs, steps)
-        if stop is None and subject.pin_physics():
-            with subject.env() as envs:
-                name, mode, stop = _first_run(subject, envs, steps)
-        results = {rule: _try(subject, rule, stop) for rule in wanted if mode in RULES[rule][1]}
+        subject = Subject(make_env, seed, steps, float(tolerance))
+        if subject.needs_pinned_physics():
+            subject = Subject(make_env, seed, steps, float(tolerance), PinnedPhysics())
+        results = {rule: _try(subject, rule) for rule in wanted if subject.mode in RULES[rule][1]}
     for rule in results.keys() & subject.violations.keys():
         results[rule] = RuleResult(rule, Status.FAILED, *subject.violations[rule].args)
-    size = int(size) if isinstance(size, numbers.Integral) else 0
-    approximations = tuple(sorted(subject.approximations))
-    report = CheckReport(name, mode.value, size, tuple(results.values()), approximations)
+    used = tuple(sorted(subject.approximations))
+    report = CheckReport(
+        subject.name, subject.mode.value, subject.num_envs, (*results.values(),), used
+    )
     if report.failures:
         raise CheckFailed(report)
     return report
 
 
-def _first_run(
-    subject: Subject, envs: Any, steps: int | None
-) -> tuple[str, AutoresetMode, NotExercised | None]:
-    """The env's name and mode, and why the baseline stopped early if it did."""
-    name, mode, stop = type(envs).__name__, _NEXT, None
-    check_mode(envs, subject.report)
+def _try(subject: Subject, rule: str) -> RuleResult:
     try:
-        mode, _ = declared_mode(envs), declared_mode(envs.unwrapped)
-        name = getattr(getattr(envs, "spec", None), "id", None) or type(native_of(envs)).__name__
-    except ValueError as error:
-        subject.report("mode", Violation(str(error)))
-        stop = NotExercised("Nothing can run in a mode that is none of the three")
-    try:
-        check_spaces(envs, subject.report)
-        if stop is None:
-            subject.run_baseline(envs, steps)
-    except Violation as missing:
-        subject.report("spaces", missing)
-        stop = NotExercised("Nothing can run without num_envs and the four spaces")
-    except NotExercised as reason:
-        if isinstance(reason.__cause__, UnsupportedError):
-            raise reason.__cause__ from None
-        stop = reason
-    return name, mode, stop
-
-
-def _try(subject: Subject, rule: str, stop: NotExercised | None) -> RuleResult:
-    try:
-        if stop and rule not in ("spaces", "mode"):
-            raise stop
-        with np.errstate(invalid="ignore"):
-            return RuleResult(rule, Status.PASSED, RULES[rule][0](subject))
+        if subject.stop and rule not in ("spaces", "mode"):
+            raise subject.stop
+        return RuleResult(rule, Status.PASSED, RULES[rule][0](subject))
     except Violation as violation:
         return RuleResult(rule, Status.FAILED, *violation.args)
     except NotExercised as reason:
@@ -159,18 +129,19 @@ def _try(subject: Subject, rule: str, stop: NotExercised | None) -> RuleResult:
         return RuleResult(rule, Status.APPROXIMATE, str(reason))
 
 
-def _subject(make_env: Any, seed: Any, tolerance: Any) -> Subject:
+def _check_arguments(make_env: Any, seed: Any, tolerance: Any) -> int:
+    """Returns the seed as an integer."""
     if not callable(make_env):
         raise TypeError(
             f"make_env={make_env!r} is not callable. Pass a function that builds a new env: "
             "check_vector_env(lambda: gym.make_vec(...))."
         )
-    seed = parse_single_seed(seed)
-    if seed is None or seed >= _MAX_SEED:
+    parsed = parse_single_seed(seed)
+    if parsed is None or parsed >= _MAX_SEED:
         raise ValueError(f"seed={seed} cannot be used. Pass an integer from 0 to 2**31 - 1.")
     if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
         raise ValueError(f"tolerance={tolerance!r} cannot be used. Pass a number, 0 or more.")
-    return Subject(make_env, seed, float(tolerance))
+    return parsed
 
 
 def _rule_names(rules: Iterable[str] | None) -> list[str]:

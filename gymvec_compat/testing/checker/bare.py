@@ -1,14 +1,12 @@
-"""A simulator's own env, unconverted: what the checker holds a conversion against.
+"""A simulator's own env, unconverted: what the checker compares a conversion with.
 
-Nothing here saves or restores state, so a fault in the adapters' snapshots cannot hide in it. The
-oracle for a final observation is a replay in which the step's reset simply does not happen.
+All that the checker knows of particular simulators is here. Nothing saves or restores state, so a
+fault in the adapters' snapshots cannot hide from it.
 """
 
-import copy
 import functools
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -32,34 +30,13 @@ from gymvec_compat.simulators.reset_point.methods import Method, first_of
 
 #: An object, the name of an attribute, and what takes its place.
 Patch: TypeAlias = tuple[Any, str, Any]
-#: Gets a mask of the rows that a step is about to reset, and a function that resets a mask's rows.
-OnReset: TypeAlias = Callable[[torch.Tensor, Callable[[torch.Tensor], Any]], Any]
-
-
-@contextmanager
-def patched(patches: list[Patch]) -> Iterator[None]:
-    """It writes to each instance's ``__dict__``, so none of the object's own code runs."""
-    absent = object()
-    originals = [(each.__dict__, name, vars(each).get(name, absent)) for each, name, _ in patches]
-    try:
-        for owner, name, value in patches:
-            owner.__dict__[name] = value
-        yield
-    finally:
-        for attributes, name, original in originals:
-            attributes[name] = original
-            if original is absent:
-                del attributes[name]
 
 
 class BareEnv(VectorEnv[Any, Any, Any]):
     """An Isaac-style env under a ``VectorEnv``'s names, with all its faults."""
 
-    #: Whether the last replayed step had its reset held off.
-    is_held = False
-
     def __init__(self, native: Any, profile: Profile) -> None:
-        self.native, self.num_envs, self._profile = native, int(native.num_envs), profile
+        self.native, self.num_envs, self.profile = native, int(native.num_envs), profile
         self.spec = getattr(native, "spec", None)
         declared = getattr(native, "metadata", None) or {}
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, **declared}
@@ -84,8 +61,8 @@ class BareEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        if self._profile.reset is not None:
-            return self._profile.reset(self.native), {}
+        if self.profile.reset is not None:
+            return self.profile.reset(self.native), {}
         if options and not takes_keyword(self.native.reset, "options"):
             raise NotImplementedError(f"{type(self.native).__name__}.reset() takes no options.")
         keywords: dict[str, Any] = {"options": options} if options else {}
@@ -94,67 +71,31 @@ class BareEnv(VectorEnv[Any, Any, Any]):
         result: tuple[Any, dict[str, Any]] = self.native.reset(**keywords)
         return result
 
-    def step(self, actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        return self._step(actions)
+    def step(self, actions: Tree) -> Any:
+        return self.native_step(self.native_actions(actions))
 
-    def replay_step(
-        self,
-        native_actions: Tree,
-        on_reset: OnReset | None,
-        late: Collection[str] = (),
-    ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """A step whose resets go through ``on_reset``, or are held off if that is ``None``.
+    def native_actions(self, actions: Tree) -> Tree:
+        return actions
 
-        ``late`` names the approximations whose update the step leaves out.
-        """
-        path, self.is_held = self._profile.reset_rows or "_reset_idx", on_reset is None
-        method = Method(self.task, path) if first_of(self.task, path) else None
-        own = None if method is None else method.function
+    def native_step(self, actions: Tree) -> Any:
+        step = self.profile.step
+        return step(self.native, actions) if step else self.native.step(actions)
 
-        def reset_rows(*args: Any, **keywords: Any) -> Any:
-            rows = next(iter((*args, *keywords.values())), None)
-            if on_reset is None or own is None:
-                if isinstance(rows, torch.Tensor) and rows.dtype is not torch.bool:
-                    rows.resize_(0)  # So code that goes on to use these ids leaves the rows alone.
-                return None
-            due = torch.zeros(self.num_envs, dtype=torch.bool, device=self.native.device)
-            due[slice(None) if rows is None else rows] = True
+    def reset_method(self) -> Method | None:
+        """The one through which ``step`` resets some rows."""
+        path = first_of(self.task, self.profile.reset_rows or "_reset_idx")
+        return None if path is None else Method(self.task, path)
 
-            def reset(mask: torch.Tensor) -> Any:
-                if mask is due:
-                    return own(*args, **keywords)
-                dtype = getattr(rows, "dtype", torch.long)
-                return own(mask if dtype is torch.bool else mask.nonzero()[:, 0].to(dtype))
-
-            return on_reset(due, reset)
-
-        with patched([*(method.hooks(reset_rows) if method else ()), *self._replay_patches(late)]):
-            return self._step(copy.deepcopy(native_actions))
-
-    def own_time_outs(self, extras: Mapping[str, Any]) -> dict[str, Any]:
-        """The env's own records of the rows that have just timed out, by name."""
-        found = {
-            name: getattr(self.task, name, None) for name in ("reset_time_outs", "time_out_buf")
-        }
-        found["extras['time_outs']"] = extras.get("time_outs")
-        return {name: each for name, each in found.items() if isinstance(each, torch.Tensor)}
+    def replay_patches(self, is_held: bool, late: Collection[str]) -> Iterator[Patch]:
+        """For one step of a replay. ``late`` names approximations whose update it leaves out."""
+        return iter(())
 
     def __del__(self) -> None:
         """Whoever made the simulator closes it."""
 
-    def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        read = self._profile.step
-        result: Any = (
-            read(self.native, native_actions) if read else self.native.step(native_actions)
-        )
-        return result  # type: ignore[no-any-return]
-
-    def _replay_patches(self, late: Collection[str]) -> Iterator[Patch]:
-        return iter(())
-
     def _single_space(self, kind: str) -> gym.Space[Any]:
         single: gym.Space[Any] | None = getattr(self.native, f"single_{kind}_space", None)
-        single = (self._profile.action_space if kind == "action" else None) or single
+        single = (self.profile.action_space if kind == "action" else None) or single
         batched = getattr(self.native, f"{kind}_space", None)
         if single is None and batched is not None:
             return unbatch_space(batched, self.num_envs)
@@ -169,10 +110,10 @@ class BareIsaacLab(BareEnv):
         is_joined = type(self.native).__module__ == "isaaclab.envs.utils.marl"
         return self.native.env if is_joined else self.native
 
-    def step(self, actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        return self._step(column_for_discrete(self.single_action_space, actions))
+    def native_actions(self, actions: Tree) -> Tree:
+        return column_for_discrete(self.single_action_space, actions)
 
-    def _replay_patches(self, late: Collection[str]) -> Iterator[Patch]:
+    def replay_patches(self, is_held: bool, late: Collection[str]) -> Iterator[Patch]:
         task = self.task
         yield task.cfg, "compute_final_obs", False
         if "commands" in late:
@@ -184,8 +125,8 @@ class BareIsaacLab(BareEnv):
 class BareMultiAgent(BareIsaacLab):
     """The agents' rewards are summed, and a row ends when all its agents do."""
 
-    def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        obs, rewards, *flags, extras = self.native.step(native_actions)
+    def native_step(self, actions: Tree) -> Any:
+        obs, rewards, *flags, extras = self.native.step(actions)
         if all("final_obs" in extras.get(agent, {}) for agent in obs):
             extras = extras | {"final_obs": {agent: extras[agent]["final_obs"] for agent in obs}}
         terminated, truncated = (functools.reduce(torch.logical_and, f.values()) for f in flags)
@@ -198,8 +139,8 @@ class BareMultiAgent(BareIsaacLab):
 class BareMjlab(BareEnv):
     """mjlab can hold off its own resets, but then refuses to step the ended rows."""
 
-    def _replay_patches(self, late: Collection[str]) -> Iterator[Patch]:
-        yield self.native.cfg, "auto_reset", not self.is_held
+    def replay_patches(self, is_held: bool, late: Collection[str]) -> Iterator[Patch]:
+        yield self.native.cfg, "auto_reset", not is_held
         yield self.native, "_manual_reset_pending", torch.zeros_like(self.episode_length_buf).bool()
 
     def _single_space(self, kind: str) -> gym.Space[Any]:
@@ -224,44 +165,38 @@ class BareLeggedGym(BareEnv):
     ) -> tuple[Any, dict[str, Any]]:
         return self._reader.as_groups(self._reader.reset(seed, options or {})[0]), {}
 
-    def _step(self, native_actions: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self._reader.step_hooks(ResetPlan(reset_ended=not self.is_held), lambda: None)
-        obs, reward, terminated, truncated, info = self._reader.step(native_actions)
+    def native_step(self, actions: Tree) -> Any:
+        obs, reward, terminated, truncated, info = self._reader.step(actions)
         return self._reader.as_groups(obs), reward, terminated, truncated, info
+
+    def replay_patches(self, is_held: bool, late: Collection[str]) -> Iterator[Patch]:
+        yield from self._reader.step_hooks(ResetPlan(reset_ended=not is_held), lambda: None)
 
     def _single_space(self, kind: str) -> gym.Space[Any]:
         space: gym.Space[Any] = getattr(self._spaces, f"single_{kind}_space")
         return space
 
 
-def bare_env(env: Any, converted: Any = None) -> BareEnv | None:
-    """``env`` for the checker, if the oracle knows its kind. ``converted`` gives its profile."""
+def bare_env(env: Any, profile: Profile | None = None) -> BareEnv | None:
+    """``env`` as a ``VectorEnv``, if it is of a kind that the checker knows."""
     env = describe(env).layers[-1] if isinstance(env, gym.Wrapper) else env
-    kind = bare_class(env, converted)
-    return None if kind is None else kind(env, _profile_of(env, converted))
-
-
-def bare_class(env: Any, converted: Any = None) -> type[BareEnv] | None:
+    profile = profile or getattr(env, "gymvec_profile", None) or Profile()
     if isaaclab.is_env_class(type(env)):
         is_multi_agent = any(base.__name__ == "DirectMARLEnv" for base in type(env).__mro__)
-        return BareMultiAgent if is_multi_agent else BareIsaacLab
-    if mjlab.LAYOUT.matches(type(env)):
-        return BareMjlab
+        return (BareMultiAgent if is_multi_agent else BareIsaacLab)(env, profile)
+    if is_mjlab(env):
+        return BareMjlab(env, profile)
     if not (hasattr(env, "num_envs") and hasattr(env, "device")):
         return None
-    profile = _profile_of(env, converted)
     if not isinstance(env, VectorEnv) and profiles.is_legged(env, profile):
-        return BareLeggedGym
+        return BareLeggedGym(env, profile)
     mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
-    never_resets = mode is AutoresetMode.DISABLED and not isinstance(env, VectorEnv)
-    return BareEnv if has_isaac_methods(env) or never_resets or profile.reset_rows else None
+    is_known = has_isaac_methods(env) or mode is AutoresetMode.DISABLED or profile.reset_rows
+    return BareEnv(env, profile) if is_known else None
 
 
-def _profile_of(env: Any, converted: Any) -> Profile:
-    simulator = None if converted is None else describe(converted).simulator
-    if isinstance(simulator, TaskSimulator):
-        return simulator.task.profile
-    return getattr(env, "gymvec_profile", None) or Profile()
+def is_mjlab(env: Any) -> bool:
+    return mjlab.LAYOUT.matches(type(env))
 
 
 def native_of(envs: Any) -> Any:
@@ -271,8 +206,22 @@ def native_of(envs: Any) -> Any:
     return described.base.native if is_adapted else described.base
 
 
-def without_seeded_streams(env: Any) -> list[Patch]:
-    """EmbodiChain seeds each call of an event anew. Under these it uses the shared generators."""
-    is_embodichain = EmbodiChainSimulator.layout.matches(type(env))
-    events = getattr(env, "event_manager", None) if is_embodichain else None
-    return [] if events is None else [(events, "_seed", None)]
+def task_reader(envs: Any) -> Any:
+    """What calls the simulator's env, with its ``profile`` and ``native_actions``; or ``None``."""
+    base, simulator = describe(envs).base, describe(envs).simulator
+    if isinstance(simulator, TaskSimulator):
+        return simulator.task
+    return base if isinstance(base, BareEnv) else None
+
+
+def resets_within_step(base: Any) -> bool:
+    """Whether the simulator's own autoreset runs. Disabled may only hold its result back."""
+    described = describe(base)
+    holds_starts = getattr(described.simulator, "has_held_starts", False)
+    return holds_starts or described.mode is AutoresetMode.SAME_STEP
+
+
+def use_shared_generators(env: Any) -> None:
+    """EmbodiChain seeds each call of an event anew, unless its event manager has no seed."""
+    if EmbodiChainSimulator.layout.matches(type(env)) and getattr(env, "event_manager", None):
+        env.event_manager._seed = None

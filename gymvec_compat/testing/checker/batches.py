@@ -1,7 +1,7 @@
 """Outputs of any array library and nesting as flat NumPy copies, and where two of them differ."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,9 +10,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
+from gymvec_compat.arrays.final_obs import is_object_array
 from gymvec_compat.arrays.info import FINAL_KEYS, is_log
 from gymvec_compat.arrays.transfer import from_numpy, to_numpy
-from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.arrays.trees import Tree, named_leaves
 from gymvec_compat.testing.checker.verdicts import Violation
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -23,83 +24,60 @@ ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiB
 
 
 def to_array(leaf: Any) -> Array:
+    """A copy. A list, or the tuple that is a batch of texts, becomes an array of objects."""
+    if isinstance(leaf, list | tuple):
+        return np.fromiter(map(copy.deepcopy, leaf), dtype=object, count=len(leaf))
     return np.array(to_numpy(leaf.detach().cpu()) if isinstance(leaf, torch.Tensor) else leaf)
 
 
 def like(model: Any, array: Array) -> Any:
     """A copy of ``array`` in the library, and on the device, of ``model``."""
+    if isinstance(model, tuple):
+        return copy.deepcopy(tuple(array))
     return from_numpy(array).to(model.device) if isinstance(model, torch.Tensor) else array.copy()
 
 
-def children(value: Any) -> dict[Any, Any] | None:
-    """Those of a container or a composite space."""
-    if isinstance(value, Mapping):
-        return dict(value.items())
-    return dict(enumerate(value)) if isinstance(value, tuple | spaces.Tuple) else None
-
-
-def leaves(
-    value: Any, stop_at: frozenset[str] = frozenset(), path: str = "obs"
-) -> Iterator[tuple[str, Any]]:
-    parts = None if path in stop_at else children(value)
-    if parts is None:
+def leaves(value: Any, paths: Container[str] = (), path: str = "obs") -> Iterator[tuple[str, Any]]:
+    """Of an observation or a space. The search stops at ``paths``, as a leaf can be a tuple."""
+    if path in paths or not isinstance(value, Mapping | tuple | spaces.Tuple):
         yield path, value
-    for key, child in (parts or {}).items():
-        yield from leaves(child, stop_at, f"{path}[{key!r}]")
+        return
+    for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from leaves(child, paths, f"{path}[{key!r}]")
 
 
-def object_paths(space: Any) -> frozenset[str]:
-    """Where ``space`` holds text, graphs or the like, whose batch is a tuple of rows."""
-    return frozenset(path for path, leaf in leaves(space) if not isinstance(leaf, ARRAY_SPACES))
+def flatten(obs: Tree, paths: Container[str] = ()) -> Batch:
+    return {path: to_array(leaf) for path, leaf in leaves(obs, paths)}
 
 
-def object_array(rows: Any) -> Array:
-    return np.fromiter(map(copy.deepcopy, rows), dtype=object, count=len(rows))
-
-
-def flatten(value: Tree, objects: frozenset[str] = frozenset()) -> Batch:
-    return {
-        path: object_array(leaf) if path in objects else to_array(leaf)
-        for path, leaf in leaves(value, objects)
-    }
-
-
-def unflatten(model: Tree, batch: Batch, library: Any = None, path: str = "obs") -> Tree:
-    """``batch`` in the structure of ``model``, with arrays like its own or like ``library``."""
-    if path in batch and batch[path].dtype == object:
-        return copy.deepcopy(tuple(batch[path]))
+def unflatten(model: Tree, batch: Batch, path: str = "obs") -> Tree:
+    """``batch`` with the structure and the array library of ``model``."""
     if path in batch:
-        return like(model if library is None else library, batch[path])
-    parts = (children(model) or {}).items()
-    built = {key: unflatten(child, batch, library, f"{path}[{key!r}]") for key, child in parts}
+        return like(model, batch[path])
+    parts = model.items() if isinstance(model, Mapping) else enumerate(model)
+    built = {key: unflatten(child, batch, f"{path}[{key!r}]") for key, child in parts}
     return tuple(built.values()) if isinstance(model, tuple) else built
 
 
 def entries(info: Mapping[Any, Any], of_log: bool, path: str = "info") -> Iterator[tuple[str, Any]]:
     """The numbers, texts and arrays in the logs of ``info``, or those outside them."""
     for key, value in info.items():
-        name = f"{path}[{key!r}]"
         if key in FINAL_KEYS or (is_log(key, info) and not of_log):
             continue
         if isinstance(value, Mapping):
-            yield from entries(value, of_log and not is_log(key, info), name)
-        elif isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
-            if not of_log and all(each is None or np.isscalar(each) for each in value):
-                yield name, value
-        elif not of_log and (isinstance(value, torch.Tensor | np.ndarray) or np.isscalar(value)):
-            yield name, value
+            yield from entries(value, of_log and not is_log(key, info), f"{path}[{key!r}]")
+        elif not of_log and _is_comparable(value):
+            yield f"{path}[{key!r}]", value
 
 
-def copy_entries(found: Iterable[tuple[str, Any]]) -> Batch:
-    return {path: object_array(v) if isinstance(v, list) else to_array(v) for path, v in found}
+def _is_comparable(value: Any) -> bool:
+    if isinstance(value, list) or is_object_array(value):
+        return all(each is None or np.isscalar(each) for each in value)
+    return isinstance(value, torch.Tensor | np.ndarray) or np.isscalar(value)
 
 
-def copy_batch(batch: Batch) -> Batch:
-    return {path: array.copy() for path, array in batch.items()}
-
-
-def shapes(batch: Batch) -> dict[str, tuple[int, ...]]:
-    return {path: array.shape for path, array in batch.items()}
+def copy_entries(info: Mapping[Any, Any], of_log: bool) -> Batch:
+    return {path: to_array(value) for path, value in entries(info, of_log)}
 
 
 def unequal(expected: Array, got: Array, tolerance: float) -> Array:
@@ -114,30 +92,65 @@ def unequal(expected: Array, got: Array, tolerance: float) -> Array:
 
 
 def are_equal(one: Array, other: Array | None, tolerance: float = 0) -> bool:
-    if other is None or one.shape != other.shape:
-        return False
-    return not unequal(one, other, tolerance).any()
-
-
-def element_name(path: str, index: Sequence[Any]) -> str:
-    return path + (str([int(each) for each in index]) if index else "")
+    has_shape = other is not None and one.shape == other.shape
+    return has_shape and not unequal(one, np.asarray(other), tolerance).any()
 
 
 def difference(
-    what: str, step: int, expected: Batch, got: Batch, tolerance: float, rows: Array | None = None
+    expected: Batch,
+    got: Batch,
+    rows: Array | None = None,
+    tolerance: float = 0,
+    what: str = "",
+    step: int = 0,
 ) -> Violation | None:
     """The first place among ``rows`` where ``got`` differs, or lacks an array of ``expected``."""
-    for path, want in expected.items():
-        have = got.get(path)
+    for path, want in expected.items() if rows is None or rows.any() else ():
+        if are_equal(want, have := got.get(path), tolerance):
+            continue
         if have is None or have.shape != want.shape or not want.ndim:
-            if are_equal(want, have, tolerance):
-                continue
             return Violation(f"{what}: {path}", step, None, want, got.get(path, "no entry"))
-        wrong = unequal(want, have, tolerance)
-        if rows is not None:
-            wrong[~rows] = False
-        if wrong.any():
-            row, *index = place = np.unravel_index(wrong.argmax(), wrong.shape)
-            name = element_name(path, index)
-            return Violation(f"{what}: {name}", step, row, want[place], have[place])
+        for row, *index in np.argwhere(unequal(want, have, tolerance)).tolist():
+            if rows is None or rows[row]:
+                place = (row, *index)
+                return Violation(
+                    f"{what}: {path}{index or ''}", step, row, want[place], have[place]
+                )
     return None
+
+
+class CallersArrays:
+    """Values that belong to the caller, beside copies that show whether the env writes to them."""
+
+    def __init__(self, step: int, **values: Any) -> None:
+        self._step, self._values = step, values
+        self._copies = self._copy()
+
+    def change(self, what: str) -> Violation | None:
+        now = self._copy()
+        for path in sorted(self._copies.keys() ^ now.keys()):
+            return Violation(f"{what}: {path} was added or removed", self._step)
+        if all(array.tobytes() == now[path].tobytes() for path, array in self._copies.items()):
+            return None
+        return difference(self._copies, now, what=what, step=self._step)
+
+    def overwrite(self) -> None:
+        """Write to every array, as a caller may."""
+        for _, array in _arrays(self._values):
+            if isinstance(array, np.ndarray):
+                if array.flags.writeable and array.dtype.kind in "biuf":
+                    array[...] = ~array if array.dtype == bool else 77
+            elif 0 not in array.stride():
+                with torch.inference_mode(array.is_inference()):
+                    array.detach().copy_(~array if array.dtype == torch.bool else torch.tensor(77))
+
+    def _copy(self) -> Batch:
+        return {path: to_array(array) for path, array in _arrays(self._values)}
+
+
+def _arrays(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for path, leaf in (item for name in values for item in named_leaves(values[name], name)):
+        if is_object_array(leaf):
+            yield from _arrays({path: tuple(leaf.flat)})
+        elif isinstance(leaf, np.ndarray | torch.Tensor):
+            yield path, leaf

@@ -6,9 +6,10 @@ import numpy as np
 from gymnasium import spaces
 
 from gymvec_compat.testing.checker import beneath, oracle, resets
-from gymvec_compat.testing.checker.batches import Array, Batch, difference, element_name, leaves
-from gymvec_compat.testing.checker.outputs import Call, declared_mode
-from gymvec_compat.testing.checker.runs import Refused, Subject
+from gymvec_compat.testing.checker.batches import Array, Batch, difference, leaves
+from gymvec_compat.testing.checker.calls import Call
+from gymvec_compat.testing.checker.runs import Refused
+from gymvec_compat.testing.checker.subject import Subject
 from gymvec_compat.testing.checker.verdicts import Approximate, NotExercised, Violation
 
 
@@ -17,14 +18,11 @@ def final_masks(subject: Subject) -> str:
 
 
 def final_obs(subject: Subject) -> str:
-    baseline, count = subject.baseline, sum(int(call.ended.sum()) for call in subject.endings)
+    """By the best evidence there is: the sub-envs, the bare env, or the run's other steps."""
+    count = sum(int(call.ended.sum()) for call in subject.endings)
     if inner := _inner_calls(subject):
-        has_sub_envs = beneath.check_sub_envs(
-            subject,
-            "The final observation is not the one that the sub-env gave",
-            lambda outer, inner: (inner.ended, outer.sub_steps, inner.final),
-        )
-        if baseline.envs is not baseline.base:
+        has_sub_envs = beneath.check_sub_envs(subject, inner, "step")
+        if subject.is_wrapped:
             beneath.check_wrapped_finals(subject)
         if has_sub_envs:
             return f"{count} final observations are those that the sub-envs gave"
@@ -32,15 +30,15 @@ def final_obs(subject: Subject) -> str:
             with contextlib.suppress(Approximate):
                 oracle.oracle(subject)
             return f"{count} final observations, of which the oracle replayed some"
-    space = (baseline.base if inner else baseline.envs).single_observation_space
+    space = (subject.baseline.base if inner else subject.baseline.envs).single_observation_space
     boxes = [path for path, leaf in leaves(space) if isinstance(leaf, spaces.Box)]
-    would_show = [_check_finals(inner or subject.calls, path) for path in boxes]
+    would_show = [_check_plausible(inner or subject.calls, path) for path in boxes]
     if not any(would_show):
         raise NotExercised("The observations vary too little, or too few episodes ended, to tell")
     return f"{count} final observations are plausible: neither stale nor of the next episode"
 
 
-def _check_finals(calls: list[Call], path: str) -> bool:
+def _check_plausible(calls: list[Call], path: str) -> bool:
     """With no oracle, endings must not do what no running step does. Return whether it shows."""
 
     def stack(batches: list[Batch]) -> Array:
@@ -49,10 +47,10 @@ def _check_finals(calls: list[Call], path: str) -> bool:
 
     # The axes are calls, rows and elements.
     before, obs = stack([call.before for call in calls]), stack([call.obs for call in calls])
+    own = stack([call.final or call.obs for call in calls])
     running = np.stack([call.running for call in calls])
-    ended = np.stack([call.ended & (call.final is not None) for call in calls])
-    terminated = np.stack([call.terminated for call in calls])
-    own = np.where(ended[..., None], stack([call.final or call.obs for call in calls]), obs)
+    ended = np.stack([call.ended & bool(call.final) for call in calls])
+    terminated = np.stack([call.outcome["terminated"] for call in calls])
     later = running & (np.stack([call.age for call in calls]) > 1)
     if not (later.any() and ended.any() and obs.size):
         return False
@@ -63,35 +61,27 @@ def _check_finals(calls: list[Call], path: str) -> bool:
     is_regular = keeps_pace[running].all(0) & (np.ptp(before[running], axis=0) > 0)
     is_regular &= (amounts != 0) | (obs == obs[0])[running].all(0)
     for index, row, column in np.argwhere(ended[..., None] & is_regular & ~keeps_pace):
-        name = element_name(path, np.unravel_index(column, calls[0].obs[path].shape[1:] or 1))
-        what = f"The final {name} changes by {amounts[column]:.6g} on other steps"
+        element = np.argwhere(np.ones(calls[0].obs[path].shape[1:] or 1))[column].tolist()
+        what = f"The final {path}{element} changes by {amounts[column]:.6g} on other steps"
         values = before[index, row, column] + amounts[column], own[index, row, column]
         raise Violation(what, calls[index].step, row, *(f"{value:.6g}" for value in values))
 
-    next_first = np.full_like(obs, np.nan)
-    for index, call in enumerate(calls):
-        earlier = next_first[: index + 1]
-        np.copyto(earlier, obs[index], where=np.isnan(earlier) & call.started[:, None])
-    is_stale, is_next = (own == before).all(2), (own == next_first).all(2)
-    ended &= ~np.isnan(next_first).all(2)
+    latest_first = obs.copy()
+    for index, call in list(enumerate(calls))[1:]:
+        latest_first[index, ~call.started] = latest_first[index - 1, ~call.started]
+    is_stale, is_first = (own == before).all(2), (own == latest_first).all(2)
+    is_near = _is_nearer(own, obs[0], before)
     for seen, holds, steps in (
-        ("equals the next episode's first", is_next, running),
+        ("equals a first one", is_first, running),
         ("equals the one before", is_stale, running),
-        (
-            "is nearer to a first one than to the one before",
-            _is_nearer(own, obs[0], before),
-            later,
-        ),
+        ("is nearer to a first one than to the one before", is_near, later),
     ):
-        for name, group in (
-            ("terminations", ended & terminated),
-            ("time-outs", ended & ~terminated),
-        ):
-            if group.any() and holds[group].all() and not holds[steps].any():
-                index, row = np.argwhere(group)[0]
-                what = f"The final {path} {seen} at all {name}, and on no other step"
-                raise Violation(what, calls[index].step, row, "the step's own", own[index, row])
-    return bool(is_regular.any() or not (is_stale | is_next)[running].any())
+        for name, group in (("terminations", terminated), ("time-outs", ~terminated)):
+            if holds[ended & group].all() and not holds[steps].any():
+                for index, row in np.argwhere(ended & group):
+                    what = f"The final {path} {seen} at all {name}, and on no other step"
+                    raise Violation(what, calls[index].step, row, "the step's own", own[index, row])
+    return bool(is_regular.any() or not (is_stale | is_first)[running].any())
 
 
 def _is_nearer(obs: Array, one: Array, other: Array) -> Array:
@@ -103,18 +93,14 @@ def first_obs(subject: Subject) -> str:
     restarts = [call for call in subject.steps if call.started.any()]
     if not subject.endings or not restarts:
         raise NotExercised("No episode began after another")
-    if _inner_calls(subject):
-        has_sub_envs = beneath.check_sub_envs(
-            subject,
-            "The first observation is not the one that the sub-env's reset() gave",
-            lambda outer, inner: (inner.started, outer.sub_resets, inner.obs),
-        )
+    if inner := _inner_calls(subject):
+        has_sub_envs = beneath.check_sub_envs(subject, inner, "reset")
         if _wrappers_pass_on_starts(subject, restarts):
             if has_sub_envs:
                 return "New episodes begin with what the sub-envs' reset() gave"
             with contextlib.suppress(NotExercised):
-                found = oracle.findings(subject)
-                if found.saw_restart and not found.while_running:
+                steps, violation = oracle.follow_bare_run(subject)
+                if steps >= restarts[0].step and not violation:
                     return "New episodes begin as they do in the bare env"
     return resets.check_autoresets(subject, restarts)
 
@@ -126,7 +112,7 @@ def reset_step(subject: Subject) -> str:
     what = "On the step after its ending, a row must only be reset"
     for call in calls:
         nothing = {name: np.zeros_like(array) for name, array in call.outcome.items()}
-        if violation := difference(what, call.step, nothing, call.outcome, 0, call.started):
+        if violation := difference(nothing, call.outcome, call.started, 0, what, call.step):
             raise violation
     return f"Reward 0 and no flag, {sum(int(call.started.sum()) for call in calls)} times"
 
@@ -137,15 +123,14 @@ def filler_action(subject: Subject) -> str:
     with subject.run() as run:
         for _ in subject.steps:
             run.advance(changed=run.reader.waiting)
-    subject.fail_on(subject.first_difference(run.steps, "The action on a reset step had an effect"))
+    subject.require_equal_runs("The action on a reset step had an effect", subject.steps, run.steps)
     return "Other actions on every reset step changed nothing"
 
 
 def no_autoreset(subject: Subject) -> str:
     """Gymnasium lets a Disabled env either refuse to step an ended row or go on with it."""
     ending = subject.endings[0]
-    with subject.run() as run:
-        run.play(ending.step)
+    with subject.run(ending.step) as run:
         try:
             call = run.step(refusals=(Exception,))
         except Refused:
@@ -171,17 +156,16 @@ def _as_matrix(batch: Batch, rows: int) -> Array:
 def _inner_calls(subject: Subject) -> list[Call] | None:
     """The calls beneath the wrappers, if those leave the mode and the episodes as they are."""
     inner = [c.inner for c in subject.calls if c.inner and np.array_equal(c.inner.ended, c.ended)]
-    same_mode = declared_mode(subject.baseline.base) is subject.baseline.mode
-    return inner if same_mode and len(inner) == len(subject.calls) else None
+    return inner if subject.base_mode is subject.mode and len(inner) == len(subject.calls) else None
 
 
 def _check_restarts_are_flagged(subject: Subject) -> None:
-    """Only what lies beneath can tell of a new episode that no flag announced."""
-    baseline = subject.baseline
-    for call in subject.steps if declared_mode(baseline.base) is baseline.mode else ():
-        restarted = (call.inner or call).started
-        if call.sub_resets and baseline.base is baseline.native:
-            restarted = np.array([obs is not None for obs in call.sub_resets])
+    """Only the env beneath the wrappers, or a sub-env, can tell of a restart without a flag."""
+    for call in subject.steps if subject.base_mode is subject.mode else ():
+        inner = call.inner or call
+        restarted = inner.started
+        if inner.sub_envs and subject.baseline.base is subject.baseline.native:
+            restarted = np.array(["reset" in latest for latest in inner.sub_envs])
         for row in np.flatnonzero(restarted & ~call.started & ~call.ended):
             raise Violation("A row began anew, but no flag had ended it", call.step, row)
 
@@ -191,15 +175,12 @@ def _wrappers_pass_on_starts(subject: Subject, restarts: list[Call]) -> bool:
 
     def change(call: Call, rows: Array) -> Violation | None:
         what = "The wrappers change the observation of every autoreset, and no other"
-        inner = call.inner.obs if call.inner else {}
-        return difference(what, call.step, inner, call.obs, subject.tolerance, rows)
+        return subject.compare(what, call.step, (call.inner or call).obs, call.obs, rows)
 
-    changes = [change(call, call.started) for call in restarts]
+    changes = [found for call in restarts if (found := change(call, call.started))]
     others = (*subject.calls, subject.last_reset)
-    if (
-        changes[0]
-        and all(changes)
-        and not any(change(call, call.running if call.is_step else call.started) for call in others)
+    if len(changes) == len(restarts) and not any(
+        change(call, call.running if call.is_step else call.started) for call in others
     ):
         raise changes[0]
-    return not any(changes)
+    return not changes

@@ -3,18 +3,15 @@
 import functools
 import inspect
 import random
-import re
 import types
 import zlib
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-
-from gymvec_compat.testing.checker.batches import Array
 
 _MAX_OBJECTS, _MAX_DEPTH = 20_000, 10
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
@@ -31,11 +28,6 @@ class Generators:
         seen = set(map(id, self._by_path.values()))
         for name, root in roots.items():
             self._by_path.update(_search(name, root, seen))
-        # A generator that the sub-envs of a SyncVectorEnv share is found under just one of them.
-        rows = {path: re.match(r"native\.envs\.(\d+)\.", path) for path in self._by_path}
-        counts = Counter(row[1] for row in rows.values() if row)
-        are_own = len(counts) > 1 and len({*counts.values()}) == 1
-        self._shared = [each for p, each in self._by_path.items() if not (are_own and rows[p])]
 
     def pin(self, *key: object) -> None:
         """Put every generator in a state that depends on ``key`` and on its path alone."""
@@ -46,9 +38,14 @@ class Generators:
         for generator in self._by_path.values():
             _seed(generator, seed)
 
-    def draw(self) -> Array:
-        """One number from each shared generator. It tells how far each has moved since its pin."""
-        return np.array([_draw(generator) for generator in self._shared])
+    def draw(self, shared_only: bool = True) -> dict[str, float]:
+        """One number from each generator. Equal numbers show equal states."""
+        return {
+            path: _draw(generator)
+            for path, generator in self._by_path.items()
+            # Each sub-env of a SyncVectorEnv has a generator of its own.
+            if not (shared_only and ".envs." in path and path.endswith("._np_random"))
+        }
 
 
 @contextmanager

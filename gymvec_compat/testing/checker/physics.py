@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gymvec_compat.testing.checker.bare import Patch
 from gymvec_compat.testing.checker.batches import Batch
 
 #: MuJoCo's integration state. With the model, it decides all that a step or a forward pass gives.
@@ -34,11 +33,9 @@ class PinnedPhysics:
     def __init__(self) -> None:
         self._results: dict[tuple[str, int, bytes], Batch] = {}
 
-    def patches(self, sim: Any) -> list[Patch]:
-        return [
-            (sim, name, functools.partial(self._call, sim, name, getattr(sim, name)))
-            for name in ("step", "forward")
-        ]
+    def attach(self, sim: Any) -> None:
+        for name in ("step", "forward"):
+            setattr(sim, name, functools.partial(self._call, sim, name, getattr(sim, name)))
 
     def _call(self, sim: Any, name: str, method: Callable[[], None]) -> None:
         data, rows = sim.wp_data, range(sim.num_envs)

@@ -1,39 +1,32 @@
-"""Reading an env's calls, and the rules that need no second run: types, spaces and masks."""
+"""Copying what an env returns, and the rules that need no second run: types, spaces and masks."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
+from gymvec_compat.arrays.final_obs import is_object_array
 from gymvec_compat.core.describe import describe
 from gymvec_compat.testing.checker.batches import (
     ARRAY_SPACES,
     Array,
     Batch,
-    children,
-    copy_batch,
     copy_entries,
     difference,
-    entries,
     flatten,
     leaves,
-    object_array,
-    object_paths,
-    shapes,
     to_array,
 )
 from gymvec_compat.testing.checker.verdicts import NotExercised, Violation
 
 #: Notes the violation of a rule, and lets the run go on.
 Report: TypeAlias = Callable[[str, Violation], object]
-
-_SPACES = ("observation_space", "action_space")
 
 
 @dataclass
@@ -44,36 +37,33 @@ class Call:
     step: int
     is_step: bool
     obs: Batch
-    #: What the previous call showed.
+    #: The observation of the previous call.
     before: Batch
+    #: ``obs``, but with the final observation in the ended rows. Empty if the env lost that.
+    final: Batch
+    #: ``reward``, ``terminated`` and ``truncated``. After a reset they are zero.
+    outcome: Batch
     #: The rows that show the first observation of an episode.
     started: Array
     #: The steps of each row's episode so far. An ended row has its episode's length.
     age: Array
-    reward: Array
-    terminated: Array
-    truncated: Array
-    #: The final observation, in the ended rows; ``None`` if the env gave none.
-    final: Batch | None
     log: Batch
     #: The other entries of the info, and those of its ``final_info`` if it has one.
     info: Batch
     final_info: Batch | None
+    #: Where the generators that rows share stood afterwards, and whether the call moved one.
+    draws: dict[str, float] = field(default_factory=dict)
+    drew: bool = False
     #: What the env beneath the wrappers returned, if they called it exactly once.
     inner: "Call | None" = None
-    #: Where the generators that rows share stood afterwards, and whether the call moved one.
-    draws: Array = field(default_factory=lambda: np.empty(0))
-    drew: bool = False
-    #: What a simulator was given: its actions, and the steps left to the shortened episodes.
+    #: The actions that reached a simulator's own ``step``.
     native_actions: Any = None
-    steps_left: Array = field(default_factory=lambda: np.empty(0))
-    #: What each sub-env of a SyncVectorEnv last returned from ``step``, and from a later ``reset``.
-    sub_steps: list[Any] = field(default_factory=list)
-    sub_resets: list[Any] = field(default_factory=list)
+    #: For each sub-env of a SyncVectorEnv, the observation of its last "step" and later "reset".
+    sub_envs: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def ended(self) -> Array:
-        return np.asarray(self.terminated | self.truncated)
+        return np.asarray(self.outcome["terminated"] | self.outcome["truncated"])
 
     @property
     def running(self) -> Array:
@@ -81,18 +71,14 @@ class Call:
         return np.asarray(~self.ended & ~self.started & self.is_step)
 
     @property
-    def outcome(self) -> Batch:
-        return {"reward": self.reward, "terminated": self.terminated, "truncated": self.truncated}
+    def is_idle(self) -> Array:
+        """The rows with reward 0 and no flag, as on a filler step."""
+        return np.asarray((self.outcome["reward"] == 0) & ~self.ended)
 
-    def differs_from(
-        self, expected: "Call", what: str, tolerance: float, rows: Array | None = None
-    ) -> Violation | None:
-        values = expected.obs | expected.outcome, self.obs | self.outcome
-        found = difference(what, self.step, *values, tolerance, rows)
-        ended = self.ended if rows is None else self.ended & rows
-        if found or not (self.final and expected.final and ended.any()):
-            return found
-        return difference(f"{what}: final", self.step, expected.final, self.final, tolerance, ended)
+    @property
+    def values(self) -> Batch:
+        """What two equal runs have in common."""
+        return self.obs | self.outcome | {f"final_{p}": array for p, array in self.final.items()}
 
 
 def declared_mode(envs: Any) -> AutoresetMode:
@@ -115,10 +101,10 @@ def check_spaces(envs: Any, report: Report) -> None:
     size = getattr(envs, "num_envs", None)
     if not isinstance(size, int | np.integer) or size < 1:
         raise Violation("num_envs", want="a whole number, 1 or more", got=repr(size))
-    for name in (*_SPACES, *(f"single_{name}" for name in _SPACES)):
-        if not isinstance(space := getattr(envs, name, None), spaces.Space):
-            raise Violation(name, want="a gymnasium.Space", got=repr(space))
-    for name in _SPACES:
+    for name in ("observation_space", "action_space"):
+        for each in (name, f"single_{name}"):
+            if not isinstance(space := getattr(envs, each, None), spaces.Space):
+                raise Violation(each, want="a gymnasium.Space", got=repr(space))
         expected, got = batch_space(getattr(envs, f"single_{name}"), int(size)), getattr(envs, name)
         # The rows of an observation space may have bounds of their own.
         with_bounds = name == "action_space"
@@ -142,79 +128,79 @@ class Reader:
     def __init__(self, envs: Any, report: Report) -> None:
         described, self._report, self._size = describe(envs), report, envs.num_envs
         self.mode, self.steps = declared_mode(envs), 0
-        self.objects = object_paths(envs.single_observation_space)
         self._no_rows = np.zeros(self._size, dtype=bool)
         #: The rows that have ended and have not been reset.
         self.waiting = self._no_rows
         self.age = np.zeros(self._size, dtype=int)
-        self._shown: Batch = {}
+        self._obs: Batch = {}
         self._spaces = dict(leaves(envs.single_observation_space))
         self._batched_spaces = dict(leaves(envs.observation_space))
-        # Only this package says what a dense final_obs holds in the rows that did not end.
-        self._is_ours = envs is described.converted
+        #: Where an observation holds texts, graphs or the like, whose batch is a tuple of rows.
+        self.objects = {p for p, leaf in self._spaces.items() if not isinstance(leaf, ARRAY_SPACES)}
         # These cast an observation to its space, but pass a final one on as the sub-env gave it.
         self._casts = described.is_made_of_single_envs and described.converted is None
 
     def read_reset(self, result: Any, mask: Array | None) -> Call:
-        obs, info = self._unpack("reset", result, 2)
-        before, batch = self._shown, self._observation(obs)
+        given, info = self._unpack("reset", result, 2)
+        before, obs = self._obs, self._observation(given)
         started = ~self._no_rows if mask is None else mask
         self.waiting, self.age = self.waiting & ~started, np.where(started, 0, self.age)
-        rest = np.zeros(self._size), self._no_rows, self._no_rows, batch, *_read_info(info)
-        return Call(self.steps, False, batch, before or batch, started, self.age, *rest)
+        outcome = dict.fromkeys(("reward", "terminated", "truncated"), self._no_rows)
+        values = obs, before or obs, obs, outcome, started, self.age, *_read_info(info)
+        return Call(self.steps, False, *values)
 
     def read_step(self, result: Any) -> Call:
         self.steps += 1
-        obs, reward, terminated, truncated, info = self._unpack("step", result, 5)
-        before, batch = self._shown, self._observation(obs)
-        reward = self._vector("reward", reward, "fiu", "real numbers")
-        terminated = self._vector("terminated", terminated, "b", "bool")
-        truncated = self._vector("truncated", truncated, "b", "bool")
-        ended = terminated | truncated
-        info = info if isinstance(info, Mapping) else _batch_final_keys(info)
-
-        final: Batch | None = batch
+        given, reward, terminated, truncated, info = self._unpack("step", result, 5)
+        before, obs = self._obs, self._observation(given)
+        outcome = {
+            "reward": self._vector("reward", reward, "fiu", "real numbers"),
+            "terminated": self._vector("terminated", terminated, "b", "bool"),
+            "truncated": self._vector("truncated", truncated, "b", "bool"),
+        }
+        final, ended = obs, outcome["terminated"] | outcome["truncated"]
         if self.mode is AutoresetMode.SAME_STEP:
             started = ended
             self._check_final_keys(info, ended)
-            final = self._final_obs(info, ended) if ended.any() else batch
+            final = self._same_step_final(info, ended) if ended.any() else obs
         else:
             started = self.waiting if self.mode is AutoresetMode.NEXT_STEP else self._no_rows
             self.waiting = ended
-            self._check_no_other_final_obs(info, ended)
+            self._check_no_other_final(info, ended)
         age = np.where(started & ~ended, 0, self.age + 1)
         self.age = np.where(started, 0, age)
-        rest = reward, terminated, truncated, final, *_read_info(info)
-        return Call(self.steps, True, batch, before or batch, started, age, *rest)
+        values = obs, before or obs, final, outcome, started, age, *_read_info(info)
+        return Call(self.steps, True, *values)
 
     def _unpack(self, name: str, result: Any, count: int) -> tuple[Any, ...]:
         if not isinstance(result, tuple | list) or len(result) != count:
             got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
             raise self._stop("calls", f"{name}() returns", f"{count} values", got)
-        info = result[-1]
-        is_split = isinstance(info, list) and [type(row) for row in info] == [dict] * self._size
-        if not isinstance(info, Mapping) and not is_split:
+        *values, info = result
+        if isinstance(info, list) and [type(row) for row in info] == [dict] * self._size:
+            info = _batch_final_keys(info)
+        if not isinstance(info, Mapping):
             raise self._stop("calls", f"The info of {name}()", "a dict", type(info).__name__)
-        return tuple(result)
+        return *values, info
 
-    def _observation(self, obs: Any) -> Batch:
-        for path, leaf in leaves(obs, self.objects):
-            rows = (len(leaf),) if path in self.objects else tuple(getattr(leaf, "shape", ()))[:1]
-            if rows != (self._size,):
-                expected = f"an array of {self._size} rows"
-                raise self._stop("observations", path, expected, _shape_or_type(leaf))
-        before, self._shown = shapes(self._shown), flatten(obs, self.objects)
-        if before and before != shapes(self._shown):
-            raise self._stop("observations", "The layout changed", before, shapes(self._shown))
-        if outside := self._outside_space(self._shown, ~self._no_rows):
+    def _observation(self, given: Any) -> Batch:
+        obs = flatten(given, self.objects)
+        for path, array in obs.items():
+            if array.shape[:1] != (self._size,):
+                raise self._stop(
+                    "observations", f"{path}'s shape", f"{self._size} rows", array.shape
+                )
+        if self._obs and _shapes(self._obs) != _shapes(obs):
+            raise self._stop("observations", "The layout changed", _shapes(self._obs), _shapes(obs))
+        if outside := self._outside_space(obs):
             self._report("observations", outside)
-        return self._shown
+        self._obs = obs
+        return obs
 
     def _vector(self, name: str, value: Any, kinds: str, wanted: str) -> Array:
-        if tuple(getattr(value, "shape", ())) != (self._size,):
-            expected = f"an array of shape ({self._size},)"
-            raise self._stop("rewards_and_flags", name, expected, _shape_or_type(value))
         array = to_array(value)
+        if array.shape != (self._size,):
+            raise self._stop("rewards_and_flags", f"{name}'s shape", (self._size,), array.shape)
         if array.dtype.kind not in kinds:
             raise self._stop("rewards_and_flags", f"{name}'s dtype", wanted, array.dtype)
         if (is_nan := np.isnan(array)).any():
@@ -232,43 +218,40 @@ class Reader:
                 mask = to_array(info[key])
                 if mask.dtype != bool or not np.array_equal(mask, ended):
                     what = f"{key} is not terminated | truncated"
-                    row = (mask != ended).argmax() if mask.shape == ended.shape else None
-                    self._report("final_masks", self._saw(what, row, ended, mask))
+                    self._report("final_masks", self._saw(what, None, ended, mask))
 
-    def _final_obs(self, info: Mapping[str, Any], ended: Array) -> Batch | None:
+    def _same_step_final(self, info: Mapping[str, Any], ended: Array) -> Batch:
         try:
             final = self._read_final(info.get("final_obs"), ended)
         except Violation as violation:
             self._report("final_obs", violation)
-            return None
-        what = "A dense final_obs differs from the observation in a row that did not end"
-        if self._is_ours and (stray := difference(what, self.steps, self._shown, final, 0, ~ended)):
-            self._report("final_masks", stray)
-        if outside := self._outside_space(final, ended, "final_"):
+            return {}
+        if outside := self._outside_space(final, "final_"):
             self._report("observations", outside)
         return final
 
-    def _check_no_other_final_obs(self, info: Mapping[str, Any], ended: Array) -> None:
+    def _check_no_other_final(self, info: Mapping[str, Any], ended: Array) -> None:
         """Outside Same-Step, the ending step itself returns the final observation."""
         what = "The step returns something other than info['final_obs'], as only Same-Step does"
-        if "final_obs" in info and ended.any():
-            with contextlib.suppress(Violation):
-                final = self._read_final(info["final_obs"], ended)
-                if violation := difference(what, self.steps, final, self._shown, 0, ended):
-                    self._report("mode", violation)
+        with contextlib.suppress(Violation):
+            final = self._read_final(info.get("final_obs"), ended)
+            if violation := difference(final, self._obs, what=what, step=self.steps):
+                self._report("mode", violation)
 
     def _read_final(self, given: Any, ended: Array) -> Batch:
-        """``given`` is a dense batch, or has one object for each row."""
+        """The observation with the ended rows of ``given``: a batch, or an object for each row."""
         if given is None:
             raise self._saw("The final observation is lost", ended.argmax())
-        if not (isinstance(given, list) or getattr(given, "dtype", None) == np.dtype(object)):
-            final = flatten(given, self.objects)
-            if shapes(final) != shapes(self._shown):
-                raise self._saw("The layout of final_obs", None, shapes(self._shown), shapes(final))
-            return final
+        if not (isinstance(given, list) or is_object_array(given)):
+            dense = flatten(given, self.objects)
+            if _shapes(dense) != _shapes(self._obs):
+                raise self._saw("The layout of final_obs", None, _shapes(self._obs), _shapes(dense))
+            for path, array in dense.items():
+                array[~ended] = self._obs[path][~ended]
+            return dense
         if len(given) != self._size:
             raise self._saw("The length of final_obs", None, self._size, len(given))
-        final = copy_batch(self._shown)
+        final = copy.deepcopy(self._obs)
         expected = {path: array.shape[1:] for path, array in final.items()}
         for row in np.flatnonzero(ended):
             if given[row] is None:
@@ -284,7 +267,7 @@ class Reader:
                 final[path][row] = value
         return final
 
-    def _outside_space(self, batch: Batch, rows: Array, prefix: str = "") -> Violation | None:
+    def _outside_space(self, batch: Batch, prefix: str = "") -> Violation | None:
         if batch.keys() != self._spaces.keys():
             return self._saw(f"The parts of {prefix}obs", None, list(self._spaces), list(batch))
         for path, array in batch.items():
@@ -300,7 +283,7 @@ class Reader:
                 box = self._batched_spaces.get(path)
                 box = box if isinstance(box, spaces.Box) and box.shape == array.shape else space
                 inside = ((array >= box.low) & (array <= box.high)).reshape(self._size, -1).all(1)
-            for row in np.flatnonzero(rows & ~inside):
+            for row in np.flatnonzero(~inside):
                 return self._saw(f"{name} is outside its space", row, space, array[row])
         return None
 
@@ -308,15 +291,15 @@ class Reader:
         return Violation(what, self.steps, row, expected, got)
 
     def _stop(self, rule: str, what: str, expected: Any, got: Any) -> NotExercised:
+        """Report a violation after which the run cannot go on."""
         self._report(rule, self._saw(what, None, expected, got))
         return NotExercised(f"The run stopped where it broke {rule!r}")
 
 
-def _read_info(info: Any) -> tuple[Batch, Batch, Batch | None]:
-    info = info if isinstance(info, Mapping) else {}
+def _read_info(info: Mapping[str, Any]) -> tuple[Batch, Batch, Batch | None]:
     final = info.get("final_info")
-    final = copy_entries(entries(final, False)) if isinstance(final, Mapping) else None
-    return copy_entries(entries(info, True)), copy_entries(entries(info, False)), final
+    final = copy_entries(final, of_log=False) if isinstance(final, Mapping) else None
+    return copy_entries(info, of_log=True), copy_entries(info, of_log=False), final
 
 
 def _batch_final_keys(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -324,55 +307,13 @@ def _batch_final_keys(rows: list[dict[str, Any]]) -> dict[str, Any]:
     info: dict[str, Any] = {}
     for key in ("final_obs", "final_info"):
         if any(mask := [key in row for row in rows]):
-            info |= {key: object_array([row.get(key) for row in rows]), f"_{key}": np.array(mask)}
+            info |= {key: [row.get(key) for row in rows], f"_{key}": np.array(mask)}
     return info
+
+
+def _shapes(batch: Batch) -> dict[str, tuple[int, ...]]:
+    return {path: array.shape for path, array in batch.items()}
 
 
 def _has_dtype(array: Array, dtype: np.dtype[Any]) -> bool:
     return np.can_cast(array.dtype, dtype) and (array.dtype.kind == "f") == (dtype.kind == "f")
-
-
-def _shape_or_type(value: Any) -> str:
-    return f"shape {tuple(value.shape)}" if hasattr(value, "shape") else type(value).__name__
-
-
-class CallersArrays:
-    """Values that belong to the caller, beside copies that show whether the env writes to them."""
-
-    def __init__(self, step: int, **values: Any) -> None:
-        self._step, self._values = step, values
-        self._copies = self._copy()
-
-    def change(self, what: str) -> Violation | None:
-        now = self._copy()
-        for path in sorted(self._copies.keys() ^ now.keys()):
-            return Violation(f"{what}: {path} was added or removed", self._step)
-        if all(array.tobytes() == now[path].tobytes() for path, array in self._copies.items()):
-            return None
-        return difference(what, self._step, self._copies, now, 0)
-
-    def overwrite(self) -> None:
-        """Write to every array, as a caller may."""
-        for array in self._arrays().values():
-            if isinstance(array, np.ndarray):
-                if array.flags.writeable and array.dtype.kind in "biuf":
-                    array[...] = ~array if array.dtype == bool else 77
-            elif 0 not in array.stride():
-                with torch.inference_mode(array.is_inference()):
-                    array.detach().copy_(~array if array.dtype == torch.bool else torch.tensor(77))
-
-    def _arrays(self) -> dict[str, Any]:
-        return dict(item for name, value in self._values.items() for item in _arrays(value, name))
-
-    def _copy(self) -> Batch:
-        return {path: np.atleast_1d(to_array(array)) for path, array in self._arrays().items()}
-
-
-def _arrays(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = tuple(value.flat)
-    if isinstance(value, np.ndarray | torch.Tensor):
-        yield path, value
-        return
-    for key, child in (children(tuple(value) if isinstance(value, list) else value) or {}).items():
-        yield from _arrays(child, f"{path}[{key!r}]")

@@ -129,7 +129,7 @@ def workflows(session: nox.Session) -> None:
 @nox.session(python="3.12")
 def evaluation(session: nox.Session) -> None:
     """Evaluation and recording, with real Isaac Lab, SB3 and Minari."""
-    session.install("-e", ".[test,isaaclab,sb3,record,plot]")
+    session.install("-e", ".[test,isaaclab,sb3,torchrl,record,plot]")
     docstrings = ("--doctest-modules", "gymvec_compat/wrappers/record_episodes.py")
     _pytest(session, "tests_real/evaluation", *docstrings)
 

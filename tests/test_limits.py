@@ -28,7 +28,7 @@ def test_a_huge_count_is_refused_with_its_limit(call):
         call(wrap(SameStepCounterEnv()))
 
 
-@pytest.mark.parametrize(("module", "name"), [(run, "_merge"), (report, "_replace")])
+@pytest.mark.parametrize(("module", "name"), [(run, "_merge"), (report, "write_whole")])
 def test_ctrl_c_after_the_last_step_keeps_every_episode(monkeypatch, tmp_path, module, name):
     function = getattr(module, name)
     monkeypatch.setattr(

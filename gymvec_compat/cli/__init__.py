@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             refusals: tuple[type[Exception], ...] = (gym.error.Error, ModuleNotFoundError)
             return workflow.run(argv[0], argv[1:])
         refusals = (gym.error.Error, ValueError, OSError, ModuleNotFoundError)
-        arguments = _parser().parse_args(argv)
+        arguments = _parser().parse_args(argv, argparse.Namespace(argv=list(argv)))
         return int(_COMMANDS[arguments.command].run(arguments))
     except refusals as error:
         # A message may quote a run's files.

@@ -3,11 +3,11 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
 from gymvec_compat.tasks.stand_ins.cache import is_stand_in, stand_in_asset_root
+from gymvec_compat.workflows.checkpoints.settings import entries
 
 NOTICE = (
     "The robot is a stand-in: boxes with the real joint names, right for the task's logic and "
@@ -44,13 +44,5 @@ def require_stand_ins() -> None:
 def has_stand_in_robot(make_vec: Any) -> bool:
     """Read from the config that will run, whoever chose the asset root."""
     cfg = make_vec.keywords.get("cfg")
-    texts = () if cfg is None else _texts(cfg.to_dict())
-    return any("/Robots" in text and is_stand_in(text) for text in texts)
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+    values = (value for _, value in entries(cfg.to_dict())) if hasattr(cfg, "to_dict") else ()
+    return any(isinstance(each, str) and "/Robots" in each and is_stand_in(each) for each in values)

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
             envs = make_vec(autoreset_mode=mode, max_episode_steps=_EPISODE_STEPS, seed=0)
             with closing(envs):
                 runs.append(_run(envs))
-                title = f"{arguments.id}: {envs.num_envs} envs on {envs.unwrapped.device}"  # type: ignore[attr-defined]
+                title = f"{arguments.id}: {envs.num_envs} envs on {envs.unwrapped.device}"
         console.print(_table(title, runs))
         if assets.has_stand_in_robot(make_vec):
             console.print(assets.NOTICE)

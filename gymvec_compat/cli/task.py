@@ -7,21 +7,23 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 import gymnasium as gym
 import torch
-from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.cli.assets import STAND_INS_FLAG, require_stand_ins
 from gymvec_compat.core.options import add_approximate_argument
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation.ranks import take_own_gpu
 from gymvec_compat.registration import register
 from gymvec_compat.registration.catalogs import Brax, ManiSkill, Mjlab, Playground, catalog_of
+from gymvec_compat.registration.make import load_creator
 from gymvec_compat.simulators import isaaclab
 from gymvec_compat.simulators.isaaclab.config import launched, task_config
 from gymvec_compat.workflows.checkpoints.own_task import OwnTask
@@ -38,11 +40,11 @@ def positive_integer(text: str) -> int:
 
 def add_task_arguments(parser: argparse.ArgumentParser, num_envs: int | None) -> None:
     """Add the options that :func:`open_task` reads. The command adds ``id`` itself."""
-    parser.add_argument(
-        "--num-envs", type=positive_integer, default=num_envs, help="rows in the batch"
-    )
-    parser.add_argument("--device", help="the simulator's device (default: the task's, or cpu)")
-    parser.add_argument(
+    add = parser.add_argument
+    add("--num-envs", type=positive_integer, default=num_envs, help="rows in the batch")
+    add("--device", help="the simulator's device (default: the task's, or cpu)")
+    add(STAND_INS_FLAG, action="store_true", help="run Isaac Lab's tasks with no download")
+    add(
         "--override",
         action="append",
         default=[],
@@ -55,12 +57,14 @@ def add_task_arguments(parser: argparse.ArgumentParser, num_envs: int | None) ->
 @contextmanager
 def open_task(
     arguments: argparse.Namespace, own: OwnTask | None = None
-) -> Iterator[Callable[..., VectorEnv[Any, Any, Any]]]:
+) -> Iterator["functools.partial[Any]"]:
     """Give ``make_vec`` for the task, with the command's options filled in.
 
     The id may be ``module:id``. Within this, what simulators print goes to standard error, so
     take hold of ``sys.stdout`` first. ``own`` gives the config the settings of a run.
     """
+    if arguments.stand_ins:
+        require_stand_ins()
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         own_gpu = take_own_gpu()
@@ -115,23 +119,29 @@ def _prepare_jax(device: torch.device | None) -> None:
 def _defaults_to_a_gpu(spec: EnvSpec) -> bool:
     if catalog := catalog_of(spec):
         return isinstance(catalog, Mjlab | ManiSkill)
-    creator = spec.entry_point
-    if creator is None or isaaclab.is_task(spec):
+    if spec.entry_point is None or isaaclab.is_task(spec):
         return False
-    loaded = load_env_creator(creator) if isinstance(creator, str) else creator
-    default = getattr(inspect.signature(loaded).parameters.get("device"), "default", None)
+    parameters = inspect.signature(load_creator(spec.entry_point)).parameters
+    default = getattr(parameters.get("device"), "default", None)
     return str(spec.kwargs.get("device", default)).startswith("cuda")
+
+
+def import_users_module(module: str, purpose: str) -> Any:
+    """As under ``python -m``, the user's own modules are found where the command is run."""
+    sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(module)
+    except (ModuleNotFoundError, TypeError) as error:
+        raise ValueError(
+            f"Cannot import {module!r} for {purpose}: {error}. Run the command in the folder that "
+            "holds it."
+        ) from error
 
 
 def _find_task(name: str) -> EnvSpec:
     module, _, task_id = name.strip().rpartition(":")
     if module:
-        # As under ``python -m``, the user's own modules are found where the command is run.
-        sys.path.insert(0, os.getcwd())
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise ValueError(f"Cannot import {module!r} for the task {name!r}: {error}.") from error
+        import_users_module(module, f"the task {name!r}")
     needs_isaac_lab = task_id.lower().startswith("isaac") and task_id not in gym.registry
     if needs_isaac_lab and importlib.util.find_spec("isaaclab_tasks") is None:
         raise UnsupportedError(

@@ -12,7 +12,7 @@ from gymvec_compat.arrays.info import Info, is_per_row, parse_info_keys, without
 from gymvec_compat.core.options import suggestion
 from gymvec_compat.evaluation.batch import Batch, Ids, Mask
 from gymvec_compat.evaluation.policies import Actor
-from gymvec_compat.evaluation.report import plain
+from gymvec_compat.evaluation.report_format import plain
 from gymvec_compat.evaluation.scenarios import Scheduler, Workload
 from gymvec_compat.evaluation.summaries import Episode
 from gymvec_compat.wrappers import RecordEpisodes

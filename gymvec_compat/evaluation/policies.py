@@ -18,11 +18,11 @@ from gymvec_compat.core.attributes import Attribute
 from gymvec_compat.core.layers import find_attribute
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation.batch import Batch, Mask
+from gymvec_compat.evaluation.summaries import DEFAULT_POLICY
 from gymvec_compat.state.hooks import Hooks
 
 Policy: TypeAlias = Callable[[Any], Any]
 
-DEFAULT_POLICY = "policy"
 #: The names of the policy's group in Isaac Lab and in mjlab.
 _GROUPS = ("policy", "actor")
 

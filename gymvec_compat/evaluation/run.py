@@ -2,22 +2,25 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.evaluation.batch import Batch
 from gymvec_compat.evaluation.episodes import EndingReader, EpisodeEnd, Rollout
+from gymvec_compat.evaluation.files import check_writable, place_for
 from gymvec_compat.evaluation.interrupts import Interrupts
 from gymvec_compat.evaluation.policies import Actor, named_policies, own_memory
+from gymvec_compat.evaluation.provenance import provenance_of
 from gymvec_compat.evaluation.ranks import Ranks, join_ranks
-from gymvec_compat.evaluation.report import Report, check_writable, place_for
-from gymvec_compat.evaluation.scenarios import Scenario, Workload, parse_workload
+from gymvec_compat.evaluation.report import Report
+from gymvec_compat.evaluation.report_format import plain
+from gymvec_compat.evaluation.scenarios import Scenario, parse_workload
 
 
 def evaluate(
@@ -35,6 +38,8 @@ def evaluate(
     progress: bool | None = None,
     share: bool = True,
     success_when: str = "end",
+    groups: Mapping[str, Mapping[str, int | None] | list[str]] | None = None,
+    provenance: Mapping[str, Any] | None = None,
 ) -> Report:
     """Run a policy on the whole batch, and count every episode that it starts.
 
@@ -62,6 +67,9 @@ def evaluate(
         share: Under ``torchrun``, whether the ranks share the episodes. Then all must make this
             call, and all get the whole report.
         success_when: ``"end"`` judges an episode by its last step, ``"any"`` by every step.
+        groups: Names for sets of policies whose training differed only by seed, to get intervals
+            over runs. Each is ``{policy: seed}``, or a list of policies if seeds are unknown.
+        provenance: Entries to add to the report's own, such as a commit or a checkpoint's path.
 
     Example:
         >>> import gymnasium as gym, gymvec_compat.auto
@@ -79,7 +87,24 @@ def evaluate(
         seed = ranks.own_seed(seed, batch.num_envs)
         policies = named_policies(policy, batch, seed)
         path = _writable_on_first_rank(ranks, out)
-        _check_agreement(ranks, workload, list(policies))
+        starts = [vars(each) for each in workload.scenarios]
+        judged = {"success": success, "success_when": success_when}
+        about = provenance_of(batch, seed=seed, ranks=ranks.count, scenarios=starts, **judged)
+        report = Report(
+            policies=tuple(policies),
+            scenarios=tuple(each.name for each in workload.scenarios),
+            replicas=workload.replicas,
+            max_steps=workload.max_steps,
+            groups=cast(Any, groups or {}),
+            provenance=about | plain(provenance or {}),
+            episodes=[],
+        )
+        requests = ranks.gather((report, [each.seed for each in workload.scenarios]))
+        if any(request != requests[0] for request in requests):
+            raise ValueError(
+                "The ranks were given different policy names, scenarios, counts or max_steps. Give "
+                "each the whole list, or pass share=False for a report on each rank."
+            )
 
         jobs = np.arange(ranks.rank, len(workload), ranks.count)
         rollouts = {name: Rollout(batch, workload, jobs, read_endings) for name in policies}
@@ -93,7 +118,7 @@ def evaluate(
                 interrupts.ignores_one = True
         except (Exception, KeyboardInterrupt) as error:
             failure, interrupts.ignores_one = error, True
-        report, failed_rank = _merge(ranks, workload, rollouts, failure)
+        report, failed_rank = _merge(ranks, report, rollouts, failure)
 
         if failed_rank is not None and failure is None:
             failure = RuntimeError(f"Rank {failed_rank} failed, so the report is incomplete.")
@@ -105,7 +130,7 @@ def evaluate(
         # A run that failed at once must not replace an earlier report with an empty one.
         if path is not None and report.episodes:
             try:
-                report.save(place_for(report, path))
+                report.save(place_for(path, report.complete))
             except OSError as error:
                 failure = failure if isinstance(failure, Exception) else error
     if isinstance(failure, Exception):
@@ -113,7 +138,7 @@ def evaluate(
             failure.report = report  # type: ignore[attr-defined]
         raise failure
     if not report.complete:
-        warnings.warn(f"The evaluation was interrupted. {report._shortfall()}", stacklevel=2)
+        warnings.warn(f"The evaluation was interrupted. {report._warnings()[0]}", stacklevel=2)
     read_endings.warn_of_unseen_keys()
     return report
 
@@ -130,18 +155,8 @@ def _writable_on_first_rank(ranks: Ranks, out: Any) -> Path | None:
     return path
 
 
-def _check_agreement(ranks: Ranks, workload: Workload, policies: list[str]) -> None:
-    scenarios = [(each.name, each.seed) for each in workload.scenarios]
-    requests = ranks.gather((policies, scenarios, workload.replicas, workload.max_steps))
-    if any(request != requests[0] for request in requests):
-        raise ValueError(
-            "The ranks were given different policy names, scenarios, counts or max_steps. Give "
-            "each the whole list, or pass share=False for a report on each rank."
-        )
-
-
 def _merge(
-    ranks: Ranks, workload: Workload, rollouts: dict[str, Rollout], failure: BaseException | None
+    ranks: Ranks, empty: Report, rollouts: dict[str, Rollout], failure: BaseException | None
 ) -> tuple[Report, int | None]:
     """All ranks' episodes in order, and the first rank that met an exception, if one did."""
     own = [episode for name, rollout in rollouts.items() for episode in rollout.episodes(name)]
@@ -149,14 +164,8 @@ def _merge(
     parts, causes, failed = zip(
         *ranks.gather((own, cause, isinstance(failure, Exception))), strict=True
     )
-    report = Report(
-        episodes=[episode for part in parts for episode in part],
-        policies=tuple(rollouts),
-        scenarios=tuple(each.name for each in workload.scenarios),
-        replicas=workload.replicas,
-        max_steps=workload.max_steps,
-        stopped_by=next(filter(None, causes), None),
-    )
+    episodes = [episode for part in parts for episode in part]
+    report = replace(empty, episodes=episodes, stopped_by=next(filter(None, causes), None))
     return report, failed.index(True) if any(failed) else None
 
 

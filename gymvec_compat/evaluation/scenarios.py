@@ -18,9 +18,8 @@ from gymvec_compat.core.options import parse_count
 from gymvec_compat.core.reset_arguments import parse_reset_options, parse_single_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation.batch import Batch, Ids, Mask, ResetTooMuch
+from gymvec_compat.evaluation.summaries import DEFAULT_SCENARIO
 from gymvec_compat.wrappers import RecordEpisodes
-
-DEFAULT_SCENARIO = "default"
 
 #: A report holds every episode in memory.
 _MOST_EPISODES = 10_000_000
@@ -37,17 +36,8 @@ class Scenario:
         options: Passed to ``reset``.
         setup: ``setup(envs, rows)`` sets the state of the rows with these indices, once they
             are reset. A simulator observes after it. Any other env has observed already, so
-            there it returns the rows' new observations, or ``"unchanged"``.
-
-    Example:
-        >>> import gymnasium as gym, gymvec_compat.auto
-        >>> def tilt(envs, rows):
-        ...     envs.native.state[rows, 2] = 1.0
-        >>> scenarios = [Scenario("upright", seed=0), Scenario("fallen", seed=0, setup=tilt)]
-        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=4)
-        >>> report = gymvec_compat.evaluate(envs, "random", scenarios=scenarios, replicas=2)
-        >>> [(each.seed, each.length) for each in report.episodes if each.scenario == "fallen"]
-        [(0, 1), (1, 1)]
+            there it returns the rows' new observations as the outermost wrapper would give
+            them, or ``"unchanged"``.
     """
 
     name: str

@@ -1,29 +1,21 @@
-"""Finished episodes, and their means with confidence intervals."""
+"""Finished episodes, and their means with confidence intervals. SciPy is slow to import."""
 
-import functools
 import math
 import numbers
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-_MANY_DEGREES = 2000
+DEFAULT_POLICY, DEFAULT_SCENARIO = "policy", "default"
+MEASURES = ("total_reward", "length", "success")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Episode:
-    """One finished episode. Every value is plain Python.
-
-    Example:
-        >>> import gymnasium as gym, gymvec_compat.auto
-        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", max_episode_steps=2)
-        >>> (episode,) = gymvec_compat.evaluate(envs, "random", episodes=1).episodes
-        >>> episode.scenario, episode.length, episode.truncated
-        ('default', 2, True)
-    """
+    """One finished episode. Every value is plain Python."""
 
     policy: str
     scenario: str
@@ -42,14 +34,7 @@ class Episode:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean and its confidence interval. Bounds that the data cannot give are NaN.
-
-    Example:
-        >>> import gymnasium as gym, gymvec_compat.auto
-        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", max_episode_steps=2)
-        >>> gymvec_compat.evaluate(envs, "random", episodes=1).summary().length
-        Estimate(mean=2.0, low=nan, high=nan, count=1)
-    """
+    """A mean of ``count`` values, and its confidence interval. One value gives NaN bounds."""
 
     mean: float
     low: float
@@ -59,15 +44,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Summary:
-    """The means over some episodes.
-
-    Example:
-        >>> import gymnasium as gym, gymvec_compat.auto
-        >>> envs = gym.make_vec("GymvecCompat/Cartpole-v0", num_envs=2, max_episode_steps=2)
-        >>> summary = gymvec_compat.evaluate(envs, "random", episodes=4).summary()
-        >>> summary.episodes, summary.length.mean, summary.success
-        (4, 2.0, None)
-    """
+    """The means over a policy's episodes, or over the runs of a group."""
 
     episodes: int
     total_reward: Estimate
@@ -78,79 +55,107 @@ class Summary:
     info: dict[str, Estimate]
 
 
-class Group(NamedTuple):
-    """One policy's episodes in one scenario or, under ``None``, in all."""
+class Run(NamedTuple):
+    """One policy's means. They are one value of its group, however many episodes they cover."""
 
-    scenario: str | None
-    policy: str
-    episodes: list[Episode]
-    summary: Summary
+    #: The seed that it was trained with.
+    seed: int | None
+    episodes: int
+    total_reward: float
+    length: float
+    success: float | None
+    info: dict[str, float]
 
 
-def summarize(episodes: Sequence[Episode], confidence: float) -> Summary:
+#: What is averaged: a policy's episodes, or a group's runs.
+Sample: TypeAlias = Sequence[Episode] | Sequence[Run]
+
+
+def run_of(seed: int | None, episodes: Sequence[Episode]) -> Run:
+    means = summarize(episodes, 0.95)
+    success = None if means.success is None else means.success.mean
+    info = {key: each.mean for key, each in means.info.items()}
+    return Run(seed, len(episodes), means.total_reward.mean, means.length.mean, success, info)
+
+
+def values_of(sample: Sample, measure: str) -> list[Any]:
+    return [value for each in sample if (value := getattr(each, measure)) is not None]
+
+
+def summarize(sample: Sample, confidence: float) -> Summary:
     info = {}
-    for key in dict.fromkeys(key for each in episodes for key in each.info):
-        values = [each.info[key] for each in episodes if each.info.get(key) is not None]
-        if values and all(isinstance(value, bool) for value in values):
-            info[key] = _share_of(values, confidence)
-        elif values and all(isinstance(value, numbers.Real) for value in values):
+    for key in dict.fromkeys(key for each in sample for key in each.info):
+        values = [each.info[key] for each in sample if each.info.get(key) is not None]
+        if values and all(isinstance(value, numbers.Real) for value in values):
             info[key] = mean_of(values, confidence)
-    successes = [each.success for each in episodes if each.success is not None]
+    total_reward, length, success = (mean_of(values_of(sample, m), confidence) for m in MEASURES)
+    low, high = np.clip([success.low, success.high], 0, 1).tolist()
     return Summary(
-        episodes=len(episodes),
-        total_reward=mean_of([each.total_reward for each in episodes], confidence),
-        length=mean_of([each.length for each in episodes], confidence),
-        success=_share_of(successes, confidence) if successes else None,
+        episodes=sum(each.episodes if isinstance(each, Run) else 1 for each in sample),
+        total_reward=total_reward,
+        length=length,
+        success=replace(success, low=low, high=high) if success.count else None,
         info=info,
     )
 
 
 def mean_of(values: Sequence[float], confidence: float) -> Estimate:
-    """Student's t interval."""
-    _check_confidence(confidence)
+    """With Student's t interval. Booleans get Wilson's, which keeps a width when all are alike."""
+    from scipy import stats
+
+    if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
+        raise ValueError(f"confidence={confidence!r} is not between 0 and 1. For 95%, pass 0.95.")
     count = len(values)
+    if count and all(isinstance(value, bool) for value in values):
+        test = stats.binomtest(sum(values), count)
+        low, high = test.proportion_ci(confidence, "wilson")
+        return Estimate(sum(values) / count, float(low), float(high), count)
     if count < 2:
         return Estimate(float(values[0]) if count else math.nan, math.nan, math.nan, count)
     with np.errstate(invalid="ignore", over="ignore"):
         mean, spread = float(np.mean(values)), float(np.std(values, ddof=1))
-    margin = _t_quantile(confidence, count - 1) * spread / math.sqrt(count)
+    margin = float(stats.t.ppf((1 + confidence) / 2, count - 1)) * spread / math.sqrt(count)
     return Estimate(mean, mean - margin, mean + margin, count)
 
 
-def _share_of(values: Sequence[bool], confidence: float) -> Estimate:
-    """Wilson's interval, which keeps a width when every episode succeeds or none does."""
-    _check_confidence(confidence)
-    count, z = len(values), NormalDist().inv_cdf((1 + confidence) / 2)
-    share, weight = sum(values) / count, z * z / count
-    centre = (share + weight / 2) / (1 + weight)
-    margin = math.sqrt(weight * (share * (1 - share) + weight / 4)) / (1 + weight)
-    low, high = (0.0 if share == 0 else centre - margin), (1.0 if share == 1 else centre + margin)
-    return Estimate(share, low, high, count)
+def interquartile_mean_of(values: Sequence[float], confidence: float) -> Estimate:
+    """With Yuen's interval. A bootstrap's is too narrow for a few runs."""
+    mean = mean_of(values, confidence)
+    if len(values) < 4 or not math.isfinite(mean.mean):  # Of three values, none is cut.
+        return mean
+    # SciPy has Yuen's test for two samples only, so the second is zeros.
+    return replace(_unpaired(values, [0.0] * len(values), confidence, 0.25), count=len(values))
 
 
-def _check_confidence(confidence: float) -> None:
-    if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
-        raise ValueError(f"confidence={confidence!r} is not between 0 and 1. For 95%, pass 0.95.")
+def difference_of(ones: Sample, others: Sample, measure: str, confidence: float) -> Estimate:
+    if not are_paired(ones, others):
+        return _unpaired(values_of(ones, measure), values_of(others, measure), confidence, 0)
+    a, b = ({_pair(each): getattr(each, measure) for each in s} for s in (ones, others))
+    return mean_of([a[key] - b[key] for key in a if key in b], confidence)
 
 
-@functools.lru_cache
-def _t_quantile(confidence: float, degrees: int) -> float:
-    """The t for which ``P(|T| < t)`` is ``confidence``. SciPy is too heavy a dependency for it."""
-    if degrees > _MANY_DEGREES:
-        z = NormalDist().inv_cdf((1 + confidence) / 2)
-        return z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
-    low, high = 0.0, math.pi / 2
-    for _ in range(60):
-        angle = (low + high) / 2
-        low, high = (angle, high) if _t_mass(angle, degrees) < confidence else (low, angle)
-    return math.sqrt(degrees) * math.tan(low)
+def are_paired(ones: Sample, others: Sample) -> bool:
+    """Episodes are. Runs are if both groups have the same seeds, each of them once."""
+    if not any(isinstance(each, Run) for each in (*ones[:1], *others[:1])):
+        return True
+    shared = {each.seed for each in ones} & {each.seed for each in others} - {None}
+    return len(shared) == len(ones) == len(others)
 
 
-def _t_mass(angle: float, degrees: int) -> float:
-    """``P(|T| < sqrt(degrees) * tan(angle))``, which is a finite series for whole degrees."""
-    sin, cos = math.sin(angle), math.cos(angle)
-    factors = np.arange(2 + degrees % 2, degrees - 1, 2)
-    series = 1 + float(np.cumprod((factors - 1) / factors * cos**2).sum())
-    if degrees % 2 == 0:
-        return sin * series
-    return 2 / math.pi * (angle + (degrees > 1) * sin * cos * series)
+def _pair(each: Episode | Run) -> Any:
+    return each.seed if isinstance(each, Run) else (each.scenario, each.replica)
+
+
+def _unpaired(a: Sequence[float], b: Sequence[float], confidence: float, trim: float) -> Estimate:
+    """The difference of the trimmed means, with Welch's interval."""
+    from scipy import stats
+
+    difference = mean_of(a, confidence).mean - mean_of(b, confidence).mean
+    low = high = math.nan
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # SciPy warns of equal values.
+        if min(len(a), len(b)) > 1:
+            difference = stats.trim_mean(a, trim) - stats.trim_mean(b, trim)
+            test = stats.ttest_ind(a, b, equal_var=False, trim=trim)
+            low, high = test.confidence_interval(confidence)
+    return Estimate(float(difference), float(low), float(high), len(a) + len(b))

@@ -50,7 +50,7 @@ def make_vector_env(
     elif vector_creator is None and isaaclab.is_task(spec):
         env = _build_isaac_lab(spec, request)
     else:
-        env = _build_other(spec, _load(vector_creator or spec.entry_point), request)
+        env = _build_other(spec, load_creator(vector_creator or spec.entry_point), request)
     try:
         envs = convert(env, options)
         if num_envs not in (1, envs.num_envs):
@@ -75,7 +75,7 @@ def _build_isaac_lab(spec: EnvSpec, request: Request) -> Any:
         overrides=request.keywords.pop("overrides", None),
     )
     check_can_start(spec.id, cfg)
-    creator = _load(spec.entry_point)
+    creator = load_creator(spec.entry_point)
     check_keywords(spec, request.keywords, creator)
     env = creator(cfg=cfg, **request.keywords)
     # Some tasks read their id from the spec that gym.make gives them.
@@ -126,7 +126,7 @@ def _counts_steps_itself(vector_creator: Any) -> bool:
     """Such a source got the limit from ``make_vec`` before, and needs no row resets to apply it."""
     if vector_creator is None:
         return False
-    return "max_episode_steps" in inspect.signature(_load(vector_creator)).parameters
+    return "max_episode_steps" in inspect.signature(load_creator(vector_creator)).parameters
 
 
 def _overrides_error(spec: EnvSpec) -> ValueError:
@@ -148,5 +148,5 @@ def _set_in_config(cfg: Any, name: str, value: Any) -> bool:
     return False
 
 
-def _load(entry_point: Any) -> Callable[..., Any]:
+def load_creator(entry_point: Any) -> Callable[..., Any]:
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point

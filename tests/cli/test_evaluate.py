@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import sys
 from unittest import mock
 
@@ -54,6 +55,15 @@ def test_a_policy_against_random(capsys):
     assert capsys.readouterr().out == f"{report}\n"
 
 
+def test_the_command_in_a_report_repeats_it():
+    assert run("--policy random --episodes 5 --out r.json") == 0
+    first = Report.load("r.json")
+    assert main(shlex.split(first.provenance["command"])[1:]) == 0
+    assert Report.load("r.json") == first
+    assert run("--policy random --episodes 5 --out r.json") == 0
+    assert Report.load("r.json") != first
+
+
 def test_episode_seeds_hold_at_any_batch_size():
     line = "--policy my_policies.py:lean --episodes 4 --episode-seed 3"
     for size in (1, 5):
@@ -89,6 +99,8 @@ def test_a_policys_exception_is_shown_and_the_rest_is_saved(capsys):
         ("--policy random --success won", "no such info"),
         ("--policy random --episodes 99999999999", "limit"),
         ("--policy random --task-from stock", "Pass its --checkpoint"),
+        ("--group ppo", "has no checkpoint"),
+        ("--policy random --record a/b-v0", "gymvec-compat[record]"),
         ("--policy random --success-when any", "needs success="),
     ],
 )

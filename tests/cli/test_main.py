@@ -47,19 +47,22 @@ def test_training_without_a_simulator_says_what_to_install(action, capsys):
     ("arguments", "message"),
     [
         ([], "--checkpoint PATH or --policy"),
-        (["--checkpoint", "run"], "is a folder. Name one file, such as run/model.pt"),
+        (["--checkpoint", "run"], "is a folder. Name one file, such as run/"),
         (["--checkpoint", "run/modle.pt"], "does not exist. Did you mean 'model.pt'"),
         (["--checkpoint", "empty.pt"], "truncated"),
         (["--checkpoint", "run/model.pt"], "Pass --rl_library"),
         (["--checkpoint", "run/model.pt", "--rl_library", "SKRL"], "pass --rl_library rsl_rl"),
         (["--checkpoint", "run/model.pt", "--rl_library", "rsl-rl"], "gymvec-compat[rsl-rl]"),
         (["--checkpoint", *["run/model.pt"] * 2, "--rl_library", "rsl_rl"], "given twice"),
+        (["--group", "a", "run/model.pt", "run/old.pt", "--rl_library", "rsl_rl"], "of each run"),
+        (["--group", "run/model.pt", "run/old.pt", "--rl_library", "rsl_rl"], "--group NAME PATH"),
     ],
 )
 def test_a_checkpoint_that_cannot_be_used_is_named(arguments, message, tmp_path, capsys):
     (tmp_path / "run").mkdir()
     (tmp_path / "empty.pt").touch()
-    torch.save({"actor_state_dict": {}}, "run/model.pt")
+    for name in ("run/old.pt", "run/model.pt"):
+        torch.save({"actor_state_dict": {}}, name)
     assert main(["evaluate", CARTPOLE_ID, *arguments]) == 2
     assert message in capsys.readouterr().err
 

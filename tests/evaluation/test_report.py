@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from gymvec_compat import Report, evaluate
+from gymvec_compat import Report, Scenario, evaluate, make_vec
 from gymvec_compat.evaluation import Episode
+from gymvec_compat.tasks import CARTPOLE_ID
 from gymvec_compat.testing.mocks import SameStepCounterEnv
+from gymvec_compat.wrappers import ClipAction
 from tests.evaluation.helpers import idle
 
 VERSION_1 = Path(__file__).parent / "report_v1.json"
@@ -108,6 +110,19 @@ def test_any_name_survives_a_file(tmp_path, name):
     assert (episode.scenario, episode.info) == (name, {name: name})
 
 
+def test_a_report_says_where_it_came_from(tmp_path):
+    envs = make_vec(CARTPOLE_ID, 3, max_episode_length=2, wrappers=[ClipAction])
+    scenarios, path = [Scenario("a", seed=5)], tmp_path / "report.json"
+    report = evaluate(envs, "random", scenarios=scenarios, seed=7, provenance={"commit": path})
+    report.save(path)
+    about = Report.load(path).provenance
+    assert about == report.provenance
+    assert (about["task"], about["num_envs"], about["seed"]) == (CARTPOLE_ID, 3, 7)
+    assert (about["keywords"]["max_episode_length"], about["wrappers"]) == (2, ["ClipAction"])
+    assert (about["scenarios"][0]["seed"], about["commit"]) == (5, str(path))
+    assert about["packages"]["numpy"] == np.__version__
+
+
 def test_a_version_1_file_opens():
     report = Report.load(VERSION_1)
     assert (report.policies, report.scenarios) == (("ppo",), ("calm", "böig"))
@@ -141,7 +156,7 @@ def test_a_file_that_an_editor_saved_again_opens(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "version 2, which is newer.*Upgrade"),
+        ('"format_version": 1', '"format_version": 3', "version 3, which is newer.*Upgrade"),
         ('"format":', '"kind":', "lacks the entry 'format'"),
         ("evaluation report", "check", "its format is 'gymvec-compat check'"),
         ('"length": 9', '"length": "9"', r"episodes\[0\] has length='9'"),

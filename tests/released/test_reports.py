@@ -1,5 +1,6 @@
 """Evaluation reports that a release has written still open, and say what they said."""
 
+import json
 import math
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from gymvec_compat import Report
 from tests.released import write_reports
 
 FOLDER = Path(__file__).parent / "reports"
+#: Version 0.2.0 wrote the very bytes that 0.1.0 did.
+REPORTS = sorted(FOLDER.iterdir())
 
 
 def test_a_comparison():
@@ -20,12 +23,27 @@ def test_a_comparison():
     assert report.difference("push", "idle").mean == 2.75
 
 
+@pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
+def test_saving_a_report_again_loses_nothing_that_its_file_had(path, tmp_path):
+    def assert_within(old, new):
+        if isinstance(old, dict | list):
+            assert isinstance(old, dict) or len(old) == len(new)
+            for key in old if isinstance(old, dict) else range(len(old)):
+                assert_within(old[key], new[key])
+        else:
+            assert new == pytest.approx(old)
+
+    Report.load(path).save(tmp_path / "again.json")
+    old, new = (json.loads(each.read_text()) for each in (path, tmp_path / "again.json"))
+    assert_within(old | {"format_version": 2}, new)
+
+
 def test_an_interrupted_run_with_infinite_returns():
     report = Report.load(FOLDER / "0.1.0-interrupted.json")
     assert (report.complete, report.planned, report.stopped_by) == (False, 3, "KeyboardInterrupt")
     assert [each.total_reward for each in report.episodes] == [math.inf] * 2
 
 
-@pytest.mark.parametrize("name", ["comparison", "interrupted"])
-def test_the_same_evaluation_gives_the_same_report_today(name):
-    assert getattr(write_reports, name)(None) == Report.load(FOLDER / f"0.1.0-{name}.json")
+@pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
+def test_the_same_evaluation_gives_the_same_report_today(path):
+    assert getattr(write_reports, path.stem.partition("-")[2])(None) == Report.load(path)

@@ -45,7 +45,18 @@ def interrupted(out):
         return evaluate(envs, policy, episodes=3, out=out)
 
 
+def seeds(out):
+    """Two groups of two runs."""
+    policies = {
+        f"{name}-{s}": constant(v * s) for name, v in (("a", 0.1), ("b", 0.2)) for s in (1, 2)
+    }
+    groups = {name: {f"{name}-{seed}": seed for seed in (1, 2)} for name in "ab"}
+    # The list of packages would be that of whoever made the release.
+    about = {"packages": {}}
+    return evaluate(SameStepCounterEnv(TASK), policies, 3, groups=groups, provenance=about, out=out)
+
+
 if __name__ == "__main__":
     folder, release = sys.argv[1:]
-    for run in (comparison, interrupted):
+    for run in (comparison, interrupted, seeds):
         run(f"{folder}/{release}-{run.__name__}.json")

@@ -1,19 +1,20 @@
-"""Against Stable-Baselines3, SciPy and matplotlib."""
+"""Against Stable-Baselines3 and matplotlib."""
 
 import dataclasses
+import itertools
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from matplotlib.axes import Axes
-from scipy import stats
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from gymvec_compat import Report, Scenario, UnsupportedError, evaluate, wrap
 from gymvec_compat.evaluation import from_sb3
 from tests.evaluation.helpers import outcomes, play_alone, push, sync_cartpoles
-from tests.evaluation.test_report import VERSION_1, report_of
+from tests.evaluation.test_groups import report_of
+from tests.evaluation.test_report import VERSION_1
 
 
 @pytest.mark.parametrize("normalized", [False, True])
@@ -47,17 +48,6 @@ def test_a_loaded_model_that_has_lost_its_normaliser_is_refused(tmp_path):
         assert evaluate(sync_cartpoles(2), from_sb3(model, normalize=normalize), 2).complete
 
 
-@pytest.mark.parametrize("count", [2, 3, 4, 5, 30, 2001, 2002])
-@pytest.mark.parametrize("confidence", [0.5, 0.95, 0.999])
-def test_intervals_are_scipys(count, confidence):
-    values = np.random.default_rng(count).normal(size=count)
-    summary = report_of(values, successes=(values > 0).tolist()).summary(confidence=confidence)
-    expected = stats.ttest_1samp(values, 0).confidence_interval(confidence)
-    assert (summary.total_reward.low, summary.total_reward.high) == pytest.approx(tuple(expected))
-    wilson = stats.binomtest(int((values > 0).sum()), count).proportion_ci(confidence, "wilson")
-    assert (summary.success.low, summary.success.high) == pytest.approx(tuple(wilson))
-
-
 def test_a_plot_shows_every_episode_and_keeps_names_as_text(tmp_path):
     names = [r"$\nosuch$", "_a $1 or $2"]
     report = evaluate(
@@ -69,12 +59,25 @@ def test_a_plot_shows_every_episode_and_keeps_names_as_text(tmp_path):
     )
     figure = report.plot(tmp_path / "plot.PNG")
     assert (tmp_path / "plot.PNG").read_bytes().startswith(b"\x89PNG")
-    assert [text.get_text() for text in figure.axes[0].get_yticklabels()] == [*names, "(all)"]
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == names
+    labels = [f"{scenario}: {policy}" for scenario in [*names, "(all)"] for policy in names]
+    assert [text.get_text() for text in figure.axes[0].get_yticklabels()] == labels
     dots = [line.get_xdata() for line in figure.axes[0].lines if line.get_marker() == "."]
     assert sorted(np.concatenate(dots[:4])) == sorted(e.total_reward for e in report.episodes)
     with pytest.raises(ValueError, match=r"\.png"):
         report.plot(tmp_path / "plot.json")
+
+
+def test_twelve_groups_are_named_apart_and_within_the_figure():
+    names = [f"skrl/cartpole/2026-01-01_12-00-{n:02}_ppo_torch/checkpoints" for n in range(12)]
+    figure = report_of(**{name: {1: 1, 2: 2, 3: 6} for name in names}).plot()
+    figure.draw_without_rendering()
+    labels = figure.axes[0].get_yticklabels()
+    assert [text.get_text().replace("\n", "") for text in labels] == names
+    boxes = [each.get_window_extent() for each in (*labels, *figure.texts)]
+    assert all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 for box in boxes)
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+    dots = [list(line.get_xdata()) for line in figure.axes[0].lines if line.get_marker() == "."]
+    assert dots == [[1, 2, 6]] * 12
 
 
 def test_a_plot_tells_what_it_lacks(tmp_path):

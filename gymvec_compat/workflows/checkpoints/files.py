@@ -29,11 +29,18 @@ class Run:
     """What a training command saved beside its checkpoints. ``None`` is for what is not there."""
 
     folder: Path
+    #: Its ``run.json``.
+    manifest: dict[str, Any]
     library: str | None
     task: str | None
     agent_entry_point: str | None
     agent_cfg: dict[str, Any] | None
     env_cfg: dict[str, Any] | None
+
+    @property
+    def seed(self) -> int | None:
+        saved = (each.get("seed") for each in (self.agent_cfg, self.env_cfg) if each)
+        return next((each for each in saved if type(each) is int and each >= 0), None)
 
     @property
     def saves_built_config(self) -> bool:
@@ -79,21 +86,19 @@ def read_run(checkpoint: Path, library: str | None) -> Run:
     def text(*keys: str) -> str | None:
         value: Any = manifest
         for key in keys:
-            if not isinstance(value, dict | None):
-                break
-            value = (value or {}).get(key)
-        else:
-            if isinstance(value, str | None):
-                return (value or "").strip() or None
-        raise ValueError(
-            f"{folder / 'run.json'} is damaged: {'.'.join(keys)} is no text. Restore it, or move "
-            "it away."
-        )
+            value = (value or {}).get(key) if isinstance(value, dict | None) else NotImplemented
+        if not isinstance(value, str | None):
+            raise ValueError(
+                f"{folder / 'run.json'} is damaged: {'.'.join(keys)} is no text. Restore it, or "
+                "move it away."
+            )
+        return (value or "").strip() or None
 
     named = library_name(text("library") or "")
     in_path = (part for part in reversed(folder.parts) if part in LIBRARIES)
     return Run(
         folder,
+        manifest,
         named if named in LIBRARIES else library or next(in_path, None),
         text("task"),
         text("metadata", "agent"),
@@ -107,12 +112,12 @@ def library_name(text: str) -> str:
 
 
 def short_names(checkpoints: Sequence[Checkpoint]) -> list[str]:
-    """Each path without the folders that all share."""
+    """Each path without the folders that all share, but always with that of its run."""
     paths = [each.path.resolve() for each in checkpoints]
     for path in paths:
         if paths.count(path) > 1:
             raise ValueError(f"--checkpoint {path} is given twice. Name each checkpoint once.")
-    shared = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    shared = os.path.commonpath([each.run.folder.parent for each in checkpoints]) if paths else ""
     return [str(path.relative_to(shared)) for path in paths]
 
 

@@ -59,6 +59,11 @@ class OwnTask:
         #: What to tell the user, line by line.
         self.notes: list[str] = []
 
+    @property
+    def changed_settings(self) -> dict[str, Any]:
+        """The run's presets and values that differ from the stock task's, by their paths."""
+        return self._presets | {each.name: each.saved for each in self._settings}
+
     def check_id(self, task_id: str, has_config: bool) -> None:
         """``has_config`` says whether it is a task whose runs save an ``env.yaml``."""
         self._id = task_id
@@ -211,10 +216,9 @@ class OwnTask:
         lines += [each.describe("stock") for each in self._settings]
         lines += [f"{each} (from --override)" for each in self._overrides]
         whose = f"the stock {self._id}" if self.run is None else f"that of {self.run.folder}"
-        if lines:
-            self.notes.append(f"The task is {whose}. These settings differ from the stock task:")
-        else:
-            self.notes.append(f"The task is {whose}. No setting differs from the stock task.")
+        verdict = "These settings differ" if lines else "No setting differs"
+        end = ":" if lines else "."
+        self.notes.append(f"The task is {whose}. {verdict} from the stock task{end}")
         self.notes += [f"  {line}" for line in lines]
 
     def _compare_others(self, envs: Any, cfg: Any) -> None:

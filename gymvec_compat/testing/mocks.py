@@ -16,6 +16,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gymvec_compat.arrays.trees import tree_leaves, tree_map
+from gymvec_compat.wrappers.base import leaf_spaces
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,6 @@ class CounterTask:
 
     def ending(self, row: int) -> str:
         return self.endings[row % len(self.endings)]
-
-
-def _spaces_as_tree(space: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _spaces_as_tree(sub) for key, sub in space.items()}
-    return tuple(map(_spaces_as_tree, space)) if isinstance(space, spaces.Tuple) else space
 
 
 def _encode(space: Any, counts: Any) -> Any:
@@ -100,7 +95,7 @@ class CounterEnv(gym.Env[Any, Any]):
     def _observe(self) -> Any:
         padded = self._counts[:1] * self._task.history + self._counts
         recent = np.array(padded[-self._task.history :])
-        leaves = _spaces_as_tree(self.observation_space)
+        leaves = leaf_spaces(self.observation_space)
         return tree_map(lambda space: _encode(space, recent)[()], leaves)
 
 
@@ -200,7 +195,7 @@ class SameStepCounterEnv(gym.Env[Any, Any]):
         counts = self.history.cpu().numpy().copy()
         return tree_map(
             lambda space: torch.tensor(_encode(space, counts), device=self.device),
-            _spaces_as_tree(self.single_observation_space),
+            leaf_spaces(self.single_observation_space),
         )
 
 

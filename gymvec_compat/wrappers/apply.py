@@ -1,4 +1,4 @@
-"""Applying ``wrappers=``. A class of Gymnasium's gets its namesake, is adapted, or is refused."""
+"""Applying ``wrappers=``. Gymnasium's classes are replaced by ours, adapted, or refused."""
 
 import copy
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers import vector
 
-from gymvec_compat import wrappers as namesakes
+from gymvec_compat import wrappers as ours
 from gymvec_compat.arrays.final_obs import (
     FinalObs,
     format_final_obs,
@@ -47,9 +47,8 @@ def apply_wrappers(envs: Envs, wrappers: Iterable[Callable[..., Any]]) -> Envs:
 
 def _apply(envs: Envs, wrapper: Callable[..., Any]) -> Any:
     original, args, keywords = _unpack(wrapper)
-    if _is_gymnasiums(original):
-        replacement = _replacement(original)
-        return replacement(envs, **_bind(original, args, keywords))
+    if inspect.isclass(original) and original.__module__.startswith("gymnasium.wrappers."):
+        return _replacement(original)(envs, **_bind(original, args, keywords))
     try:
         return wrapper(envs)
     except (AssertionError, TypeError) as error:
@@ -70,10 +69,6 @@ def _unpack(wrapper: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     return original, args + wrapper.args, keywords | wrapper.keywords
 
 
-def _is_gymnasiums(wrapper: Any) -> bool:
-    return inspect.isclass(wrapper) and wrapper.__module__.startswith("gymnasium.wrappers.")
-
-
 def _bind(original: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
     """The arguments after the env, by the names that ``original`` gives them."""
     self_and_env = (None, None)
@@ -91,7 +86,7 @@ def _bind(original: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> dic
     return named | more
 
 
-def _replacement(original: type) -> Callable[..., Any]:
+def _replacement(original: type) -> Any:
     """What stands in for one of Gymnasium's classes."""
     name = original.__name__
     if name.startswith("Transform") and not issubclass(original, VectorEnv):
@@ -100,11 +95,8 @@ def _replacement(original: type) -> Callable[..., Any]:
             f"batch. Write the function for a batch, and use gymnasium.wrappers.vector.{name} or "
             f"gymvec_compat.wrappers.{name}."
         )
-    return getattr(namesakes, name) if name in namesakes.__all__ else _vector_class(name)
-
-
-def _vector_class(name: str) -> Callable[..., Envs]:
-    """A function that applies Gymnasium's vector wrapper ``name``."""
+    if name in ours.__all__:
+        return getattr(ours, name)
     if name in _CONVERSIONS:
         raise UnsupportedError(
             f"Gymnasium's {name} cannot convert every final_obs. Leave it out, and pass "

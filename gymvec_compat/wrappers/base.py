@@ -403,6 +403,13 @@ def declared_space(
     return check_array_space(single)
 
 
+def leaf_spaces(space: Any) -> Tree:
+    """``space`` as nested dicts and tuples of its array spaces, for ``tree_map``."""
+    if isinstance(space, spaces.Dict):
+        return {key: leaf_spaces(part) for key, part in space.items()}
+    return tuple(map(leaf_spaces, space)) if isinstance(space, spaces.Tuple) else space
+
+
 def check_function(func: object) -> None:
     if not callable(func):
         raise TypeError(f"func={func!r} is not callable. Pass a function that takes a batch.")

@@ -15,7 +15,7 @@ from gymvec_compat.arrays.transfer import Gatherer, as_tensor
 from gymvec_compat.arrays.trees import Tree, named_leaves, tree_map
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.state.hooks import outside_inference_mode
-from gymvec_compat.wrappers.base import StepResult, Wrapper
+from gymvec_compat.wrappers.base import StepResult, Wrapper, leaf_spaces
 from gymvec_compat.wrappers.observations import ObservationWrapper
 from gymvec_compat.wrappers.running_mean_std import Moments, RunningMeanStd, Sample, pool
 
@@ -23,7 +23,7 @@ _VERSION = 1
 
 
 class Normalizer(Wrapper):
-    """What the two share: freezing, saving and pooling their statistics."""
+    """The base of both normalisers: freezing, saving and pooling their statistics."""
 
     _counts_steps = True
     #: Set to ``False`` to freeze the statistics, as for an evaluation.
@@ -110,7 +110,9 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
         self.epsilon = _check_epsilon(epsilon)
         space = env.single_observation_space
         #: ``mean``, ``var`` and ``count``; for a nested observation, a nest of them.
-        self.obs_rms = self._new_statistics(space)
+        self.obs_rms = tree_map(
+            lambda leaf: RunningMeanStd(leaf.shape, self._is_numpy), leaf_spaces(space)
+        )
         self.set_observation_space(
             map_space(lambda leaf: spaces.Box(-np.inf, np.inf, leaf.shape, np.float32), space)
         )
@@ -120,16 +122,7 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
         return self._normalize(obs)[0]
 
     def _observe_reset(self, obs: Tree, rows: torch.Tensor | None) -> Tree:
-        return self._count_and_normalize(obs, rows, None)
-
-    def _count_and_normalize(
-        self, obs: Tree, rows: torch.Tensor | None, ended: torch.Tensor | None
-    ) -> Tree:
-        def count(batch: torch.Tensor, rms: RunningMeanStd) -> None:
-            rms.update_with([Sample(batch, rows, ended)])
-
-        if self.update_running_mean:
-            tree_map(count, obs, self.obs_rms)
+        self._count(Sample(obs, rows))
         return self.observation(obs)
 
     def _observe_step(
@@ -137,15 +130,21 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
     ) -> tuple[Tree, Tree]:
         if final is None:
             # A filler row counts too: no other call shows that first observation.
-            return self._count_and_normalize(obs, None, self._waiting.mask), None
-
-        def count(batch: torch.Tensor, last: torch.Tensor, rms: RunningMeanStd) -> None:
-            rms.update_with([Sample(batch), Sample(last, final.mask, final.mask)])
-
-        if self.update_running_mean:
-            tree_map(count, obs, final.batch, self.obs_rms)
+            self._count(Sample(obs, finals=self._waiting.mask))
+            return self.observation(obs), None
+        self._count(Sample(obs), Sample(final.batch, final.mask, final.mask))
         new, new_final = self._normalize(obs, final.batch)
         return new, new_final
+
+    def _count(self, *samples: Sample) -> None:
+        """Each sample's batch is a whole observation."""
+
+        def count(rms: RunningMeanStd, *leaves: torch.Tensor) -> None:
+            pairs = zip(samples, leaves, strict=True)
+            rms.update_with([sample._replace(batch=leaf) for sample, leaf in pairs])
+
+        if self.update_running_mean:
+            tree_map(count, self.obs_rms, *(sample.batch for sample in samples))
 
     def _normalize(self, *batches: Tree) -> list[Tree]:
         scalers = tree_map(self._scaler, batches[0], self.obs_rms)
@@ -162,13 +161,6 @@ class NormalizeObservation(Normalizer, ObservationWrapper):
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
         return dict(sorted(named_leaves(self.obs_rms, "obs")))
-
-    def _new_statistics(self, space: Any) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {key: self._new_statistics(sub) for key, sub in space.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(map(self._new_statistics, space))
-        return RunningMeanStd(space.shape, self._is_numpy)
 
 
 class NormalizeReward(Normalizer):

@@ -18,10 +18,16 @@ from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import choose
 from gymvec_compat.arrays.spaces import Space, check_array_space, layout_mismatch
 from gymvec_compat.arrays.transfer import as_tensors, from_numpy, to_numpy
-from gymvec_compat.arrays.trees import Tree, copy_tree, holds_tensors, tree_map
+from gymvec_compat.arrays.trees import Tree, copy_tree, holds_tensors, tree_leaves, tree_map
 from gymvec_compat.core.describe import Envs
 from gymvec_compat.core.options import suggestion
-from gymvec_compat.wrappers.base import StepResult, Wrapper, check_function, declared_space
+from gymvec_compat.wrappers.base import (
+    StepResult,
+    Wrapper,
+    check_function,
+    declared_space,
+    leaf_spaces,
+)
 
 
 class ObservationWrapper(Wrapper):
@@ -191,22 +197,19 @@ class FlattenObservation(ObservationWrapper):
         flat = spaces.flatten_space(env.single_observation_space)
         self.set_observation_space(flat)
         self._dtype = from_numpy(np.zeros((), flat.dtype)).dtype
-        self._parts = _flattener(env.single_observation_space)
+        discrete = spaces.Discrete, spaces.MultiDiscrete
+        self._encoders = tree_map(
+            lambda leaf: _OneHot(leaf) if isinstance(leaf, discrete) else None,
+            leaf_spaces(env.single_observation_space),
+        )
 
     def observation(self, obs: Tree) -> Tree:
-        parts = [part.to(self._dtype) for part in self._parts(obs)]
+        def flatten(one_hot: _OneHot | None, batch: torch.Tensor) -> torch.Tensor:
+            rows = batch.reshape(len(batch), -1)
+            return (rows if one_hot is None else one_hot(rows)).to(self._dtype)
+
+        parts = list(tree_leaves(tree_map(flatten, self._encoders, obs)))
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-
-
-def _flattener(space: Any) -> Callable[[Tree], list[torch.Tensor]]:
-    """A function from a batch to its parts of shape ``(N, size)``, in the order of ``space``."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        flatteners = [(key, _flattener(child)) for key, child in children]
-        return lambda batch: [part for key, flatten in flatteners for part in flatten(batch[key])]
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return _OneHot(space)
-    return lambda batch: [batch.reshape(len(batch), -1)]
 
 
 class _OneHot:
@@ -216,11 +219,10 @@ class _OneHot:
         self._width = int(sizes.sum())
         self._offsets = from_numpy(sizes.cumsum() - sizes - starts)
 
-    def __call__(self, batch: torch.Tensor) -> list[torch.Tensor]:
-        self._offsets = self._offsets.to(batch.device)
-        columns = batch.reshape(len(batch), -1).long() + self._offsets
-        hot = batch.new_zeros(len(batch), self._width, dtype=torch.uint8)
-        return [hot.scatter_(1, columns, 1)]
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        self._offsets = self._offsets.to(rows.device)
+        hot = rows.new_zeros(len(rows), self._width, dtype=torch.uint8)
+        return hot.scatter_(1, rows.long() + self._offsets, 1)
 
 
 class FilterObservation(Wrapper):

@@ -64,7 +64,7 @@ class RunningMeanStd:
 
     @property
     def count(self) -> float:
-        """That of the element which has been finite most often."""
+        """The count of the element that has been finite most often."""
         return float(self.moments.weight.max()) if self.moments.weight.numel() else 0.0
 
     @count.setter
@@ -113,11 +113,8 @@ def _sums_about(
     weights = None if rows is None else rows.to(gaps.device)
     if finals is not None and batch.is_floating_point() and batch.numel():
         of_finals = _final_weights(gaps, moments.var)
-        if rows is finals:
-            weights = of_finals.mul_(finals.to(gaps.device))
-        else:
-            of_all = of_finals.where(finals.to(gaps.device), 1.0)
-            weights = of_all if weights is None else of_all.mul_(weights)
+        of_all = of_finals if rows is finals else of_finals.where(finals.to(gaps.device), 1.0)
+        weights = of_all if weights is None else of_all.mul_(weights)
     finite = gaps.nan_to_num(0.0, 0.0, 0.0)
     counts = gaps.eq_(finite)
     if weights is None:

@@ -74,9 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
     with open_task(arguments) as make_vec:
         with _library_output_on_stderr(stdout):
             if arguments.bare:
-                reports.append(
-                    _check(_bare_factory(make_vec, arguments), arguments, arguments.rule)
-                )
+                make_bare = _bare_factory(make_vec, arguments)
+                reports.append(_check(make_bare, arguments, arguments.rule))
             for mode in () if arguments.bare else dict.fromkeys(modes):
                 try:
                     reports.append(_check_mode(make_vec, mode, arguments))
@@ -84,10 +83,19 @@ def run(arguments: argparse.Namespace) -> int:
                     refused[mode.value] = str(refusal)
         if not reports:
             raise UnsupportedError(next(iter(refused.values())))
+        failed = _TRAINED_IN.value in refused or any(report.failures for report in reports)
         # Isaac Sim can end the process as it shuts down, so write first.
         stand_in = assets.has_stand_in_robot(make_vec)
         if arguments.json:
-            document = _document(arguments, reports, refused) | {"stand_in_robot": stand_in}
+            document = {
+                "format_version": FORMAT_VERSION,
+                "id": arguments.id,
+                "bare": arguments.bare,
+                "failed": failed,
+                "reports": [report.to_dict() for report in reports],
+                "refused": refused,
+                "stand_in_robot": stand_in,
+            }
             print(json.dumps(document, indent=2), file=stdout)
         else:
             console = Console(file=stdout, markup=False, highlight=False)
@@ -95,11 +103,7 @@ def run(arguments: argparse.Namespace) -> int:
             if stand_in:
                 console.print(assets.NOTICE)
         stdout.flush()
-    return int(_has_failed(reports, refused))
-
-
-def _has_failed(reports: list[CheckReport], refused: dict[str, str]) -> bool:
-    return _TRAINED_IN.value in refused or any(report.failures for report in reports)
+    return int(failed)
 
 
 def _check_mode(make_vec: Any, mode: AutoresetMode, arguments: argparse.Namespace) -> CheckReport:
@@ -142,7 +146,7 @@ def _bare_factory(make_vec: Any, arguments: argparse.Namespace) -> Callable[[], 
         return lambda: gym.make(make_vec.args[0], cfg=copy.deepcopy(cfg), disable_env_checker=True)
 
     def native() -> Any:
-        # Every source can be converted to its own mode, and is left as it was by that.
+        # Only a conversion can make such an env. Converting it to its own mode changes nothing.
         for mode in MODES:
             try:
                 return make_vec(autoreset_mode=mode).unwrapped.native
@@ -165,19 +169,6 @@ def _library_output_on_stderr(stdout: Any) -> Iterator[None]:
         stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
-
-
-def _document(
-    arguments: argparse.Namespace, reports: list[CheckReport], refused: dict[str, str]
-) -> dict[str, Any]:
-    return {
-        "format_version": FORMAT_VERSION,
-        "id": arguments.id,
-        "bare": arguments.bare,
-        "failed": _has_failed(reports, refused),
-        "reports": [report.to_dict() for report in reports],
-        "refused": refused,
-    }
 
 
 def _show(

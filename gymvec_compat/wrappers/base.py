@@ -1,4 +1,4 @@
-"""The base of all wrappers. It knows the modes, so that a subclass need not."""
+"""The base of all wrappers. It handles the autoreset modes, so that a subclass need not."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
@@ -142,7 +142,7 @@ class Wrapper(OwnLayer, _VectorWrapper):
 
     #: Whether it may read or write info, which must then be a dict.
     _uses_info: ClassVar[bool] = True
-    #: Whether it keeps statistics, which a step that nobody sees would spoil.
+    #: Whether it keeps statistics, and so must know which steps are filler.
     _counts_steps: ClassVar[bool] = False
 
     def __init__(self, env: Envs) -> None:
@@ -170,7 +170,7 @@ class Wrapper(OwnLayer, _VectorWrapper):
             and self._is_all_ours
             and not self._beneath.lists_info
         )
-        # What the env speaks. A reset settles it for envs that do not say.
+        # The env's array type and device. For an env that does not declare them, a reset tells.
         self._is_numpy: bool = self._beneath.find("array_type", "numpy") == "numpy"
         self._device = resolve_device(self._beneath.find("output_device", CPU))
         self._action_readers: dict[tuple[bool, torch.device], ActionReader] = {}
@@ -290,14 +290,14 @@ class Wrapper(OwnLayer, _VectorWrapper):
         return replace(step, reward=reward)
 
     def _ended_rows(self, step: StepResult) -> Rows | torch.Tensor | None:
-        """Outside Same-Step. Our own layer beneath has found them, which spares a GPU the wait."""
+        """Outside Same-Step. A layer of ours beneath has their ids, which saves a GPU wait."""
         if not self._is_all_ours:
             return step.ended
         rows = cast(OwnLayer, self.env)._waiting.rows
         return rows if rows is None or rows.mask.device == self._device else step.ended
 
     def _any_ended(self, step: StepResult) -> bool:
-        """It waits for a GPU only over another library's env or wrapper."""
+        """Only over another library's env or wrapper does the answer cost a wait for a GPU."""
         if self.autoreset_mode is not AutoresetMode.SAME_STEP:
             return self._waiting.rows is not None
         return "_final_obs" in step.info if self._info_marks_resets else bool(step.ended.any())

@@ -59,7 +59,7 @@ class ObservationWrapper(Wrapper):
         super().__init__(env)
         check_array_space(env.single_observation_space)
         self._shown: Tree = None
-        #: The array library of the batch in hand: first as it came, then as it is to go out.
+        #: Whether this call's observation came as tensors, and whether it is to leave as tensors.
         self._takes_tensors = self._gives_tensors = False
 
     def observation(self, obs: Any) -> Any:
@@ -72,16 +72,16 @@ class ObservationWrapper(Wrapper):
 
     def _observe_reset(self, obs: Tree, rows: torch.Tensor | None) -> Tree:
         """The batch after a reset of ``rows``, or of all. Only those rows are read."""
-        return self._own(self.observation(obs))
+        return self._copy_result(self.observation(obs))
 
     def _observe_step(
         self, obs: Tree, final: FinalObs | None, restarted: torch.Tensor | None
     ) -> tuple[Tree, Tree]:
-        """The batch, and that of ``final``, of which only its own rows are read."""
-        new_final = final and self._own(self.observation(final.batch))
+        """The new observation and final observation. Of the second, only ended rows are read."""
+        new_final = final and self._copy_result(self.observation(final.batch))
         if restarted is not None:
             self.start_episodes(restarted)
-        return self._own(self.observation(obs)), new_final
+        return self._copy_result(self.observation(obs)), new_final
 
     def _process_step(self, step: StepResult) -> StepResult:
         step = self._run_after_step(step)
@@ -103,8 +103,8 @@ class ObservationWrapper(Wrapper):
             final = FinalObs(self.observation(final.batch), final.mask)
         return self._show(new, final, info), info
 
-    def _own(self, result: Tree) -> Tree:
-        """A subclass may return its state, or a buffer that its next call overwrites."""
+    def _copy_result(self, result: Tree) -> Tree:
+        """A copy, as a subclass may return its state, or a buffer that it reuses."""
         return result if self._is_pure else copy_tree(result)
 
     def _take(self, obs: Tree) -> Tree:

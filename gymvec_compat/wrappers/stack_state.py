@@ -27,7 +27,10 @@ def state_dict(envs: Any) -> dict[str, Any]:
         >>> len(wrappers.state_dict(envs)["normalizers"])
         2
     """
-    return {"version": _VERSION, "normalizers": [each.state_dict() for each in _own(envs)]}
+    return {
+        "version": _VERSION,
+        "normalizers": [each.state_dict() for each in _saved_normalizers(envs)],
+    }
 
 
 def load_state_dict(envs: Any, state: Mapping[str, Any]) -> None:
@@ -44,7 +47,7 @@ def load_state_dict(envs: Any, state: Mapping[str, Any]) -> None:
         >>> round(fresh.obs_rms.count)
         3
     """
-    normalizers = _own(envs)
+    normalizers = _saved_normalizers(envs)
     if isinstance(state, Mapping) and "statistics" in state:
         state = {"version": _VERSION, "normalizers": [state]}  # One normaliser's own.
     if not isinstance(state, Mapping) or not isinstance(state.get("normalizers"), list | tuple):
@@ -98,7 +101,7 @@ def _normalizers(envs: Any) -> list[Any]:
     return [each for each in reversed(whole_stack(envs)) if isinstance(each, kinds)]
 
 
-def _own(envs: Any) -> list[Normalizer]:
+def _saved_normalizers(envs: Any) -> list[Normalizer]:
     found = _normalizers(envs)
     for each in found:
         if not isinstance(each, Normalizer):

@@ -27,11 +27,11 @@ class TimeLimit(Wrapper):
     Over another library's env or wrapper it uses masked resets, so:
 
     - ``RecordEpisodes`` and ``RecordEpisodeStatistics`` must come after it.
-    - In Next-Step, a cut row takes one step that nobody sees, and is then reset. A simulator is
+    - In Next-Step, a truncated row takes a filler step, and is then reset. A simulator is
       also reset before that step, so that ``log`` counts the real episode. Its reset code, such as
       a curriculum, therefore runs twice.
-    - If some rows are cut while others end by themselves, and both resets write the same ``log``
-      entry, the cut rows' value is the one reported.
+    - If it truncates some rows while others end by themselves, and both resets write the same
+      ``log`` entry, the truncated rows' value is the one reported.
 
     Either way the env must allow masked resets, except in Disabled.
 
@@ -50,12 +50,12 @@ class TimeLimit(Wrapper):
         if self.autoreset_mode is not AutoresetMode.DISABLED and (reason := self._why_refused()):
             raise UnsupportedError(f"TimeLimit must reset rows alone. {reason}")
         # Another library's wrapper, or an own ``step``, may take several steps for one.
-        counts_alike = self._is_all_ours and all(
+        steps_once = self._is_all_ours and all(
             type(layer).step is Wrapper.step for layer in self._beneath.layers[:-1]
         )
         #: The converted env, if it can apply the limit in its own step.
-        self._applier = self._beneath.converted if counts_alike else None
-        for layer in own_layers(self._applier or env):
+        self._converted_env = self._beneath.converted if steps_once else None
+        for layer in own_layers(self._converted_env or env):
             if layer.counts_episodes:
                 raise UnsupportedError(
                     f"{type(layer).__name__} beneath this TimeLimit would not see the episodes "
@@ -66,9 +66,9 @@ class TimeLimit(Wrapper):
         self._steps_until_due = limit
 
     def _step_env(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
-        if self._applier is None or self._steps_until_due > 1:
+        if self._converted_env is None or self._steps_until_due > 1:
             return super()._step_env(actions)
-        with self._applier._cutting(self._elapsed + 1 >= self._limit):
+        with self._converted_env._cutting(self._elapsed + 1 >= self._limit):
             return super()._step_env(actions)
 
     def start_episodes(self, rows: torch.Tensor) -> None:
@@ -87,7 +87,7 @@ class TimeLimit(Wrapper):
         self._steps_until_due -= 1
         if self._steps_until_due <= 0:
             self._steps_until_due = self._limit - int(self._elapsed.max())
-            if self._steps_until_due <= 0 and self._applier is None:
+            if self._steps_until_due <= 0 and self._converted_env is None:
                 step = self._truncate(step, self._elapsed >= self._limit)
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             self.start_episodes(step.ended)

@@ -1,4 +1,4 @@
-"""Running one step of a vector env through the autoreset of ``wrap``, for rows that were cut."""
+"""How ``TimeLimit`` restarts rows of another library's env: with the adapter of ``wrap``."""
 
 from collections.abc import Callable
 from typing import Any
@@ -51,7 +51,7 @@ class CutStep(VectorEnvSimulator):
         return like(step.obs, obs), *values, info
 
     def why_no_masked_reset(self, rows: Rows | None = None) -> None:
-        """``TimeLimit`` has asked already. The env answers for a reason that comes up later."""
+        """``TimeLimit`` checked this when it was made. If that changes, the env's reset raises."""
 
     def _call_step(self, actions: Tree) -> tuple[Any, ...]:
         self._results = self._step()

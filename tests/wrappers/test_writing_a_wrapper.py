@@ -6,21 +6,23 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
+from gymvec_compat import wrappers
 from gymvec_compat.testing import mocks
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP, assert_same
 from tests.wrappers.helpers import counters, sync
 
-GUIDE = Path(__file__).parents[2] / "docs" / "writing-a-wrapper.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "wrappers.md"
 TASK = mocks.CounterTask((1, 3, 4), ("terminated", "truncated", "both"), uses_actions=True)
 
 
 @pytest.fixture(scope="module")
 def smooth_actions():
-    (code,) = re.findall(r"```python\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
-    # Without the import that registers ids, and the lines that use one.
-    definition = code.replace("import gymvec_compat.auto\n", "").partition("\nenvs = ")[0]
-    names = {}
+    blocks = re.findall(r"```python\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
+    (code,) = (block for block in blocks if "class SmoothActions" in block)
+    definition = code.partition("\nenvs = ")[0]
+    names = {"gym": gym, "torch": torch, "wrappers": wrappers}
     exec(definition, names)
     return names["SmoothActions"]
 

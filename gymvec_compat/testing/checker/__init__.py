@@ -79,8 +79,9 @@ def check_vector_env(
         make_env: Builds a new ``VectorEnv``, or a bare Isaac Lab or Isaac-style env. It is called
             about fifteen times, and each env is closed before the next is built.
         seed: Chooses the seeds, draws and actions of the runs.
-        steps: The length of the first run. By default, until the rows have ended a few times.
-        tolerance: How far two floats may differ, relative to 1 plus their size.
+        steps: The length of the first run. By default a few episodes, and at most 2100 steps.
+        tolerance: How far two floats may differ, relative to 1 plus their size. Raise it for
+            physics that does not repeat.
         rules: The rules to try, by name. By default, all that apply to the mode.
 
     Returns:

@@ -25,7 +25,7 @@ def oracle(subject: Subject) -> str:
     subject.fail_on(_time_outs_as_terminations(subject))
     compared, showed_late = [], False
     if resets_within_step(subject.baseline.base):
-        # The first step that is not the bare run's began as one, so its ending counts.
+        # The first step that differs still began in the bare run's state, so its ending counts.
         steps = _steps(subject)[: min(follow_bare_run(subject)[0] + 1, len(_bare_run(subject)))]
         for call in chosen_endings([call for call in steps if call.ended.any()]):
             showed_late |= _check_ending(subject, call)
@@ -61,11 +61,11 @@ def same_as_bare(subject: Subject) -> str:
 
 @once
 def _calls(subject: Subject) -> list[Call]:
-    """The baseline's calls beneath the wrappers, for as long as each made one such call."""
+    """The baseline's calls beneath the wrappers, for as long as they pass on each call once."""
     if task_reader(subject.baseline.base) is None:
         raise NotExercised(UNKNOWN_ENV)
     calls, first_ending = [], subject.endings[0]
-    for call in subject.calls[1:]:
+    for call in subject.calls:
         if call.inner is None or (call.is_step and call.inner.native_actions is None):
             break
         if call.step <= first_ending.step or "full_reset" not in subject.approximations:
@@ -81,7 +81,7 @@ def _steps(subject: Subject) -> list[Call]:
 
 @once
 def _bare_run(subject: Subject) -> list[BareStep]:
-    """With the bare env's own resets. It knows nothing of a further time limit."""
+    """The bare env's own run, up to ``max_episode_steps``, which only the conversion applies."""
     limit = getattr(subject.baseline.base, "max_episode_steps", None)
     return replay(subject, _steps(subject)[:limit])
 
@@ -194,7 +194,10 @@ def _step_difference(subject: Subject, bare: BareStep, call: Call, rows: Array) 
 def _final_difference(
     subject: Subject, held: BareStep, call: Call, rows: Array, own: BareStep | None = None
 ) -> Violation | None:
-    """What the env's ``own`` step writes after its reset may stay as that step returns it."""
+    """Compare an ending with its replay without the reset.
+
+    ``own`` is the replay with the reset. Info and rewards that it writes after that count too.
+    """
     if not call.final:
         return Violation("The final observation is lost", call.step, rows.argmax())
     is_same_step = subject.base_mode is AutoresetMode.SAME_STEP
@@ -220,7 +223,7 @@ def _outcome(subject: Subject, bare: BareStep, call: Call) -> Batch:
 def _difference(
     subject: Subject, what: str, step: int, expected: Batch, got: Batch, rows: Array | None = None
 ) -> Violation | None:
-    """It leaves out info entries that differ between two equal runs, such as timings."""
+    """Leaves out info entries that differ between two equal runs, such as timings."""
     for path, value in expected.items():
         found = subject.compare(what, step, {path: value}, got, rows)
         if found and not (path.startswith("info") and path in _unrepeatable_entries(subject)):
@@ -236,7 +239,7 @@ def _unrepeatable_entries(subject: Subject) -> set[str]:
 
 
 def _time_outs_as_terminations(subject: Subject) -> Violation | None:
-    """As from a ``step`` that returns ``dones`` and ``terminated`` in the flags' places."""
+    """Look for a ``step`` that returns ``dones, terminated`` for ``terminated, truncated``."""
     base, steps, bare_run = subject.baseline.base, _steps(subject), _bare_run(subject)
     terminated = np.array([bare.outcome["terminated"] for bare in bare_run])
     truncated = np.array([bare.outcome["truncated"] for bare in bare_run])

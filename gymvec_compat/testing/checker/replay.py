@@ -88,6 +88,8 @@ def replay(
 
 
 class _Player:
+    """Starts the bare env as ``Run.start`` does, and then takes the baseline's steps."""
+
     def __init__(self, subject: Subject, bare: BareEnv, head_start: int) -> None:
         self._subject, self._bare, self._head_start = subject, bare, head_start
         Generators(native=bare.native).pin("reset", 0)

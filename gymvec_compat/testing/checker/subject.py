@@ -26,7 +26,7 @@ _MIN_STEPS, _MIN_SHORTENED_STEPS, _MAX_STEPS = 64, 28, 2100
 
 
 class Subject:
-    """Making one takes the first run, the baseline."""
+    """The constructor makes the first run, which is called the baseline."""
 
     def __init__(
         self,
@@ -55,20 +55,21 @@ class Subject:
                 self.stop = reason
 
     def _read_declarations(self, envs: Any) -> None:
-        report = self.violations.setdefault
+        report, stop = self.violations.setdefault, None
         check_mode(envs, report)
         try:
             self.mode, self.base_mode = declared_mode(envs), declared_mode(envs.unwrapped)
         except ValueError as error:
             report("mode", Violation(str(error)))
+            stop = "Nothing can run in a mode that is none of the three"
         try:
             check_spaces(envs, report)
+            self.num_envs = int(envs.num_envs)
         except Violation as missing:
             report("spaces", missing)
-            raise NotExercised("Nothing can run without num_envs and the four spaces") from None
-        self.num_envs = int(envs.num_envs)
-        if not hasattr(self, "base_mode"):
-            raise NotExercised("Nothing can run in a mode that is none of the three")
+            stop = "Nothing can run without num_envs and the four spaces"
+        if stop:
+            raise NotExercised(stop)
         self.name = getattr(getattr(envs, "spec", None), "id", "") or type(native_of(envs)).__name__
 
     def _run_baseline(self, envs: Any, steps: int | None) -> None:

@@ -69,14 +69,15 @@ def docs(session: nox.Session) -> None:
 
 @nox.session(python="3.12")
 def package(session: nox.Session) -> None:
-    """Build the sdist and from it the wheel, and run both demos away from the checkout."""
+    """Build the sdist and from it the wheel, and take a lab's project through every command."""
     scratch = Path(session.create_tmp()).resolve()
     session.run("uv", "build", "--quiet", "--clear", "--out-dir", str(scratch / "dist"))
     (wheel,) = scratch.glob("dist/*.whl")
-    session.chdir(scratch)
-    session.install("--exact", "--reinstall-package", "gymvec-compat", f"{wheel}[isaaclab]")
-    session.run("gymvec-compat", "demo")
-    session.run("gymvec-compat", "demo", "Isaac-Cartpole-Direct", silent=True)
+    wanted = (f"{wheel}[isaaclab,rsl-rl,plot]", "pytest", "uv")
+    session.install("--exact", "--reinstall-package", "gymvec-compat", *wanted)
+    with session.chdir(scratch):
+        session.run("gymvec-compat", "demo")
+    _pytest(session, "tests_real/lab")
 
 
 @nox.session(python="3.12")

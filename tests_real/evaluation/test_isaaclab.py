@@ -9,8 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from stable_baselines3 import PPO
 
 import gymvec_compat
-from gymvec_compat import Report, Scenario, SingleEnv, evaluate
-from gymvec_compat.cli import main
+from gymvec_compat import Scenario, SingleEnv, evaluate
 from gymvec_compat.trainers import to_sb3
 from gymvec_compat.wrappers import RecordEpisodes
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP
@@ -103,10 +102,3 @@ def test_an_sb3_model_is_recorded_and_its_actions_replay():
 def test_a_row_passes_gymnasiums_checker():
     with make(DIRECT, 2) as envs:
         check_env(SingleEnv(envs, 1))
-
-
-def test_the_command(tmp_path):
-    out = tmp_path / "report.json"
-    line = f"evaluate {DIRECT} --device cpu --policy random --episodes 6 --max-steps 2 --out"
-    assert main([*line.split(), str(out)]) == 0
-    assert [each.length for each in Report.load(out).episodes] == [2] * 6

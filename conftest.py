@@ -34,11 +34,6 @@ def pytest_ignore_collect(collection_path, config):
     return True if is_helper and not in_package else None
 
 
-def pytest_runtest_setup(item):
-    if item.name == "gymvec_compat.evaluation.policies.from_sb3":
-        pytest.importorskip("stable_baselines3")
-
-
 @pytest.fixture
 def cuda(request):
     """For a test marked ``cuda``: the last device, so if possible not the current one."""

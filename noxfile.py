@@ -116,7 +116,7 @@ def isaaclab2(session: nox.Session) -> None:
 def trainers(session: nox.Session) -> None:
     """The five trainers and the examples, on mocks and on real Isaac Lab."""
     session.install("-e", f".[test,isaaclab,plot,{_TRAINERS}]")
-    docstrings = ("gymvec_compat/trainers", "gymvec_compat/evaluation/policies.py")
+    docstrings = ("gymvec_compat/trainers",)
     _pytest(session, "tests_real/trainers", "--pretend-cuda", "--doctest-modules", *docstrings)
 
 

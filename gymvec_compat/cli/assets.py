@@ -18,11 +18,7 @@ _VARIABLE = "ISAACSIM_ASSET_ROOT"
 
 
 def add_asset_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--real-assets",
-        action="store_true",
-        help="let Isaac Lab download its robots, where stand-ins would be used",
-    )
+    parser.add_argument("--real-assets", action="store_true", help="download robots: no stand-ins")
 
 
 def has_asset_root() -> bool:

@@ -5,11 +5,9 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
-import torch
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -17,6 +15,7 @@ from rich.table import Table
 from gymvec_compat.arrays.trees import Tree, tree_leaves
 from gymvec_compat.cli import assets
 from gymvec_compat.cli.task import MODES, add_task_arguments, open_task
+from gymvec_compat.core.describe import Envs
 from gymvec_compat.tasks import CARTPOLE_ID
 
 _EPISODE_STEPS = 5
@@ -24,17 +23,8 @@ _TIMED_SECONDS = 1.0
 _VALUES_SHOWN = 2
 
 
-@dataclass(frozen=True)
-class _Run:
-    #: What row 0 returned on each step.
-    cells: list[str]
-    steps_a_second: float
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "id", nargs="?", default=CARTPOLE_ID, help=f"a task (default: {CARTPOLE_ID})"
-    )
+    parser.add_argument("id", nargs="?", default=CARTPOLE_ID, help="a task (default: %(default)s)")
     add_task_arguments(parser, num_envs=None)
     assets.add_asset_arguments(parser)
 
@@ -56,19 +46,20 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _run(envs: VectorEnv[Any, Any, Any]) -> _Run:
+def _run(envs: Envs) -> list[str]:
+    """A column of the table: what row 0 returned on each step, and then the speed."""
     envs.action_space.seed(0)
     steps = _steps(envs, envs.action_space.sample())
     envs.reset(seed=0)
-    cells = [_describe(*next(steps)) for _ in range(_EPISODE_STEPS + 2)]
+    cells = [_describe(next(steps)) for _ in range(_EPISODE_STEPS + 2)]
     count, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < _TIMED_SECONDS:
         next(steps)
         count += envs.num_envs
-    return _Run(cells, count / elapsed)
+    return [*cells, f"{count / elapsed:,.0f} steps/s"]
 
 
-def _steps(envs: VectorEnv[Any, Any, Any], actions: Any) -> Iterator[tuple[Any, ...]]:
+def _steps(envs: Envs, actions: Any) -> Iterator[tuple[Any, ...]]:
     """Each step's results, and the observation of the masked reset that followed it, if any."""
     resets_by_hand = envs.metadata["autoreset_mode"] is AutoresetMode.DISABLED
     while True:
@@ -79,14 +70,8 @@ def _steps(envs: VectorEnv[Any, Any, Any], actions: Any) -> Iterator[tuple[Any, 
         yield obs, reward, terminated, truncated, info, after_reset
 
 
-def _describe(
-    obs: Tree,
-    reward: torch.Tensor,
-    terminated: torch.Tensor,
-    truncated: torch.Tensor,
-    info: dict[str, Any],
-    after_reset: Tree,
-) -> str:
+def _describe(step: tuple[Any, ...]) -> str:
+    obs, reward, terminated, truncated, info, after_reset = step
     flags = " terminated" * int(terminated[0]) + " truncated" * int(truncated[0])
     lines = [f"obs   {_values(obs)}", f"r {reward[0]:+.3f}{flags}"]
     if flags and "final_obs" in info:
@@ -101,7 +86,7 @@ def _values(obs: Tree) -> str:
     return " ".join(f"{value:+.3f}" for value in first_row[:_VALUES_SHOWN].tolist())
 
 
-def _table(title: str, runs: list[_Run]) -> Table:
+def _table(title: str, runs: list[list[str]]) -> Table:
     caption = (
         f"Row 0, its episode cut at {_EPISODE_STEPS} steps; the first values of each observation. "
         "final: info['final_obs']. reset: what reset(options={'reset_mask': ...}) returns."
@@ -110,6 +95,6 @@ def _table(title: str, runs: list[_Run]) -> Table:
     for mode in MODES:
         table.add_column(mode.value, no_wrap=True)
     for step in range(_EPISODE_STEPS - 1, _EPISODE_STEPS + 3):
-        table.add_row(str(step), *(run.cells[step - 1] for run in runs))
-    table.add_row("speed", *(f"{run.steps_a_second:,.0f} steps/s" for run in runs))
+        table.add_row(str(step), *(run[step - 1] for run in runs))
+    table.add_row("speed", *(run[-1] for run in runs))
     return table

@@ -56,7 +56,8 @@ class Batch:
         self._waiting = WaitingRows()
         self._download = Transfer(CPU)
         self._is_warm = not (described.is_simulator and hasattr(described.base, "cfg"))
-        self._raw_reward: Any = None
+        #: This step's rewards from beneath normalisers: of single rows, or of all under ``None``.
+        self._raw_rewards: dict[int | None, Any] = {}
 
     @contextmanager
     def borrowed(self, is_seeded: bool) -> Iterator[None]:
@@ -103,12 +104,12 @@ class Batch:
             self._unstagger()
 
     def step(self, actions: Any) -> tuple[Any, Mask, Mask, Info]:
-        self.obs, *outcome, info = self.envs.step(actions)
-        if self._raw_reward is not None:
-            outcome[0] = self._raw_reward
-        if self.device != CPU or self._raw_reward is not None:
-            outcome = self._download(outcome)
+        self._raw_rewards.clear()
+        self.obs, reward, *flags, info = self.envs.step(actions)
+        outcome = self._download([self._raw_rewards.pop(None, reward), *flags])
         reward, *flags = [np.asarray(as_array(each)).ravel() for each in outcome]
+        if self._raw_rewards:
+            reward = np.array([self._raw_rewards.get(row, each) for row, each in enumerate(reward)])
         terminated, truncated = [flag.astype(bool, copy=False) for flag in flags]
         if self.mode is AutoresetMode.SAME_STEP:
             self.fresh = terminated | truncated
@@ -164,52 +165,27 @@ class Batch:
 
     def _reward_taps(self) -> list[Hook]:
         """Returns are sums of the rewards that enter the first reward normaliser, if any."""
-        kinds = (NormalizeReward, vector.NormalizeReward)
         stack = whole_stack(self.envs)
-        if taps := self._taps_in_single_envs(stack[-1]):
-            return taps
-        inputs = [each.env for each in stack if isinstance(each, kinds)]
-        if not inputs:
-            return []
-        step = inputs[-1].step
-
-        def step_and_note(actions: Any) -> Any:
-            result = step(actions)
-            self._raw_reward = result[1]
-            return result
-
-        return [(inputs[-1], "step", step_and_note)]
-
-    def _taps_in_single_envs(self, base: Any) -> list[Hook]:
+        base, kinds = stack[-1], (NormalizeReward, vector.NormalizeReward)
         if isinstance(base, AsyncVectorEnv) and any(base.call("has_wrapper_attr", "return_rms")):
             raise UnsupportedError(
                 "These envs normalise their rewards in other processes, so the true returns are "
                 "out of reach. Use a SyncVectorEnv, or put NormalizeReward around the vector env."
             )
-        if not isinstance(base, SyncVectorEnv):
-            return []
-        raw: dict[int, Any] = {}
-        taps: list[Hook] = []
-
-        def noting(row: int, step: Any) -> Any:
-            def step_and_note(action: Any) -> Any:
-                result = step(action)
-                raw[row] = result[1]
-                return result
-
-            return step_and_note
-
-        def step_all(actions: Any, step: Any = base.step) -> Any:
-            raw.clear()
-            result = step(actions)
-            self._raw_reward = np.array([raw.get(row, each) for row, each in enumerate(result[1])])
-            return result
-
-        for row, env in enumerate(base.envs):
+        taps = [self._tap(each.env, None) for each in stack if isinstance(each, kinds)][-1:]
+        for row, env in enumerate(base.envs if isinstance(base, SyncVectorEnv) else ()):
             if found := [e for e in layers_of(env) if isinstance(e, gym.wrappers.NormalizeReward)]:
                 taps += [(each, "_update_running_mean", False) for each in found]
-                taps.append((found[-1].env, "step", noting(row, found[-1].env.step)))
-        return taps and [*taps, (base, "step", step_all)]
+                taps.append(self._tap(found[-1].env, row))
+        return taps
+
+    def _tap(self, env: Any, row: int | None) -> Hook:
+        def step_and_note(actions: Any, step: Any = env.step) -> Any:
+            result = step(actions)
+            self._raw_rewards[row] = result[1]
+            return result
+
+        return env, "step", step_and_note
 
     def _reset(self, seed: Any, options: dict[str, Any]) -> Info:
         self.obs, raw_info = self.envs.reset(seed=seed, options=options or None)

@@ -1,7 +1,7 @@
-"""Playing one policy's episodes, from the first reset to the last ending."""
+"""Playing a policy's episodes, from the first reset to the last ending."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,53 +23,32 @@ _ABSENT = object()
 class Rollout:
     """A step on which nothing ends costs one addition over the batch and a look at its flags."""
 
-    def __init__(
-        self, batch: Batch, workload: Workload, jobs: Ids, read_endings: "EndingReader"
-    ) -> None:
-        self._batch, self._workload, self._jobs = batch, workload, jobs
-        self._read_endings = read_endings
+    def __init__(self, batch: Batch, workload: Workload, read_endings: "EndingReader") -> None:
+        self._batch, self._workload, self._read_endings = batch, workload, read_endings
         self._recorders = [r for r in batch.described.layers if isinstance(r, RecordEpisodes)]
         self._steps = 0
         self._returns = np.zeros(batch.num_envs)
         self._first_steps = np.zeros(batch.num_envs, dtype=np.int64)
         #: The rows whose episodes have had a success before their last step, where that counts.
         self._succeeded = np.zeros(batch.num_envs, dtype=bool)
-        #: Columns of finished episodes. One append adds them, so Ctrl-C leaves none half-written.
-        self._finished: list[tuple[Any, ...]] = []
+        #: Those of every policy so far.
+        self.episodes: list[Episode] = []
 
-    def play(self, actor: Actor, seed: int | None, advance: Callable[[int], None]) -> None:
-        if not len(self._jobs):
-            return
-        scheduler = Scheduler(self._batch, self._workload, self._jobs, seed)
+    def play(
+        self, actor: Actor, jobs: Ids, seed: int | None, advance: Callable[[int], None]
+    ) -> None:
+        scheduler = Scheduler(self._batch, self._workload, jobs, seed)
         try:
             for recorder in self._recorders:
                 recorder.write_only(scheduler.running)
             while not scheduler.is_done:
                 self._start(scheduler, actor)
                 outcome = self._step_until_change(scheduler.running, actor)
-                if count := self._finish(scheduler, *outcome):
+                if count := self._finish(scheduler, actor.name, *outcome):
                     advance(count)
         finally:
             for recorder in self._recorders:
                 recorder.write_all()
-
-    def episodes(self, policy: str) -> Iterator[Episode]:
-        workload = self._workload
-        for *columns, successes, infos in self._finished:
-            rows = zip(*(column.tolist() for column in columns), strict=True)
-            for index, (job, total_reward, length, terminated, truncated) in enumerate(rows):
-                yield Episode(
-                    policy=policy,
-                    scenario=workload.scenarios[job // workload.replicas].name,
-                    replica=job % workload.replicas,
-                    seed=workload.seed_of(job),
-                    total_reward=total_reward,
-                    length=length,
-                    terminated=terminated,
-                    truncated=truncated,
-                    success=None if successes is None else bool(successes[index]),
-                    info={key: column[index] for key, column in infos.items()},
-                )
 
     def _start(self, scheduler: Scheduler, actor: Actor) -> None:
         scheduler.refill()
@@ -95,21 +74,38 @@ class Rollout:
             if self._read_endings.reads_every_step:
                 ids = np.flatnonzero(running & ~ended & ~self._succeeded)
                 columns = self._returns, self._steps - self._first_steps, terminated, truncated
-                self._succeeded[ids] = self._read_endings.successes(ids, info, columns)
+                step = batch.obs, without_finals(info), columns
+                self._succeeded[ids] = self._read_endings.successes(ids, *step)
             if self._steps == last_step or ended.any():
                 return terminated, truncated, info
 
-    def _finish(self, scheduler: Scheduler, terminated: Mask, truncated: Mask, info: Info) -> int:
+    def _finish(
+        self, scheduler: Scheduler, policy: str, terminated: Mask, truncated: Mask, info: Info
+    ) -> int:
         """Keep the episodes that the latest step has ended, and say how many they are."""
-        ended, lengths = terminated | truncated, self._steps - self._first_steps
-        cut = scheduler.running & ~ended & (lengths >= (self._workload.max_steps or np.inf))
+        workload, ended = self._workload, terminated | truncated
+        lengths = self._steps - self._first_steps
+        cut = scheduler.running & ~ended & (lengths >= (workload.max_steps or np.inf))
         ids = np.flatnonzero(scheduler.running & (ended | cut))
-        if not len(ids):
-            return 0
         columns = self._returns, lengths, terminated, truncated | cut
-        successes, values = self._read_endings(ids, cut, info, columns)
-        details = None if successes is None else successes | self._succeeded[ids], values
-        self._finished.append((scheduler.jobs_of(ids), *(each[ids] for each in columns), *details))
+        endings = self._read_endings(ids[~cut[ids]], False, info, columns)
+        endings |= self._read_endings(ids[cut[ids]], True, info, columns)
+        # One extension adds them all, so Ctrl-C leaves no step half kept.
+        self.episodes += [
+            Episode(
+                policy=policy,
+                scenario=workload.scenarios[job // workload.replicas].name,
+                replica=job % workload.replicas,
+                seed=workload.seed_of(job),
+                total_reward=float(self._returns[row]),
+                length=int(lengths[row]),
+                terminated=bool(terminated[row]),
+                truncated=bool(truncated[row] or cut[row]),
+                success=bool(self._succeeded[row]) or endings[row][0],
+                info=endings[row][1],
+            )
+            for row, job in zip(ids.tolist(), scheduler.jobs_of(ids).tolist(), strict=True)
+        ]
         if self._recorders and cut.any():
             for recorder in self._recorders:
                 recorder.write_truncated(np.flatnonzero(cut))
@@ -167,44 +163,39 @@ class EndingReader:
         self._last_info: Info | None = None
 
     def __call__(
-        self, ids: Ids, cut: Mask, info: Info, columns: tuple[Any, ...]
-    ) -> tuple[Mask | None, dict[str, list[Any]]]:
-        """Success, and the values of each chosen key, for the rows ``ids``."""
-        if self._success is None and not self._keys:
-            return None, {}
-        batch, successes = self._batch, np.zeros(len(ids), dtype=bool)
-        values: dict[str, list[Any]] = {key: [None] * len(ids) for key in self._keys}
-        for is_cut in (False, True):
-            places = np.flatnonzero(cut[ids] == is_cut)
-            if not len(places):
-                continue
-            rows = ids[places]
-            was_reset = batch.mode is AutoresetMode.SAME_STEP and not is_cut
-            last_info = batch.before_autoreset(info) if was_reset else without_finals(info)
-            self._last_info = last_info
-            if isinstance(self._success, str):
-                # Many envs give a verdict only as an episode ends, which one that is cut has not.
-                may_be_absent = is_cut or self.reads_every_step
-                successes[places] = self._success_in(last_info, self._success, rows, may_be_absent)
-            elif self._success is not None:
-                obs = batch.final_obs(info) if was_reset else batch.obs
-                end = EpisodeEnd(obs, last_info, *map(batch.to_env, columns))
-                successes[places] = self._verdicts(self._success(end))[rows]
-            for key, column in values.items():
-                for place, value in zip(places, self._read(last_info, key, rows), strict=True):
-                    if value is not _ABSENT:
-                        column[place] = plain(value)
-                        self._unseen.discard(key)
-        return (None if self._success is None else successes), values
-
-    def successes(self, rows: Ids, info: Info, columns: tuple[Any, ...]) -> Any:
-        """Whether each of ``rows``, which the step has not ended, is a success now."""
-        if isinstance(self._success, str):
-            return self._success_in(info, self._success, rows, may_be_absent=True)
-        assert self._success is not None
+        self, rows: Ids, are_cut: bool, info: Info, columns: tuple[Any, ...]
+    ) -> dict[int, tuple[bool | None, dict[str, Any]]]:
+        """For each of ``rows``, its success and the values of the chosen keys."""
+        if not len(rows) or (self._success is None and not self._keys):
+            return {row: (None, {}) for row in rows.tolist()}
         batch = self._batch
-        end = EpisodeEnd(batch.obs, without_finals(info), *map(batch.to_env, columns))
-        return self._verdicts(self._success(end))[rows]
+        was_reset = batch.mode is AutoresetMode.SAME_STEP and not are_cut
+        self._last_info = last = batch.before_autoreset(info) if was_reset else without_finals(info)
+        obs = batch.final_obs(info) if was_reset and callable(self._success) else batch.obs
+        # Many envs give a verdict only as an episode ends, which one that is cut has not.
+        successes = self.successes(rows, obs, last, columns, are_cut or self.reads_every_step)
+        values = {key: self._read(last, key, rows) for key in self._keys}
+        self._unseen -= {key for key in values if any(v is not _ABSENT for v in values[key])}
+        return {
+            row: (success, {key: _or_none(column[index]) for key, column in values.items()})
+            for index, (row, success) in enumerate(zip(rows.tolist(), successes, strict=True))
+        }
+
+    def successes(
+        self, rows: Ids, obs: Any, info: Info, columns: tuple[Any, ...], may_be_absent: bool = True
+    ) -> list[Any]:
+        if self._success is None:
+            return [None] * len(rows)
+        if isinstance(self._success, str):
+            return self._success_in(info, self._success, rows, may_be_absent)
+        result = self._success(EpisodeEnd(obs, info, *map(self._batch.to_env, columns)))
+        verdicts, count = np.asarray(self._batch.to_host(result)), self._batch.num_envs
+        if verdicts.dtype != bool or verdicts.shape not in ((count,), (count, 1)):
+            raise ValueError(
+                f"The success function returned dtype {verdicts.dtype} and shape {verdicts.shape}. "
+                f"It gets the whole batch, so return {count} booleans."
+            )
+        return list(verdicts.reshape(count)[rows].tolist())
 
     def warn_of_unseen_keys(self) -> None:
         for key in sorted(self._unseen) if self._last_info is not None else ():
@@ -240,15 +231,6 @@ class EndingReader:
             verdicts.append(verdict in (1, [1]))
         return verdicts
 
-    def _verdicts(self, result: Any) -> Mask:
-        verdicts, count = np.asarray(self._batch.to_host(result)), self._batch.num_envs
-        if verdicts.dtype != bool or verdicts.shape not in ((count,), (count, 1)):
-            raise ValueError(
-                f"The success function returned dtype {verdicts.dtype} and shape {verdicts.shape}. "
-                f"It gets the whole batch, so return {count} booleans."
-            )
-        return verdicts.reshape(count)
-
     def _read(self, info: Mapping[Any, Any], key: str, rows: Ids) -> list[Any]:
         """Each row's value. ``key`` may be a path into nested dicts, such as ``episode/r``."""
         head, _, rest = (key, "", "") if key in info else key.partition("/")
@@ -266,6 +248,10 @@ class EndingReader:
             raise _not_per_row(key)
         present = np.ones(len(rows), bool) if mask is None else self._batch.to_host(mask)[rows]
         return [each if has else _ABSENT for each, has in zip(values, present, strict=True)]
+
+
+def _or_none(value: Any) -> Any:
+    return None if value is _ABSENT else plain(value)
 
 
 def _known(info: Info | None, key: str) -> str:

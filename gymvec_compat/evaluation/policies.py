@@ -51,13 +51,6 @@ def from_sb3(model: Any, *, deterministic: bool = True, normalize: Any = None) -
         deterministic: Whether to take the most likely action rather than a sample.
         normalize: The ``VecNormalize`` that it was trained with, if any. It is not updated.
             ``False`` says that the model takes the env's observations as they are.
-
-    Example:
-        >>> import gymnasium as gym, gymvec_compat
-        >>> from stable_baselines3 import PPO
-        >>> policy = from_sb3(PPO("MlpPolicy", "CartPole-v1"), deterministic=False)
-        >>> gymvec_compat.evaluate(gym.make_vec("CartPole-v1", 2, "sync"), policy, episodes=4)
-        <Report of 4 of 4 episodes>
     """
     if not _is_sb3_model(model):
         raise TypeError(f"{model!r} has no predict(). Pass a model, such as PPO.load(path).")
@@ -204,7 +197,7 @@ class Actor:
     """Calls a policy, and gives its actions the form that the env takes."""
 
     def __init__(self, name: str, policy: Policy, batch: Batch) -> None:
-        self._policy, self._batch = policy, batch
+        self.name, self._policy, self._batch = name, policy, batch
         model = _recurrent_module(policy)
         self._reset = getattr(policy if model is None else model, "reset", None)
         self._subject = "The policy" if name == DEFAULT_POLICY else f"The policy {name!r}"

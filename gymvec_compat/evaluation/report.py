@@ -89,6 +89,7 @@ class Report:
         A policy's intervals are over its episodes, and a group's over its runs.
         """
         name = self.policies[0] if policy is None and len(self.policies) == 1 else policy
+        self._check_question([name], scenario)
         sample = self._sample(self._cells(), name, scenario, name in self.groups)
         return summaries.summarize(sample, confidence)
 
@@ -102,7 +103,7 @@ class Report:
     ) -> Estimate:
         """The mean of a group's runs, without the best and the worst quarter of them."""
         _check_name("group", group, self.groups)
-        self._check_measure(measure)
+        self._check_question([group], scenario, measure)
         runs = self._sample(self._cells(), group, scenario, as_runs=True)
         return summaries.interquartile_mean_of(summaries.values_of(runs, measure), confidence)
 
@@ -120,7 +121,7 @@ class Report:
         Policies are paired by scenario and replica, and groups by seed if they have the same.
         ``measure`` is ``"total_reward"``, ``"length"`` or ``"success"``.
         """
-        self._check_measure(measure)
+        self._check_question([policy, baseline], scenario, measure)
         cells, as_runs = self._cells(), policy in self.groups or baseline in self.groups
         ones, others = (self._sample(cells, each, scenario, as_runs) for each in (policy, baseline))
         return summaries.difference_of(ones, others, measure, confidence)
@@ -175,7 +176,11 @@ class Report:
         episodes = [_fields_of(each) for each in self.episodes]
         return encode(vars(self) | {"provenance": None, "episodes": episodes})
 
-    def _check_measure(self, measure: str) -> None:
+    def _check_question(self, names: list[Any], scenario: Any, measure: str = "length") -> None:
+        for name in names:
+            _check_name("policy", name, (*self.policies, *self.groups))
+        if scenario is not None:
+            _check_name("scenario", scenario, self.scenarios)
         has_success = any(each.success is not None for each in self.episodes)
         _check_name("measure", measure, MEASURES[: 2 + has_success])
 
@@ -187,9 +192,6 @@ class Report:
         return cells
 
     def _sample(self, cells: _Cells, name: Any, scenario: str | None, as_runs: bool) -> Sample:
-        _check_name("policy", name, (*self.policies, *self.groups))
-        if scenario is not None:
-            _check_name("scenario", scenario, self.scenarios)
         if not as_runs:
             return cells[scenario, name]
         seeds = self.groups.get(name, {name: None})

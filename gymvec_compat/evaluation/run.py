@@ -21,6 +21,7 @@ from gymvec_compat.evaluation.ranks import Ranks, join_ranks
 from gymvec_compat.evaluation.report import Report
 from gymvec_compat.evaluation.report_format import plain
 from gymvec_compat.evaluation.scenarios import Scenario, parse_workload
+from gymvec_compat.evaluation.summaries import Episode
 
 
 def evaluate(
@@ -107,18 +108,18 @@ def evaluate(
             )
 
         jobs = np.arange(ranks.rank, len(workload), ranks.count)
-        rollouts = {name: Rollout(batch, workload, jobs, read_endings) for name in policies}
+        rollout = Rollout(batch, workload, read_endings)
         failure: BaseException | None = None
         try:
-            bar = _progress_bar(len(jobs) * len(rollouts), progress if ranks.rank == 0 else False)
+            bar = _progress_bar(len(jobs) * len(policies), progress if ranks.rank == 0 else False)
             with batch.borrowed(is_seeded=seed is not None), bar as advance:
-                for name, rollout in rollouts.items():
-                    with own_memory(policies[name]):
-                        rollout.play(Actor(name, policies[name], batch), seed, advance)
+                for name, each in policies.items() if len(jobs) else ():
+                    with own_memory(each):
+                        rollout.play(Actor(name, each, batch), jobs, seed, advance)
                 interrupts.ignores_one = True
         except (Exception, KeyboardInterrupt) as error:
             failure, interrupts.ignores_one = error, True
-        report, failed_rank = _merge(ranks, report, rollouts, failure)
+        report, failed_rank = _merge(ranks, report, rollout.episodes, failure)
 
         if failed_rank is not None and failure is None:
             failure = RuntimeError(f"Rank {failed_rank} failed, so the report is incomplete.")
@@ -156,10 +157,9 @@ def _writable_on_first_rank(ranks: Ranks, out: Any) -> Path | None:
 
 
 def _merge(
-    ranks: Ranks, empty: Report, rollouts: dict[str, Rollout], failure: BaseException | None
+    ranks: Ranks, empty: Report, own: list[Episode], failure: BaseException | None
 ) -> tuple[Report, int | None]:
     """All ranks' episodes in order, and the first rank that met an exception, if one did."""
-    own = [episode for name, rollout in rollouts.items() for episode in rollout.episodes(name)]
     cause = None if failure is None else f"{type(failure).__name__}: {failure}".removesuffix(": ")
     parts, causes, failed = zip(
         *ranks.gather((own, cause, isinstance(failure, Exception))), strict=True

@@ -1,5 +1,6 @@
 """Finished episodes, and their means with confidence intervals. SciPy is slow to import."""
 
+import functools
 import math
 import numbers
 import warnings
@@ -107,9 +108,7 @@ def mean_of(values: Sequence[float], confidence: float) -> Estimate:
         raise ValueError(f"confidence={confidence!r} is not between 0 and 1. For 95%, pass 0.95.")
     count = len(values)
     if count and all(isinstance(value, bool) for value in values):
-        test = stats.binomtest(sum(values), count)
-        low, high = test.proportion_ci(confidence, "wilson")
-        return Estimate(sum(values) / count, float(low), float(high), count)
+        return _share_of(sum(values), count, confidence)
     if count < 2:
         return Estimate(float(values[0]) if count else math.nan, math.nan, math.nan, count)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -140,6 +139,14 @@ def are_paired(ones: Sample, others: Sample) -> bool:
         return True
     shared = {each.seed for each in ones} & {each.seed for each in others} - {None}
     return len(shared) == len(ones) == len(others)
+
+
+@functools.lru_cache  # SciPy takes a millisecond, and a report may have thousands of scenarios.
+def _share_of(successes: int, count: int, confidence: float) -> Estimate:
+    from scipy import stats
+
+    low, high = stats.binomtest(successes, count).proportion_ci(confidence, "wilson")
+    return Estimate(successes / count, float(low), float(high), count)
 
 
 def _pair(each: Episode | Run) -> Any:

@@ -33,6 +33,8 @@ class Catalog(ABC):
     package: str
     #: The module that holds the registry. Until it is imported, there are no tasks.
     registry_module: str
+    #: The module whose import fills the registry, if that is another.
+    tasks_module: str | None = None
     #: Keywords of the simulator's own, which must not be taken for misspellings of ours.
     keywords: tuple[str, ...] = ()
 
@@ -49,7 +51,7 @@ class Catalog(ABC):
         return is_its and spec.id in self.ids()
 
     def import_tasks(self) -> None:
-        importlib.import_module(self.registry_module)
+        importlib.import_module(self.tasks_module or self.registry_module)
 
     @abstractmethod
     def build(self, spec: EnvSpec, request: Request) -> Any: ...
@@ -60,10 +62,7 @@ class Catalog(ABC):
 
 class Mjlab(Catalog):
     package, registry_module = "mjlab", "mjlab.tasks.registry"
-    keywords = ("play",)
-
-    def import_tasks(self) -> None:
-        importlib.import_module("mjlab.tasks")
+    tasks_module, keywords = "mjlab.tasks", ("play",)
 
     def build(self, spec: EnvSpec, request: Request) -> Any:
         from mjlab.envs import ManagerBasedRlEnv
@@ -91,14 +90,8 @@ class UniLab(Catalog):
 
     def build(self, spec: EnvSpec, request: Request) -> Any:
         _reject_unknown(spec, request, (*self.keywords, "render_mode"))
-        return unilab_tasks.make(
-            spec.id,
-            request.num_envs or 1,
-            request.device,
-            request.seed,
-            request.cfg,
-            **request.keywords,
-        )
+        settings = request.num_envs or 1, request.device, request.seed, request.cfg
+        return unilab_tasks.make(spec.id, *settings, **request.keywords)
 
     def _ids(self, registry: Any) -> Iterable[str]:
         return list(registry.list_registered_envs())
@@ -107,9 +100,7 @@ class UniLab(Catalog):
 class ManiSkill(Catalog):
     package, registry_module = "mani_skill", "mani_skill.utils.registration"
     keywords = ("obs_mode", "reward_mode", "control_mode", "render_backend", "sim_backend")
-
-    def import_tasks(self) -> None:
-        importlib.import_module("mani_skill.envs")
+    tasks_module = "mani_skill.envs"
 
     def build(self, spec: EnvSpec, request: Request) -> Any:
         if request.cfg is not None:

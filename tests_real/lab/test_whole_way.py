@@ -93,19 +93,8 @@ def test_from_a_new_project_to_a_figure():
     assert (first / "exported" / "policy.pt").exists()
 
     checkpoints = [first / "model_1.pt", second / "model_1.pt"]
-    options = [
-        "--device",
-        "cpu",
-        "--episodes",
-        "4",
-        "--success",
-        "is_success",
-        "--out",
-        "r.json",
-        "--plot",
-        "r.png",
-    ]
-    output = output_of(COMMAND, "evaluate", TASK, "--checkpoint", *checkpoints, *options)
+    options = "--device cpu --episodes 4 --success is_success --out r.json --plot r.png"
+    output = output_of(COMMAND, "evaluate", TASK, "--checkpoint", *checkpoints, *options.split())
     assert "Means over 2 runs each" in output
     assert Path("r.png").read_bytes().startswith(b"\x89PNG")
     report = json.loads(Path("r.json").read_text())

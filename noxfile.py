@@ -46,6 +46,7 @@ def pretend_gpu(session: nox.Session) -> None:
 def oldest(session: nox.Session) -> None:
     """The quick tests, on the oldest versions supported."""
     session.install("-e", ".[test]", "gymnasium==1.2.0", "numpy==1.26.*", "torch==2.7.*")
+    session.env["HYPOTHESIS_PROFILE"] = "brief"  # The session `tests` tries four times as many.
     _pytest(session, *_QUICK)
 
 
@@ -116,8 +117,8 @@ def isaaclab2(session: nox.Session) -> None:
 def trainers(session: nox.Session) -> None:
     """The five trainers and the examples, on mocks and on real Isaac Lab."""
     session.install("-e", f".[test,isaaclab,plot,{_TRAINERS}]")
-    docstrings = ("gymvec_compat/trainers",)
-    _pytest(session, "tests_real/trainers", "--pretend-cuda", "--doctest-modules", *docstrings)
+    docstrings = ("--doctest-modules", "gymvec_compat/trainers")
+    _pytest(session, "tests_real/trainers", "--pretend-cuda", *docstrings)
 
 
 @nox.session(python="3.12")

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 
 from gymvec_compat.arrays.info import Info
-from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.arrays.trees import Tree, tree_map
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.trainers.common import (
@@ -136,23 +136,62 @@ def _process_env_step(method: Callable[..., Any], ppo: Any, *args: Any, **kwargs
     shown, obs = extras[SHOWN], args[0] if args else kwargs["obs"]
     names = [name for name in shown if isinstance(shown[name], torch.Tensor)]
     check_unchanged([obs.get(name) for name in names], [shown[name] for name in names], "to_rsl_rl")
-    quiet, bonus = extras | {SHOWN: None}, None
+    quiet, bonus, can_wait = extras | {SHOWN: None}, None, _values_can_wait(ppo, method)
+    if can_wait and ppo.storage.step == 0:
+        ppo._ended_steps = []
     if "final_obs" in extras and "time_outs" in extras:
-        time_outs = extras["time_outs"].to(ppo.device).bool()
-        values = _value_of(ppo, TensorDict(extras["final_obs"], obs.batch_size))
-        bonus = ppo.gamma * bootstrap_values(values, time_outs, ppo.transition.values)
+        time_outs, final = extras["time_outs"].to(ppo.device).bool(), extras["final_obs"]
         quiet["time_outs"] = torch.zeros_like(time_outs)
+        if can_wait:
+            groups = {name: final[name].to(ppo.device, copy=True) for name in ppo.critic.obs_groups}
+            ppo._ended_steps.append((ppo.storage.step, time_outs.clone(), groups))
+        else:
+            values = _value_of(ppo, TensorDict(final, obs.batch_size))
+            bonus = ppo.gamma * bootstrap_values(values, time_outs, ppo.transition.values)
     # RSL-RL 6 returns the rewards for its log, so the bonus goes to the stored ones alone.
     logged = _call_with(quiet, extras, method, ppo, *args, **kwargs)
     if bonus is not None:
         ppo.storage.rewards[ppo.storage.step - 1, :, 0] += bonus
+    if can_wait and ppo.storage.step == len(ppo.storage.rewards) and ppo._ended_steps:
+        _bootstrap_rollout(ppo, *zip(*ppo._ended_steps, strict=True))
+        ppo._ended_steps = []
     return logged
+
+
+def _values_can_wait(ppo: Any, method: Any) -> bool:
+    """Whether the critic stays one function through a rollout, and nothing reads its rewards.
+
+    That is known only of RSL-RL's own PPO and MLP. Some versions update normalisers in each step.
+    """
+    critic = getattr(ppo, "critic", None)
+    return (
+        type(ppo) in (PPO, FinalObsPPO)
+        and type(critic).__module__ == "rsl_rl.models.mlp_model"
+        and not (ppo.critic.obs_normalization and "update_normalization" in _names_in(method))
+    )
+
+
+@torch.no_grad()
+def _bootstrap_rollout(ppo: Any, steps: Any, masks: Any, observations: Any) -> None:
+    """One pass of the critic over all time-outs, for one wait to find them."""
+    time_outs = torch.stack(masks)
+    index, rows = time_outs.nonzero(as_tuple=True)
+    if len(rows):
+        final = tree_map(lambda *each: torch.stack(each)[index, rows], *observations)
+        values = _value_of(ppo, TensorDict(final, rows.shape))
+        bonus = ppo.gamma * bootstrap_values(values, time_outs[index, rows], ppo.storage.values)
+        ppo.storage.rewards[index.new_tensor(steps)[index], rows, 0] += bonus
+
+
+def _names_in(method: Any) -> set[str]:
+    """The names that its code uses."""
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    return set(code.co_names if code else ())
 
 
 def _stores_the_step(method: Any) -> bool:
     """A method that leaves the storing to its parent's may want the true ``time_outs``."""
-    code = getattr(inspect.unwrap(method), "__code__", None)
-    return code is None or not {"super", "process_env_step"} <= set(code.co_names)
+    return not {"super", "process_env_step"} <= _names_in(method)
 
 
 @torch.no_grad()
@@ -265,7 +304,8 @@ def use_final_obs(runner: R) -> R:
             f"use_final_obs needs a runner whose alg is RSL-RL's PPO, not "
             f"{type(algorithm or runner).__name__}. Pass an OnPolicyRunner."
         )
-    if not isinstance(algorithm, FinalObsPPO):
-        own = type(algorithm)
+    if (own := type(algorithm)) is PPO:
+        algorithm.__class__ = FinalObsPPO
+    elif not issubclass(own, FinalObsPPO):
         algorithm.__class__ = type(own.__name__, (FinalObsPPO, own), {})
     return runner

@@ -58,6 +58,37 @@ def test_every_ppo_bootstraps_once(kind, is_told):
         assert algorithm.time_outs == TRUTH.timed_out.sum()
 
 
+@pytest.mark.parametrize("normalizes_in_steps", [False, True])
+def test_one_pass_over_a_rollout_gives_the_values_of_each_step(normalizes_in_steps, monkeypatch):
+    """A subclass may read rewards at any time, so its time-outs are valued as they come."""
+    if normalizes_in_steps:
+        hooked = PPO.process_env_step
+
+        def older(self, obs, *step, **named):
+            self.critic.update_normalization(obs)
+            hooked.__wrapped__(self, obs, *step, **named)
+
+        def hooked_older(*args, **kwargs):
+            return hooked.gymvec_compat_hook(older, *args, **kwargs)
+
+        monkeypatch.setattr(PPO, "process_env_step", hooked_older)
+
+    def rewards_and_passes(kind):
+        torch.manual_seed(0)
+        cfg, passes = probes.rsl_rl_config(), []
+        cfg["critic"] = cfg["critic"] | {"obs_normalization": True}
+        runner = OnPolicyRunner(to_rsl_rl(bare()), cfg)
+        runner.alg.__class__ = kind
+        runner.alg.critic.register_forward_hook(lambda *_: passes.append(1))
+        runner.learn(2)
+        return runner.alg.storage.rewards, len(passes)
+
+    (rewards, passes), (expected, each_step) = map(rewards_and_passes, (PPO, Delegating))
+    torch.testing.assert_close(rewards, expected)
+    assert (rewards != 1).any()
+    assert (passes < each_step) is not normalizes_in_steps
+
+
 def test_another_algorithm_must_read_the_final_observation():
     def unrelated(process_env_step):
         methods = {name: each for name, each in vars(PPO).items() if not name.startswith("__")}

@@ -1,5 +1,6 @@
 """mjlab's ``train`` and ``play``. Their own code runs, with a few of its names bound to ours."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from mjlab.scripts import train as script
 from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.trainers.rsl_rl import use_final_obs
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
+from gymvec_compat.workflows.run_record import announce
 
 _STOCK = dict(vars(script))
 
@@ -28,10 +30,11 @@ def run(action: str, argv: Sequence[str]) -> int:
 
 def run_train(task_id: str, cfg: Any, log_dir: Any) -> None:
     """One rank's training. With several GPUs, mjlab's workers import this by its name."""
+    change = "time-outs bootstrap from the final observation, not the one before"
     if cfg.env.is_finite_horizon:
-        print("gymvec-compat: the task has a finite horizon, so this is the stock run.")
-    else:
-        print("gymvec-compat: time-outs bootstrap from the final observation, not the one before.")
+        change = "the task has a finite horizon, so this is the stock run"
+    folder = log_dir if os.environ.get("RANK", "0") == "0" else None
+    announce([change], not cfg.env.is_finite_horizon, folder)
     with Hooks([(script, "ManagerBasedRlEnv", _make_env), (script, "load_runner_cls", _runner_of)]):
         _STOCK["run_train"](task_id, cfg, log_dir)
 

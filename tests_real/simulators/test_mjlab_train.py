@@ -49,6 +49,7 @@ def test_the_weights_are_the_stock_commands_and_evaluate_acts_on_them_in_their_t
     ):
         script.main()
     (checkpoint,) = Path("logs").rglob("model_1.pt")
+    assert '"bootstrap": "final_observation"' in checkpoint.with_name("run.json").read_text()
     actor = runners[0].get_inference_policy()
     saved = torch.load(checkpoint)["actor_state_dict"]
     torch.testing.assert_close(saved, dict(actor.state_dict()), rtol=0, atol=0)

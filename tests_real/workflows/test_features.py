@@ -1,5 +1,6 @@
 """The stock command's other features under ours, and what is refused."""
 
+import json
 import os
 import subprocess
 import sys
@@ -52,7 +53,7 @@ def run(*command, **variables):
     return subprocess.run([sys.executable, *command], **options, check=False)
 
 
-def test_the_curves_have_the_stock_commands_tags():
+def test_the_curves_have_the_stock_tags_and_the_manifest_says_what_changed():
     def tags(command, folder):
         checkpoint = train(command, folder, "rsl_rl", CARTPOLE, SHORT_EPISODES)
         events = EventAccumulator(str(checkpoint.parent)).Reload()
@@ -60,6 +61,11 @@ def test_the_curves_have_the_stock_commands_tags():
 
     found = tags(ours, "ours")
     assert found == tags(stock, "stock")
+    mine, theirs = (
+        json.loads(next(Path(f).rglob("run.json")).read_text()) for f in ("ours", "stock")
+    )
+    assert mine.pop("gymvec_compat")["bootstrap"] == "final_observation"
+    assert mine == theirs | {"created_at": mine["created_at"]}
     assert {"Train/mean_reward", "Episode_Reward/alive"} <= found
 
 

@@ -14,6 +14,7 @@ from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.trainers.common import needs_extra
 from gymvec_compat.workflows.isaaclab.cpu_ranks import ranks_on_cpus
 from gymvec_compat.workflows.isaaclab.libraries import LIBRARIES
+from gymvec_compat.workflows.isaaclab.off_policy import OFF_POLICY
 from gymvec_compat.workflows.isaaclab.run_folder import shared_timestamp
 
 _AUTO = "gymvec_compat.auto:"
@@ -44,14 +45,21 @@ def run(action: str, argv: Sequence[str]) -> int:
             stack.enter_context(ranks_on_cpus(library, arguments))
             with needs_extra(library.replace("_", "-")):
                 backend = importlib.import_module(module_name)
+            training = None
             if action == "play":
                 print("gymvec-compat: nothing is learnt here, so this is the stock run.")
             else:
                 arguments = [*stack.enter_context(shared_timestamp(arguments)), *arguments]
-                stack.enter_context(Hooks(LIBRARIES[library](backend, own.approximate).hooks()))
+                training = LIBRARIES[library](backend, own.approximate)
+                stack.enter_context(training.replacing(*training.replaced))
+            if library in OFF_POLICY:
+                off_policy = OFF_POLICY[library](backend, training, stack)
+                stack.enter_context(off_policy.replacing(*off_policy.replaced))
             try:
                 return run_stock(module_name, arguments)
             except UnsupportedError as error:
+                if library in OFF_POLICY and off_policy.is_chosen:
+                    raise
                 raise UnsupportedError(
                     f"{error}\n`isaaclab {action}` takes the same arguments, and runs without "
                     "final observations."

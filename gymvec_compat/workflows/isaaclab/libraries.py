@@ -8,51 +8,59 @@ from types import ModuleType
 from typing import Any
 
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.state.hooks import Hook
+from gymvec_compat.state.hooks import do_nothing
 from gymvec_compat.trainers.learner_hooks import SHOWN
 from gymvec_compat.workflows.checkpoints.sb3_statistics import load_statistics, statistics_file
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 from gymvec_compat.workflows.isaaclab.multi_agent_env import MultiAgentFinalObsEnv
+from gymvec_compat.workflows.isaaclab.script import Script
+from gymvec_compat.workflows.run_record import announce
 
 _BOOTSTRAP = "time_limit_bootstrap"
 _NEW_STATISTICS = "--new-statistics"
 _SKRL_ON_POLICY = ("a2c", "amp", "ippo", "mappo", "ppo", "rpo", "trpo")
 
 
-class Training:
-    """One run of a script. A method named as one of the script's globals takes its place."""
+class Training(Script):
+    """One run of a training script."""
 
     #: What the stock run bootstraps a time-out from.
     stock_bootstrap: str
-    replaced: tuple[str, ...] = ("resolve_task_config", "show_run_summary", "create_isaaclab_env")
+    replaced: tuple[str, ...] = (
+        "resolve_task_config",
+        "show_run_summary",
+        "write_run_manifest",
+        "create_isaaclab_env",
+    )
+    _folder: Path | None = None
 
     def __init__(self, script: ModuleType, approximate: list[str]) -> None:
-        self._script = script
+        super().__init__(script)
         self._options: dict[str, Any] = {"approximate": approximate} if approximate else {}
-        self._stock: dict[str, Any] = dict(vars(script))
         #: What differs from the stock run.
-        self._changes: list[str] = []
-
-    def hooks(self) -> list[Hook]:
-        if missing := [name for name in self.replaced if name not in self._stock]:
-            raise UnsupportedError(
-                f"This Isaac Lab's {self._script.__name__} has no {missing[0]}, so its env cannot "
-                "be replaced. Install isaaclab==3.0.0, or run `isaaclab train`."
-            )
-        return [(self._script, name, getattr(self, name)) for name in self.replaced]
+        self.changes: list[str] = []
+        #: Called once the agent is built and any checkpoint is loaded.
+        self.before_start: Callable[[], None] = do_nothing
 
     def resolve_task_config(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         env_cfg, agent_cfg = self._stock["resolve_task_config"](*args, **kwargs)
+        self._is_bootstrap_changed = True
+        self.changes = [
+            f"time-outs bootstrap from the final observation, not {self.stock_bootstrap}"
+        ]
         if env_cfg.is_finite_horizon:
-            self._changes = ["the task has a finite horizon, so its time-outs are terminations"]
-        else:
-            self._changes = [
-                f"time-outs bootstrap from the final observation, not {self.stock_bootstrap}"
-            ]
+            self._keep_bootstrap("the task has a finite horizon, so its time-outs are terminations")
         self.configure(env_cfg, agent_cfg)
         if names := self._options.get("approximate"):
-            self._changes.append(f"final observations may miss {' and '.join(names)}, as you asked")
+            self.changes.append(f"final observations may miss {' and '.join(names)}, as you asked")
         return env_cfg, agent_cfg
+
+    def _keep_bootstrap(self, why: str) -> None:
+        self.changes, self._is_bootstrap_changed = [why], False
+
+    def write_run_manifest(self, folder: str, **kwargs: Any) -> None:
+        self._stock["write_run_manifest"](folder, **kwargs)
+        self._folder = Path(folder)
 
     def configure(self, env_cfg: Any, agent_cfg: Any) -> None:
         """Sees the configs after the user's overrides, and before they are saved."""
@@ -68,7 +76,8 @@ class Training:
 
         def close_and_announce() -> None:
             close()  # Until now, the loading screen swallows what is printed.
-            print(f"gymvec-compat: {'; '.join(self._changes)}.", flush=True)
+            self.before_start()
+            announce(self.changes, self._is_bootstrap_changed, self._folder)
 
         screen.close = close_and_announce
 
@@ -96,6 +105,8 @@ class Sb3(Training):
         "CheckpointCallback",
     )
     _statistics: Path | None = None
+    #: Builds another agent than PPO.
+    make_agent: Callable[..., Any] | None = None
 
     def _parse_args(self, argv: list[str]) -> Any:
         self._starts_anew = _NEW_STATISTICS in argv
@@ -113,13 +124,13 @@ class Sb3(Training):
                     f"There is no {self._statistics}, so the normaliser cannot go on. Resume from "
                     f"the run's model.zip, or pass {_NEW_STATISTICS} to start it anew."
                 )
-            self._changes.append("the normaliser goes on from its saved statistics")
+            self.changes.append("the normaliser goes on from its saved statistics")
         return path
 
     def PPO(self, policy: Any, env: Any, **kwargs: Any) -> Any:
         if self._statistics is not None:
             load_statistics(env, self._statistics)
-        return self._stock["PPO"](policy, env, **kwargs)
+        return (self.make_agent or self._stock["PPO"])(policy, env, **kwargs)
 
     def CheckpointCallback(self, **kwargs: Any) -> Any:
         return self._stock["CheckpointCallback"](**kwargs, save_vecnormalize=True)
@@ -143,7 +154,7 @@ class RslRl(Training):
 
         runner = self._stock["create_rsl_rl_runner"](env, agent_cfg, **kwargs)
         if isinstance(runner.alg, Distillation):
-            self._changes = ["distillation does not bootstrap, so this is the stock run"]
+            self._keep_bootstrap("distillation does not bootstrap, so this is the stock run")
             return runner
         if not isinstance(runner.alg, PPO):
             raise UnsupportedError(
@@ -161,10 +172,10 @@ class RlGames(Training):
         if agent_cfg.get("pbt", {}).get("enabled"):
             raise UnsupportedError("Population-based training restarts its script, without us.")
         if not agent_cfg["params"]["config"].get("value_bootstrap", True):
-            self._changes = [
+            self._keep_bootstrap(
                 "value_bootstrap is off, so this is the stock run. To bootstrap time-outs, pass "
                 "agent.params.config.value_bootstrap=True"
-            ]
+            )
 
     def Runner(self, *args: Any) -> Any:
         from gymvec_compat.trainers.rl_games import use_final_obs
@@ -195,13 +206,15 @@ class Skrl(Training):
         paths = {each.lstrip("+").partition("=")[0] for each in sys.argv[1:]}
         if is_on_policy and not agent.get(_BOOTSTRAP):
             if f"agent.agent.{_BOOTSTRAP}" in paths:
-                self._changes = [f"{_BOOTSTRAP} is off as you asked, so returns cross time-outs"]
+                self._keep_bootstrap(
+                    f"{_BOOTSTRAP} is off as you asked, so returns cross time-outs"
+                )
                 self._is_bootstrap_kept_off = True
             else:
                 agent[_BOOTSTRAP] = True
-                self._changes.append(f"{_BOOTSTRAP} is turned on")
+                self.changes.append(f"{_BOOTSTRAP} is turned on")
         if kind == "amp":
-            self._changes.append("an episode's last amp_obs is from before the reset")
+            self.changes.append("an episode's last amp_obs is from before the reset")
 
     def convert(self, env: Any) -> FinalObsEnv:
         is_multi_agent = hasattr(env.unwrapped, "possible_agents")

@@ -6,11 +6,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
+from gymvec_compat import wrap
 from gymvec_compat.tasks import CARTPOLE_ID
+from tests.trainers.counters import STEPS, TASK, bare, counter_truth
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAVED = {
@@ -20,6 +23,7 @@ SAVED = {
     "rsl_rl": "rsl_rl.pt",
     "rl_games": "rl_games/*/nn/*.pth",
     "torch": "torch.pt",
+    "sac": "sac.pt",
 }
 REPORT_FROM_EACH_RANK = """
 import os, torch, train_torch
@@ -56,6 +60,33 @@ def test_plain_ppo_learns(example):
     assert returns[-1] > 3 * returns[0]
     importlib.import_module("plot_curves").main(["outputs", "curves.png"])
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_sacs_buffer_gives_the_returns_of_the_counters(n_steps, example):
+    """The ring has wrapped. An action says in which step and row it was taken."""
+    sac, truth, envs, kept = example("sac"), counter_truth(), wrap(bare()), 11
+    buffer, (obs, _), rows = sac.ReplayBuffer(kept), envs.reset(), len(TASK.lengths)
+    for step in range(STEPS):
+        action = step * rows + torch.arange(float(rows))[:, None]
+        obs = sac.collect(envs, Mock(act=lambda _, action=action: (action, None)), buffer, obs)
+    torch.manual_seed(0)
+    batch, ended = buffer.sample(600, n_steps), truth.terminal | truth.timed_out
+    assert len(batch["action"].unique()) == kept * rows
+    for index, action in enumerate(batch["action"]):
+        start, row = divmod(int(action), rows)
+        steps = range(start, min(start + n_steps, STEPS))
+        last = next((step for step in steps if ended[step, row]), steps[-1])
+        length = last - start + 1
+        expected = {
+            "obs": truth.previous[start, row].tolist(),
+            "next_obs": truth.final[last, row].tolist(),
+            "next_state": [truth.final[last, row, 0].item()] * 3,
+            "reward": sac.REWARD_SCALE * sum(sac.DISCOUNT**age for age in range(length)),
+            "discount": 0 if truth.terminal[last, row] else sac.DISCOUNT**length,
+        }
+        for name, value in expected.items():
+            assert batch[name][index].tolist() == pytest.approx(value), name
 
 
 def test_two_processes_share_one_policy_and_have_their_own_simulators(example):

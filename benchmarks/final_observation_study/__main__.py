@@ -32,12 +32,12 @@ def main(argv: list[str] | None = None) -> None:
         args.scores.write_text(json.dumps(study, separators=(",", ":")) + "\n")
         return
 
-    from benchmarks.final_observation_study.report import plot, tables
+    from benchmarks.final_observation_study.report import final_scores, plot
 
     study = json.loads(args.scores.read_text())
     if study.get("version") != FORMAT_VERSION:
         parser.error(f"{args.scores} is not of version {FORMAT_VERSION}. Write it with 'train'.")
-    print(tables(study))
+    print(final_scores(study))
     plot(study, args.plot)
 
 

@@ -8,10 +8,6 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 _COLOURS = ("#999999", "#D55E00", "#0072B2", "#000000")
-_MEASURES = {
-    "At the end": lambda scores: scores[..., -1],
-    "Averaged over training": lambda scores: scores.mean(-1),
-}
 
 
 def interval(samples: Any) -> tuple[Any, Any]:
@@ -19,21 +15,27 @@ def interval(samples: Any) -> tuple[Any, Any]:
     return samples.mean(0), stats.t.ppf(0.975, len(samples) - 1) * stats.sem(samples)
 
 
-def tables(study: dict[str, Any]) -> str:
-    """The last target's score, and each other's difference from it, seed by seed, in Markdown."""
+def comparison(reference: Any, others: Any) -> list[str]:
+    """The reference's score, and each other's difference from it, seed by seed."""
+    cells = ["{:.3f} ± {:.3f}".format(*interval(reference))]
+    return cells + [_difference(*interval(each - reference)) for each in others]
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def final_scores(study: dict[str, Any]) -> str:
     *others, reference = study["targets"]
     header = ["Task", "Algorithm", "Limit", reference.capitalize(), *map(str.capitalize, others)]
-    lines = []
-    for title, measure in _MEASURES.items():
-        lines += [f"### {title}", "", _row(header), _row(["---"] * len(header))]
-        for result in study["results"]:
-            for limit, scores in zip(study["time_limits"], np.array(result["scores"]), strict=True):
-                *values, best = measure(scores)
-                cells = ["{:.3f} ± {:.3f}".format(*interval(best))]
-                cells += [_difference(*interval(each - best)) for each in values]
-                lines.append(_row([result["task"], result["algorithm"], str(limit), *cells]))
-        lines.append("")
-    return "\n".join(lines)
+    rows = []
+    for result in study["results"]:
+        for limit, scores in zip(study["time_limits"], np.array(result["scores"]), strict=True):
+            *values, best = scores[..., -1]
+            rows.append(
+                [result["task"], result["algorithm"], str(limit), *comparison(best, values)]
+            )
+    return table(header, rows)
 
 
 def plot(study: dict[str, Any], path: Path) -> None:
@@ -61,7 +63,3 @@ def plot(study: dict[str, Any], path: Path) -> None:
 def _difference(mean: float, half: float) -> str:
     text = f"{mean:+.3f} ± {half:.3f}"
     return f"**{text}**" if abs(mean) > half else text
-
-
-def _row(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"

@@ -3,10 +3,13 @@
 import pytest
 import torch
 
+from benchmarks.final_observation_study import robot
 from benchmarks.final_observation_study.ppo import PPO
 from benchmarks.final_observation_study.runs import TARGETS, TIME_LIMITS, Envs, Runs
 from benchmarks.final_observation_study.sac import SAC
 from benchmarks.final_observation_study.tasks import TASKS
+from gymvec_compat.workflows.final_obs_env import FinalObsEnv
+from tests.trainers.counters import bare, counter_truth
 
 
 class Counting:
@@ -48,6 +51,16 @@ def test_targets_differ_at_a_time_out_only(limit):
     }
     assert ended.all()
     assert not bootstraps[:, 1].any()
+
+
+@pytest.mark.parametrize("arm", robot.ARMS)
+def test_the_robot_studys_arms_give_the_observations_that_they_name(arm):
+    env, truth = FinalObsEnv(bare()), counter_truth()
+    env.reset()
+    with robot.showing(arm):
+        for expected, timed_out in zip(getattr(truth, arm), truth.timed_out, strict=True):
+            obs, *_, extras = env.step(torch.zeros(len(expected), 1))
+            assert extras.get("final_obs", obs)["policy"][timed_out].equal(expected[timed_out])
 
 
 @pytest.mark.parametrize("algorithm", [PPO, SAC])

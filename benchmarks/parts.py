@@ -11,14 +11,15 @@ from benchmarks.measure import clock
 from gymvec_compat.core.actions import ActionReader
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.simulators.isaaclab.after_reset import Commands
-from gymvec_compat.simulators.reset_point.passes import Passes
+from gymvec_compat.simulators.isaaclab.task import IsaacLabTask
+from gymvec_compat.simulators.mjlab.task import MjlabTask
 from gymvec_compat.state.extras import ExtrasReader
 from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.saved_rows import DeferredResets
 
 _PARTS: dict[str, list[tuple[type, str]]] = {
     "copies": [(ActionReader, "__call__"), (Outputs, "deliver"), (ExtrasReader, "__call__")],
-    "the look": [(Passes, "take_final_obs")],
+    "the look": [(IsaacLabTask, "look"), (MjlabTask, "look")],
     "the env's own passes": [(Observer, "observe")],
     "ended rows' state": [(DeferredResets, "add"), (DeferredResets, "put_back")],
     "late commands": [(Commands, "update_rows")],

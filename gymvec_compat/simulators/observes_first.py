@@ -6,7 +6,7 @@ from typing import Any
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.reset_point.methods import Method
-from gymvec_compat.simulators.reset_point.trace import Trace
+from gymvec_compat.simulators.reset_point.own_step.trace import Trace
 from gymvec_compat.simulators.stock_code import is_function_of
 
 

@@ -56,8 +56,8 @@ class RowIsolation:
         self._save_commands = commands and RowSaver(commands, num_envs)
         # An env that was built in inference mode can only run in it.
         self.inference_context = write_mode(self._episodes.find().tensors)
-        #: Whether a pass by this method is known to write nothing that has to be taken back.
-        self.is_read_only: Callable[[Any], bool] = lambda method: False
+        #: Whether the next pass is known to write nothing that has to be taken back.
+        self.is_read_only: Callable[[], bool] = lambda: False
         # A lone row has no other to disturb.
         self._intercepted: list[Hook] = [(*each, self._run_pass) for each in passes if num_envs > 1]
 
@@ -121,7 +121,7 @@ class RowIsolation:
 
     def _run_pass(self, observe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         call = functools.partial(observe, *args, **kwargs)
-        return self.observer.observe(call, is_read_only=self.is_read_only(observe))
+        return self.observer.observe(call, is_read_only=self.is_read_only())
 
     def _repeat_passes(self) -> list[torch.Tensor]:
         return without_images([each.call() for each in self.observer.passes])

@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Set
 from itertools import compress
 from typing import Any, TypeVar
 
@@ -15,13 +15,13 @@ from gymvec_compat.state.hooks import TemporaryChange, do_nothing
 from gymvec_compat.state.numpy_arrays import SavedArrays
 from gymvec_compat.state.rng import GeneratorStates, process_generators
 from gymvec_compat.state.tensors import (
+    Snapshot,
     address_of,
-    clone_all,
     is_external,
     is_writable,
-    overwrite_all,
     untracked,
     versions_of,
+    write_mode,
 )
 from gymvec_compat.state.torch_modes import (
     Operators,
@@ -34,37 +34,65 @@ from gymvec_compat.state.torch_modes import (
 T = TypeVar("T")
 
 
-class Journal(TemporaryChange):
-    """Enter it around the code, and :meth:`undo` then or later."""
+class Journal(ABC):
+    """:meth:`run` the code under it, and :meth:`undo` then or later."""
 
     #: What the code could reach, as it began.
     state: State
+    #: The addresses of the task's tensors that the code wrote to, and of all that it used.
+    writes: Set[int]
+    reads: Set[int] = frozenset()
+    #: Where in Python's code it called torch.
+    call_sites: Set[tuple[Any, int]] = frozenset()
+    #: Whether the code wrote in a way that only a view of all operators shows in time.
+    needs_operators = False
+    #: What the code did that cannot be taken back, as the rest of a sentence about it.
+    irreversible: str | None = None
 
-    def __init__(self) -> None:
-        #: The addresses of the task's tensors that the code wrote to, and of all that it used.
-        self.writes: set[int] = set()
-        self.reads: set[int] = set()
-        #: Where in Python's code it called torch.
-        self.call_sites: set[tuple[Any, int]] = set()
-        #: Whether the code wrote in a way that only a view of all operators shows in time.
-        self.needs_operators = False
-        #: What the code did that cannot be taken back, as the rest of a sentence about it.
-        self.irreversible: str | None = None
-
+    @abstractmethod
     def generators(self, device: torch.device) -> Iterable[Any]:
         """All that the code can draw from. :meth:`undo` leaves them as they are."""
-        return (*process_generators(device), *self.state.generators)
 
-    def run(self, code: Callable[[], T], device: torch.device) -> T:
-        with self:
-            return code()
+    @abstractmethod
+    def run(self, code: Callable[[], T], device: torch.device) -> T: ...
 
     @abstractmethod
     def undo(self) -> None:
         """Take back only what the code changed, so that later changes by others survive."""
 
 
-class WatchingJournal(Journal):
+class DeclaredJournal(Journal):
+    """For code that is known to write to ``state`` and to draw from its generators, at most."""
+
+    def __init__(self, state: State) -> None:
+        self.state, self._dicts = state, SavedDicts(state.dicts)
+        self._tensors = Snapshot(state.tensors) if state.tensors else None
+        self._versions = versions_of(state.tensors)
+        self._written: list[bool] = []
+
+    @property
+    def writes(self) -> Set[int]:  # type: ignore[override]
+        return set(map(address_of, compress(self.state.tensors, self._written)))
+
+    def generators(self, device: torch.device) -> Iterable[Any]:
+        return self.state.generators
+
+    def run(self, code: Callable[[], T], device: torch.device) -> T:
+        try:
+            return code()
+        finally:
+            self._dicts.note_changes()
+            if self._tensors is not None:
+                versions = zip(self._versions, versions_of(self.state.tensors), strict=True)
+                self._written = [old != new or old < 0 for old, new in versions]
+
+    def undo(self) -> None:
+        self._dicts.undo()
+        if self._tensors is not None:
+            self._tensors.restore(self._written)
+
+
+class WatchingJournal(Journal, TemporaryChange):
     """Finds what any code writes within ``scope``, and to any tensor that existed before it ran.
 
     Containers do not tell when they are written to, so they are copied first.
@@ -87,7 +115,9 @@ class WatchingJournal(Journal):
         is_repeatable: bool = True,
         before_engine_write: Callable[[], None] = do_nothing,
     ) -> None:
-        super().__init__()
+        self.writes: set[int] = set()
+        self.reads: set[int] = set()
+        self.call_sites: set[tuple[Any, int]] = set()
         self._saves_all, self._before_engine_write = saves_all, before_engine_write
         with Unwatched():
             self.state = state = scope.find()
@@ -111,17 +141,21 @@ class WatchingJournal(Journal):
             self._modes.append(Operators(self._before_operator, self._after_operator))
         self._is_open = False
 
+    def generators(self, device: torch.device) -> Iterable[Any]:
+        return (*process_generators(device), *self.state.generators)
+
     def run(self, code: Callable[[], T], device: torch.device) -> T:
-        if not self._arrays.has_locks:
-            return super().run(code, device)
-        draws = GeneratorStates(self.generators(device))
-        try:
-            return super().run(code, device)
-        except (ValueError, TypeError, BufferError):  # Perhaps from a write to a locked array.
-            self.undo()
-            draws.restore()
-            self._arrays.copy_instead()
-            return super().run(code, device)
+        if self._arrays.has_locks:
+            draws = GeneratorStates(self.generators(device))
+            try:
+                with self:
+                    return code()
+            except (ValueError, TypeError, BufferError):  # Perhaps from a write to a locked array.
+                self.undo()
+                draws.restore()
+                self._arrays.copy_instead()
+        with self:
+            return code()
 
     def apply(self) -> None:
         with Unwatched():
@@ -147,7 +181,8 @@ class WatchingJournal(Journal):
         for live, view, before in reversed(self._tensors.values()):
             if not live.is_set_to(view):  # resized, or given other memory
                 live.data = view
-            overwrite_all([view], [before])
+            with write_mode([view])():
+                view.copy_(before)
 
     def changes(self) -> Iterator[Binding]:
         """Each place that the code assigned or wrote to, with what it holds now."""
@@ -260,30 +295,3 @@ class WatchingJournal(Journal):
                     "has begun to write to a tensor from TorchScript, compiled code or another "
                     "thread (assigning the result in Python would do)"
                 )
-
-
-class DeclaredJournal(Journal):
-    """For code that is known to write to ``state`` and to draw from its generators, at most."""
-
-    def __init__(self, state: State) -> None:
-        super().__init__()
-        self.state, self._dicts = state, SavedDicts(state.dicts)
-        self._copies, self._versions = clone_all(state.tensors), versions_of(state.tensors)
-        self._written: list[bool] = []
-
-    def generators(self, device: torch.device) -> Iterable[Any]:
-        return self.state.generators
-
-    def apply(self) -> None:
-        """Nothing needs watching."""
-
-    def revert(self) -> None:
-        self._dicts.note_changes()
-        versions = zip(self._versions, versions_of(self.state.tensors), strict=True)
-        self._written = [old != new or old < 0 for old, new in versions]
-        self.writes = set(map(address_of, compress(self.state.tensors, self._written)))
-
-    def undo(self) -> None:
-        self._dicts.undo()
-        tensors, copies = self.state.tensors, self._copies
-        overwrite_all([*compress(tensors, self._written)], [*compress(copies, self._written)])

@@ -19,6 +19,7 @@ from gymvec_compat.state.saved_rows import RowSaver
 T = TypeVar("T")
 
 NEXT_STEP_OBSERVES_ONCE = "autoreset_mode='NextStep' without masked resets observes only once."
+_NO_JOURNAL = DeclaredJournal(State())
 
 
 @dataclass(slots=True)
@@ -90,11 +91,18 @@ class Observer:
     def observe(
         self, call: Callable[[], T], notes_reads: bool = False, is_read_only: bool = False
     ) -> T:
-        """Run one of the env's own passes, ready to be taken back."""
+        """Run one of the env's own passes, ready to be taken back.
+
+        Args:
+            notes_reads: Have its journal list the tensors that it reads.
+            is_read_only: A masked reset has nothing of it to take back.
+        """
         if self.is_observing:
             return call()
-        is_watched = (self.keeps_passes and not is_read_only) or notes_reads
-        journal = self._journal(notes_reads=notes_reads) if is_watched else DeclaredJournal(State())
+        if notes_reads:
+            journal: Journal = WatchingJournal(self.scope, self.needs_operators, notes_reads=True)
+        else:
+            journal = self._journal() if self.keeps_passes and not is_read_only else _NO_JOURNAL
         draws = None
         if self._draws_to_repeat:
             draws = self._draws_to_repeat.pop(0)
@@ -102,17 +110,31 @@ class Observer:
             draws.restore()
         elif self.keeps_passes and not self._resets_after_pass:
             draws = GeneratorStates(journal.generators(self.device))
-        result = self._observe_under(journal, call)
+        result = self._run(journal, call)
+        self._note_call_sites(journal)
         self.passes.append(Pass(call, journal, draws, is_read_only))
         return result
 
-    def look(self, call: Callable[[], T], scope: Scope | None = None) -> T:
+    def look(self, call: Callable[[], T], journal: Journal | None = None) -> T:
         """Run ``call``, which must return copies, and take back all that it wrote and drew.
 
         Args:
-            scope: What ``call`` can change, if that is more than a pass can.
+            journal: Needed if ``call`` can change more than a pass can.
         """
-        return self._look(self._journal(scope), call)
+        journal = journal or self._journal()
+        draws = GeneratorStates(journal.generators(self.device))
+        try:
+            result = self._run(journal, call)
+        finally:
+            journal.undo()
+            draws.restore()
+            self._ruled_out = self._ruled_out or journal.irreversible
+        self._note_call_sites(journal)
+        return result
+
+    def watching(self, scope: Scope | None) -> WatchingJournal:
+        """A journal for a look that can change anything in ``scope``, by default a pass's."""
+        return WatchingJournal(scope or self.scope, self.needs_operators)
 
     @contextmanager
     def trying(self, journal: Journal, update: Callable[[], Any]) -> Iterator[None]:
@@ -125,20 +147,10 @@ class Observer:
             journal.undo()
             draws.restore()
 
-    @contextmanager
-    def drawing_from(self, draws: GeneratorStates) -> Iterator[None]:
-        """Within this, the generators are as they were in ``draws``."""
-        present = GeneratorStates(draws.generators)
-        draws.restore()
-        try:
-            yield
-        finally:
-            present.restore()
-
     def probe(self, observe: Callable[[], Tree], scope: Scope | None = None) -> Tree:
         """A look that sees every operator, and so learns whether later ones have to."""
         journal = WatchingJournal(scope or self.scope, sees_operators=True)
-        return self._look(journal, lambda: copy_tree(observe()))
+        return self.look(lambda: copy_tree(observe()), journal)
 
     @property
     def is_check_due(self) -> bool:
@@ -214,26 +226,14 @@ class Observer:
             others.put_back(even_untouched=bool(journals))
         return result
 
-    def _journal(self, scope: Scope | None = None, notes_reads: bool = False) -> Journal:
-        if scope is None and not notes_reads and (declared := self._declare()) is not None:
-            return DeclaredJournal(declared)
-        return WatchingJournal(scope or self.scope, self.needs_operators, notes_reads)
+    def _journal(self) -> Journal:
+        declared = self._declare()
+        return self.watching(None) if declared is None else DeclaredJournal(declared)
 
-    def _look(self, journal: Journal, call: Callable[[], T]) -> T:
-        draws = GeneratorStates(journal.generators(self.device))
-        try:
-            return self._observe_under(journal, call)
-        finally:
-            journal.undo()
-            draws.restore()
-            self._ruled_out = self._ruled_out or journal.irreversible
-
-    def _observe_under(self, journal: Journal, call: Callable[[], T]) -> T:
-        result = self._run(journal, call)
+    def _note_call_sites(self, journal: Journal) -> None:
         if not journal.call_sites <= self._call_sites:
             self._call_sites |= journal.call_sites
             self._has_run_new_code = True
-        return result
 
     def _run(self, journal: Journal, call: Callable[[], T]) -> T:
         was_observing, self.is_observing = self.is_observing, True

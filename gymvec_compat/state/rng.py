@@ -50,6 +50,17 @@ class GeneratorStates:
         return kept
 
 
+@contextmanager
+def drawing_from(draws: GeneratorStates) -> Iterator[None]:
+    """Within this, the generators are as they were in ``draws``."""
+    present = GeneratorStates(draws.generators)
+    draws.restore()
+    try:
+        yield
+    finally:
+        present.restore()
+
+
 def _same_state(one: Any, other: Any) -> bool:
     return all(map(np.array_equal, tree_leaves(one), tree_leaves(other)))
 

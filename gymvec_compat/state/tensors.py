@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from itertools import compress
 from typing import Any
 
 import torch
@@ -49,32 +50,36 @@ def untracked(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view_as(tensor) if tensor.is_inference() else tensor.data
 
 
-def clone_all(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Copies outside any autograd graph."""
-    if not tensors or not tensors[0].is_cuda:
-        return list(map(torch.clone, map(untracked, tensors)))
-    copies = list(map(torch.empty_like, tensors))
-    _copy_by_dtype(copies, map(untracked, tensors))
-    return copies
+class Snapshot:
+    """Copies of many tensors. Neither autograd nor :func:`version_of` sees them written back."""
 
-
-def overwrite_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
-    """Write without a trace: neither autograd nor :func:`version_of` sees it."""
-    if not targets:
-        return
-    with write_mode(targets)():
-        if targets[0].is_cuda:
-            _copy_by_dtype(map(untracked, targets), sources)
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        self._live = live = list(map(untracked, tensors))
+        self._write_mode = write_mode(live)
+        if live and live[0].is_cuda:
+            self._copies = list(map(torch.empty_like, live))
+            self.take_again()
         else:
-            torch._foreach_copy_(list(map(untracked, targets)), sources)
+            self._copies = list(map(torch.clone, live))
+
+    def take_again(self) -> None:
+        _copy_all(self._copies, self._live)
+
+    def restore(self, chosen: list[bool] | None = None) -> None:
+        live, copies = self._live, self._copies
+        if chosen is not None:
+            live, copies = list(compress(live, chosen)), list(compress(copies, chosen))
+        if live:
+            with self._write_mode():
+                _copy_all(live, copies)
 
 
-def _copy_by_dtype(targets: Iterable[torch.Tensor], sources: Iterable[torch.Tensor]) -> None:
-    """On a GPU, tensors of one dtype are copied by one kernel."""
-    groups: dict[torch.dtype, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
-    for target, source in zip(targets, sources, strict=True):
-        group = groups.setdefault(target.dtype, ([], []))
-        group[0].append(target)
-        group[1].append(source)
-    for group in groups.values():
-        torch._foreach_copy_(*group)
+def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    if not targets[0].is_cuda:
+        torch._foreach_copy_(targets, sources)
+        return
+    # On a GPU, one kernel copies all tensors of one dtype.
+    dtypes = [each.dtype for each in targets]
+    for dtype in dict.fromkeys(dtypes):
+        chosen = [each is dtype for each in dtypes]
+        torch._foreach_copy_(list(compress(targets, chosen)), list(compress(sources, chosen)))

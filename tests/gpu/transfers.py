@@ -7,7 +7,7 @@ import torch
 from gymvec_compat import Scenario, evaluate, register, wrap
 from gymvec_compat.arrays.transfer import Transfer
 from gymvec_compat.arrays.trees import tree_leaves
-from gymvec_compat.state.tensors import clone_all, overwrite_all
+from gymvec_compat.state.tensors import Snapshot
 from gymvec_compat.tasks import CARTPOLE_ID
 from gymvec_compat.testing.mocks import SameStepCounterEnv
 from tests.gpu.cases import case, named
@@ -92,13 +92,13 @@ def any_tensor_is_copied_and_put_back(device):
     with torch.inference_mode():
         tensors.append(base + 1)
     expected = [tensor.tolist() for tensor in tensors]
-    copies = clone_all(tensors)
+    snapshot = Snapshot(tensors)
     with torch.inference_mode():
         for tensor in tensors:
             tensor.zero_()
-    overwrite_all(tensors, copies)
+    snapshot.restore()
     assert [tensor.tolist() for tensor in tensors] == expected
-    assert not any(each.requires_grad for each in copies)
+    assert not any(each.requires_grad for each in snapshot._copies)
 
 
 @case(mode=named(*MODES))

@@ -15,7 +15,8 @@ from gymvec_compat.simulators.isaaclab.scene import (
     lasting_writes,
     task_scope,
 )
-from gymvec_compat.simulators.isaaclab.stock_terms import StockTerms, is_env_method
+from gymvec_compat.simulators.isaaclab.stock_terms import is_env_method
+from gymvec_compat.simulators.stock_code import StockTerms
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hooks, do_nothing
 from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
@@ -36,16 +37,16 @@ class Commands:
         return self._stock.written_by_commands()
 
     def timers(self) -> list[torch.Tensor]:
-        return [term.time_left for term in self._env.command_manager._terms.values()]
+        return [term.time_left for term in self._stock.command_terms()]
 
     def update(self) -> None:
         self._env.command_manager.compute(dt=self._env.step_dt)
 
     def update_stock_terms(self, may_resample: bool, for_a_look: bool = True) -> None:
         """Unless ``may_resample``, no timer is asked, which would be a wait for a GPU."""
-        terms = self._env.command_manager._terms.values()
+        terms = self._stock.command_terms()
         # No stock observation reads the metrics, which are most of an update.
-        spared = terms if for_a_look and self._stock.written_by_pass() else ()
+        spared = terms if for_a_look and self._stock.is_stock_pass() else ()
         with Hooks((term, "_update_metrics", do_nothing) for term in spared):
             if may_resample:
                 self.update()
@@ -57,23 +58,25 @@ class Commands:
 
     def update_rows(self, rows: Rows) -> None:
         """Update ``rows`` alone. If that would write, they start as they do after ``reset()``."""
-        env, terms = self._env, self._env.command_manager._terms.values()
-        written = self.written()
+        written, terms = self.written(), self._stock.command_terms()
         journal = (
             WatchingJournal(self.scope, is_repeatable=False)
             if written is None
             else DeclaredJournal(written)
         )
-        shortest = (term.cfg.resampling_time_range[0] for term in terms)
+
+        def update() -> None:
+            shortest = (term.cfg.resampling_time_range[0] for term in terms)
+            if written is not None and _outlast_a_step(self._env, shortest):
+                self.update_stock_terms(may_resample=False, for_a_look=False)
+                return
+            for timer in self.timers():
+                timer.masked_fill_(~rows.mask, torch.inf)
+            with self.read_only:
+                self.update()
+
         try:
-            with journal:
-                if written is not None and _outlast_a_step(env, shortest):
-                    self.update_stock_terms(may_resample=False, for_a_look=False)
-                else:
-                    for timer in self.timers():
-                        timer.masked_fill_(~rows.mask, torch.inf)
-                    with self.read_only:
-                        self.update()
+            journal.run(update, rows.mask.device)
             updated = self._save_rows(rows, [journal], self.written())
         except SimulationWrite:
             return

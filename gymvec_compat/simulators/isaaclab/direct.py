@@ -46,7 +46,8 @@ class DirectTask(IsaacLabTask):
         is_noisy = self._adds_noise and self.flags is not None
         return PassCall(self._noisy_pass if is_noisy else self.run_pass, *args, **kwargs)
 
-    def after_pass(self) -> None:
+    def after_pass(self, obs: Tree) -> None:
+        super().after_pass(obs)
         if self._adds_noise and self.flags is not None:  # It lasts until the step ends.
             Hooks([(self.env.cfg, "observation_noise_model", None)]).__enter__()
 
@@ -84,7 +85,7 @@ class DirectTask(IsaacLabTask):
 
         has_run = False
         with suppress(Exception):  # then a row's first ending will tell
-            self.observer.look(reset_all, self.observer.scope)
+            self.observer.look(reset_all)
             has_run = True
         if has_run and not calls:
             raise UnsupportedError(
@@ -131,15 +132,17 @@ class MultiAgentTask(DirectTask):
         for agent, each in obs.items():
             self.env.extras.setdefault(agent, {})["final_obs"] = each
 
-    def end_step(self, plan: ResetPlan, observe: Callable[[], Tree], *infos: Info) -> None:
+    def end_step(
+        self, plan: ResetPlan, observe: Callable[[], Tree], info: Info, final_info: Info | None
+    ) -> None:
         env, filler = self.env, ResetPlan(restart=plan.restart)
-        for info in infos:
+        for each in [info] if final_info is None else [info, final_info]:
             for agent, reward in env.reward_dict.items():
                 flags = filler.flags(env.terminated_dict[agent], env.time_out_dict[agent])
-                info.setdefault(agent, {}).update(
+                each.setdefault(agent, {}).update(
                     reward=filler.reward(reward), terminated=flags[0], truncated=flags[1]
                 )
-        super().end_step(plan, observe)
+        super().end_step(plan, observe, info, final_info)
 
     def _add_noise(self, obs: Tree) -> None:
         models = self.env._observation_noise_model

@@ -18,7 +18,7 @@ from gymvec_compat.simulators.isaaclab.stock_terms import resolved
 from gymvec_compat.state.containers import SavedCollections, SavedDicts
 from gymvec_compat.state.discovery import Scope, State, is_warp_array
 from gymvec_compat.state.hooks import Hook, Hooks, do_nothing
-from gymvec_compat.state.tensors import clone_all, is_writable, overwrite_all
+from gymvec_compat.state.tensors import Snapshot, is_writable
 from gymvec_compat.state.torch_modes import Unwatched
 
 _PHYSX_VIEW_MODULES = ("omni.physics.tensors", "isaaclab_ov.sim.views.ovphysx_view")
@@ -43,7 +43,7 @@ class Engine:
         arrays += _newton_arrays(self._manager) if is_newton else []
         tensors = [*filter(is_writable, assets.tensors), *self._bytes_of(arrays)]
         containers = SavedDicts(assets.dicts), SavedCollections(assets.collections)
-        copies = clone_all(tensors)
+        snapshot = Snapshot(tensors)
         with _newton_trial(self._manager) if is_newton else _physx_trial(self._env, rows, task):
             try:
                 yield
@@ -51,7 +51,7 @@ class Engine:
                 for saved in containers:
                     saved.note_changes()
                     saved.undo()
-                overwrite_all(tensors, copies)
+                snapshot.restore()
 
     def _bytes_of(self, arrays: Iterable[Any]) -> list[torch.Tensor]:
         """As torch views, so that a few calls copy hundreds of arrays."""

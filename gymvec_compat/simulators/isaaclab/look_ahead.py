@@ -6,7 +6,7 @@ tried out just before it.
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal, TypeVar
 
@@ -19,12 +19,12 @@ from gymvec_compat.core.options import Approximations
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaaclab import stock_terms
 from gymvec_compat.simulators.isaaclab.after_reset import Commands, interval_events
+from gymvec_compat.simulators.isaaclab.caches import Caches
 from gymvec_compat.simulators.isaaclab.engines import Engine
 from gymvec_compat.simulators.isaaclab.scene import (
     SimulationWrite,
     asset_writes,
     lasting_writes,
-    only_these_rows_sensed,
     whole_task_scope,
 )
 from gymvec_compat.state.discovery import State
@@ -45,9 +45,15 @@ _EFFECTS = {
 
 class LookAhead:
     def __init__(
-        self, env: Any, commands: Commands | None, observer: Observer, allowed: Approximations
+        self,
+        env: Any,
+        commands: Commands | None,
+        caches: Caches,
+        observer: Observer,
+        allowed: Approximations,
     ) -> None:
-        self._env, self._commands, self._observer, self._allowed = env, commands, observer, allowed
+        self._env, self._commands, self._caches = env, commands, caches
+        self._observer, self._allowed = observer, allowed
         self._engine, self._whole_task = Engine(env), whole_task_scope(env)
         self._device = observer.device
         self._held_writes = Hooks((*method, do_nothing) for method in asset_writes(env))
@@ -56,8 +62,8 @@ class LookAhead:
         self._has_rehearsed = False
         #: By approximation, what a trial did that cannot be taken back.
         self._lasting: dict[str, str] = {}
-        #: The updates that a task's own ``step`` has run before its reset, in this step.
-        self.already_run: set[str] = set()
+        self._already_run: Collection[str] = ()
+        self._no_rows = torch.zeros(env.num_envs, dtype=torch.bool, device=self._device)
 
         events, own = interval_events(env), [*_own_events(env)]
         visual = [name for name, cfg in events.items() if stock_terms.is_visual_event(cfg.func)]
@@ -72,45 +78,35 @@ class LookAhead:
                 _EFFECTS["interval_events"],
             )
 
-    def with_updates_tried(self, ended: Rows, look: Callable[[], T]) -> T:
-        """Run ``look`` from the reset point as if the step had gone on, and leave no trace."""
-        return self._attempt(ended.mask, look, *self._what_is_due(ended))
+    def look(
+        self,
+        ended: Rows,
+        observe: Callable[[], Tree],
+        copy: Callable[[Tree], T],
+        already_run: Collection[str],
+    ) -> T:
+        """A ``copy`` of what the ``ended`` rows would observe if the step went on without a reset.
 
-    def rehearse_once(self, observe: Callable[[], Tree]) -> None:
-        """Once, after the first step, try all updates as if due. A refusal then comes early."""
-        if self._has_rehearsed:
-            return
-        self.already_run.clear()
-        env, commands = self._env, self._commands
-        timers = [] if self._skips_events else [*_own_events(env).values()]
-        events: Reach = "ended" if timers else None
-        if commands is not None and commands.written() is None:
-            timers += commands.timers()
-        nobody = torch.zeros(env.num_envs, dtype=torch.bool, device=self._device)
+        ``already_run`` names the updates that a task's own ``step`` has made before its reset.
+        """
+        self._already_run = already_run
+        self._check_pass(observe)
+        self._observer.require_repeatable()
+        with self._caches.reading_only(ended.mask):
+            final = self._attempt(ended.mask, lambda: copy(observe()), *self._what_is_due(ended))
+        self._check_pass(observe)  # The look itself may have been the first to run some code.
+        self._observer.require_repeatable()
+        return final
 
-        def run_out() -> None:
-            for timer in timers:
-                timer.zero_()
+    def _check_pass(self, observe: Callable[[], Tree]) -> None:
+        """A sensor refreshes once in a step, and must see the step's events first. So none does."""
+        if self._observer.is_check_due:
 
-        def trial() -> Tree:
-            with self._observer.trying(DeclaredJournal(State(tensors=timers)), run_out):
-                return self._attempt(nobody, lambda: copy_tree(observe()), True, events)
+            def observe_without_sensing() -> Tree:
+                with self._caches.reading_only(self._no_rows):
+                    return observe()
 
-        try:
-            with only_these_rows_sensed(env, nobody):
-                first = trial() if timers else None
-                repeats = events is None or agree(first, trial())
-        except UnsupportedError:
-            raise
-        except Exception:  # A term need not work out of turn. Its real call will tell.
-            repeats = True
-        if not repeats:
-            self._report(
-                "interval_events",
-                f"One of the events {[*_own_events(env)]} keeps state out of reach (it gives "
-                "another result when repeated; an attribute would do)",
-            )
-        self._has_rehearsed = True
+            self._observer.check(observe_without_sensing)
 
     def _what_is_due(self, ended: Rows) -> tuple[bool, Reach]:
         """Whether a command is drawn anew in this step, and whom its events reach.
@@ -118,21 +114,25 @@ class LookAhead:
         One wait for a GPU answers all of it. A timer that is nearly due counts: a trial is exact
         either way.
         """
-        commands, events = self._command_timers(), self._event_timers()
-        if not events:
+        if not (timers := self._event_timers()):
             return True, None
-        cfgs = interval_events(self._env).values()
         soon = 1.01 * self._env.step_dt + 2e-6
-        on_rows = [(cfg, t) for cfg, t in zip(cfgs, events, strict=True) if not cfg.is_global_time]
-        # Isaac Lab keeps the timers on global time on the host.
-        if any(t < soon for cfg, t in zip(cfgs, events, strict=True) if cfg.is_global_time):
-            return True, "ended"
-        stacked = torch.stack([ended.mask, *commands, *(timer for _, timer in on_rows)])
-        has_ended, *timers = stacked.numpy(force=True)
-        is_command_due = any((timer < soon).any() for timer in timers[: len(commands)])
+        commands = [] if self._commands is None else self._commands.timers()
+        cfgs, events = [], []
+        for cfg, timer in zip(interval_events(self._env).values(), timers, strict=True):
+            if not cfg.is_global_time:
+                cfgs.append(cfg)
+                events.append(timer)
+            elif timer < soon:  # Isaac Lab keeps this one on the host.
+                return True, "ended"
+        on_host = torch.stack([ended.mask, *commands, *events]).numpy(force=True)
+        has_ended, is_due = on_host[0], on_host[1:] < soon
+        if not is_due.any():
+            return False, None
+        is_command_due = bool(is_due[: len(commands)].any())
         reach: Reach = None
-        for (cfg, _), timer in zip(on_rows, timers[len(commands) :], strict=True):
-            if (due := timer < soon).any():
+        for cfg, due in zip(cfgs, is_due[len(commands) :], strict=True):
+            if due.any():
                 if has_ended[due].any() or not stock_terms.is_stock_push(cfg.func):
                     return is_command_due, "ended"
                 reach = "running"
@@ -155,7 +155,7 @@ class LookAhead:
     def _trial(
         self, rows: torch.Tensor, look: Callable[[], T], is_command_due: bool, events: Reach
     ) -> T:
-        commands = None if "commands" in self.already_run else self._commands
+        commands = None if "commands" in self._already_run else self._commands
         if self._commands_write and "commands" in self._allowed:
             commands = None
             self._allowed.use(
@@ -212,14 +212,46 @@ class LookAhead:
     def _apply_events(self) -> None:
         self._env.event_manager.apply(mode="interval", dt=self._env.step_dt)
 
-    def _command_timers(self) -> list[torch.Tensor]:
-        return [] if self._commands is None else self._commands.timers()
-
     def _event_timers(self) -> list[torch.Tensor]:
         env = self._env
-        is_left_out = self._skips_events or "interval_events" in self.already_run
+        is_left_out = self._skips_events or "interval_events" in self._already_run
         has_events = not is_left_out and interval_events(env)
         return list(env.event_manager._interval_term_time_left) if has_events else []
+
+    def rehearse_once(self, observe: Callable[[], Tree]) -> None:
+        """Once, after the first step, try all updates as if due. A refusal then comes early."""
+        if self._has_rehearsed:
+            return
+        self._already_run = ()
+        env, commands = self._env, self._commands
+        timers = [] if self._skips_events else [*_own_events(env).values()]
+        events: Reach = "ended" if timers else None
+        if commands is not None and commands.written() is None:
+            timers += commands.timers()
+
+        def run_out() -> None:
+            for timer in timers:
+                timer.zero_()
+
+        def trial() -> Tree:
+            with self._observer.trying(DeclaredJournal(State(tensors=timers)), run_out):
+                return self._attempt(self._no_rows, lambda: copy_tree(observe()), True, events)
+
+        try:
+            with self._caches.reading_only(self._no_rows):
+                first = trial() if timers else None
+                repeats = events is None or agree(first, trial())
+        except UnsupportedError:
+            raise
+        except Exception:  # A term need not work out of turn. Its real call will tell.
+            repeats = True
+        if not repeats:
+            self._report(
+                "interval_events",
+                f"One of the events {[*_own_events(env)]} keeps state out of reach (it gives "
+                "another result when repeated; an attribute would do)",
+            )
+        self._has_rehearsed = True
 
     def _noting_lasting(self, name: str, subject: str) -> Hooks:
         """A context in which calls that cannot be taken back are noted, and not made."""

@@ -8,7 +8,7 @@ from gymvec_compat.core.options import takes_keyword
 from gymvec_compat.core.profile import Profile
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaaclab.after_reset import Commands
-from gymvec_compat.simulators.isaaclab.stock_terms import StockTerms
+from gymvec_compat.simulators.isaaclab.stock_terms import IsaacLabTerms
 from gymvec_compat.simulators.isaaclab.task import TESTED_VERSIONS, IsaacLabTask
 from gymvec_compat.simulators.reset_point.calls import PassCall
 from gymvec_compat.state.discovery import State
@@ -27,7 +27,7 @@ class ManagerTask(IsaacLabTask):
                 "This Isaac Lab is older than 2.2: its observation manager has no update_history. "
                 f"Use a version that gymvec-compat is tested with: {TESTED_VERSIONS}."
             )
-        self._terms = StockTerms(env)
+        self._terms = IsaacLabTerms(env)
         self.commands = Commands(env, self._terms) if env.command_manager.active_terms else None
         self._observes_by_manager = user_profile.observe is None
         #: A step that was copied from Isaac Lab 2.1 never passes ``update_history``.
@@ -36,10 +36,10 @@ class ManagerTask(IsaacLabTask):
 
     def find_methods(self) -> None:
         super().find_methods()
-        self._terms.inspect_manager()
+        self._terms.inspect_managers()
 
     def written_by_pass(self) -> State | None:
-        return None if self._has_own_profile else self._terms.written_by_pass()
+        return None if self.has_own_profile else self._terms.written_by_pass()
 
     def as_pass(self, *args: Any, **kwargs: Any) -> PassCall | None:
         """The recorder and ``cfg.compute_final_obs`` observe too, without ``update_history``."""

@@ -1,11 +1,6 @@
-"""Where an Isaac Lab task's own state ends and the engine's begins, and sparing its sensors."""
+"""Where an Isaac Lab task's own state ends and the engine's begins."""
 
-import functools
-import math
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import compress
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -78,20 +73,24 @@ def whole_task_scope(env: Any) -> Scope:
     return Scope([env], excluded, opaque, engine_memory=_SceneMemory(env), enters_functions=True)
 
 
+def assets_of(env: Any) -> list[Any]:
+    return _entities(env, _ASSET_FAMILIES)
+
+
 def asset_scope(env: Any) -> Scope:
     """What the assets hold in Python: their buffers, actuators and external forces."""
-    assets = SimpleNamespace(assets=_entities(env, _ASSET_FAMILIES))
+    assets = SimpleNamespace(assets=assets_of(env))
     return Scope([assets], [env.scene, *asset_views(env)], _NOT_OF_ASSETS, config_links=())
 
 
 def asset_views(env: Any) -> list[Any]:
     """The assets' views of the physics engine."""
-    return _parts(_entities(env, _ASSET_FAMILIES), ("_root_view", "_root_physx_view"))
+    return _parts(assets_of(env), ("_root_view", "_root_physx_view"))
 
 
 def asset_writes(env: Any) -> list[tuple[Any, str]]:
     """The methods through which a term writes to the assets, each as an object and a name."""
-    assets = _entities(env, _ASSET_FAMILIES)
+    assets = assets_of(env)
     forces = _parts(assets, ("_permanent_wrench_composer", "_instantaneous_wrench_composer"))
     return methods_of([env.scene, *assets, *forces, *asset_views(env)], _WRITING_METHODS)
 
@@ -166,49 +165,3 @@ class _SceneMemory:
 
     def _read_places(self) -> list[Any]:
         return list(map(dict.get, *self._places))
-
-
-class UnreadCaches:
-    """The assets' timestamped buffers that nothing has read since the last physics step.
-
-    A reset does not outdate them all: on PhysX, not the bodies' accelerations. One that is read
-    before the reset would show the old episode's value in the first observation of the next.
-    """
-
-    def __init__(self, env: Any) -> None:
-        self._timestamps: list[tuple[Any, float]] = []
-        for data in _parts(_entities(env, _ASSET_FAMILIES), ["_data"]):
-            now, values = getattr(data, "_sim_timestamp", math.inf), vars(data).values()
-            buffers = compress(values, _are_timestamped(tuple(map(type, values))))
-            self._timestamps += [(each, each.timestamp) for each in buffers if each.timestamp < now]
-
-    def outdate(self) -> None:
-        for buffer, timestamp in self._timestamps:
-            buffer.timestamp = timestamp
-
-
-@functools.lru_cache(maxsize=256)
-def _are_timestamped(classes: tuple[type, ...]) -> list[bool]:
-    """Asked before each pass, of hundreds of attributes whose classes hardly ever change."""
-    return [each.__name__ == "TimestampedBuffer" for each in classes]
-
-
-@contextmanager
-def only_these_rows_sensed(env: Any, mask: torch.Tensor) -> Iterator[None]:
-    """Sensors and assets refresh when first read. They must do so again after resets and events."""
-    caches, postponed = UnreadCaches(env), []
-    for sensor in env.scene.sensors.values():
-        outdated = sensor._is_outdated
-        if not isinstance(outdated, torch.Tensor):
-            outdated = sys.modules["warp"].to_torch(outdated)
-        if outdated.shape == mask.shape:
-            postponed.append((sensor, outdated, outdated & ~mask, vars(sensor).get("_data_dirty")))
-            outdated &= mask
-    try:
-        yield
-    finally:
-        caches.outdate()
-        for sensor, outdated, others, was_dirty in postponed:
-            outdated |= others
-            if was_dirty:
-                sensor._data_dirty = True

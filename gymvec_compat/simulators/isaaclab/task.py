@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -22,15 +22,14 @@ from gymvec_compat.simulators.isaaclab.after_reset import (
     advance_interval_events,
     interval_events,
 )
+from gymvec_compat.simulators.isaaclab.caches import Caches, Unread, mark_unread
 from gymvec_compat.simulators.isaaclab.look_ahead import LookAhead
-from gymvec_compat.simulators.isaaclab.scene import UnreadCaches, only_these_rows_sensed, task_scope
+from gymvec_compat.simulators.isaaclab.scene import task_scope
 from gymvec_compat.simulators.isaaclab.stock_terms import is_env_method
-from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
+from gymvec_compat.simulators.reset_point.calls import ResetCall
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask, describes_own_step
-from gymvec_compat.state.hooks import Hook, call_after
+from gymvec_compat.state.hooks import Hook, call_after, do_nothing
 from gymvec_compat.state.tensors import version_of
-
-T = TypeVar("T")
 
 TESTED_VERSIONS = "2.3.2 and 3.0.0"
 _EPISODE_MANAGERS = tuple(
@@ -51,8 +50,6 @@ class IsaacLabTask(ResetBufTask):
     id_dtype = torch.int32
     commands: Commands | None = None
     _approximations: Approximations
-    #: As they were before the last pass, which a masked reset takes back.
-    _unread: UnreadCaches | None = None
 
     def __init__(self, env: Any, user_profile: Profile, outer: Any = None) -> None:
         needed = ("_reset_idx", "episode_length_buf", "extras", "scene", "sim")
@@ -68,7 +65,12 @@ class IsaacLabTask(ResetBufTask):
             task_scope(env, m) for m in (["observation_manager"], _EPISODE_MANAGERS)
         )
         super().__init__(env, profile, observing, episodes, outer)
-        self._has_own_profile = describes_own_step(user_profile)
+        self.has_own_profile = describes_own_step(user_profile)
+        self._caches = Caches(env)
+        #: The caches as they were before the last pass, which a masked reset takes back.
+        self._unread: Unread = []
+        #: The updates that a task's own ``step`` has run before its reset, in this step.
+        self._already_run: set[str] = set()
         #: Whether ``cfg.compute_final_obs`` is ours to serve in this step, as the reset is held.
         self._serves_final_obs = self._owes_final_obs = False
         #: The step counters of the rows whose reset is held, to see that nothing else resets them.
@@ -77,9 +79,9 @@ class IsaacLabTask(ResetBufTask):
 
     def find_methods(self) -> None:
         super().find_methods()
-        step = self.env.step
-        methods = (step, getattr(self.env, "_reset_envs_from_buffer", step))
-        self.is_stock = not self._has_own_profile and all(map(is_env_method, methods))
+        route = getattr(self.env, "_reset_envs_from_buffer", None)
+        is_stock_step = is_env_method(self.env.step) and (route is None or is_env_method(route))
+        self.is_stock = is_stock_step and not self.has_own_profile
 
     def declared_spaces(self) -> tuple[Space | None, Space]:
         """The observation and action spaces of one row, as far as they can be trusted."""
@@ -96,15 +98,15 @@ class IsaacLabTask(ResetBufTask):
             return self.observer.verify(observe)
 
         for warm_up in (lambda: None, lambda: env._get_dones(), lambda: env._reset_idx(ids)):
-            unread = UnreadCaches(env)
+            unread, journal = self._caches.unread(), self.observer.watching(whole_task)
             try:
-                obs = self.observer.look(functools.partial(sample, warm_up), whole_task)
+                obs = self.observer.look(functools.partial(sample, warm_up), journal)
             except Exception as error:
                 failure = error
             else:
                 return fit_space(observations, obs), self.profile.action_space or actions
             finally:
-                unread.outdate()
+                mark_unread(unread)
         raise UnsupportedError(
             f"{type(env).__name__} cannot observe before its first reset ({failure!r}), so "
             "its true observation space is unknown. Make it with gym.make(), call reset() once, "
@@ -120,7 +122,7 @@ class IsaacLabTask(ResetBufTask):
 
     @functools.cached_property
     def _look_ahead(self) -> LookAhead:
-        return LookAhead(self.env, self.commands, self.observer, self._approximations)
+        return LookAhead(self.env, self.commands, self._caches, self.observer, self._approximations)
 
     def check_reset(self, rows: Rows | None, seed: Any, options: dict[str, Any]) -> None:
         if rows is not None or all(map(is_env_method, (self.native.reset, self.env.reset))):
@@ -134,15 +136,19 @@ class IsaacLabTask(ResetBufTask):
     # The step, in the order in which things happen.
 
     def step_hooks(self, plan: ResetPlan, reach_reset_point: Callable[[], None]) -> list[Hook]:
+        """The main one follows the rewards. It records the flags, and may rewrite ``reset_buf``."""
         env, (manager, name) = self.env, self.rewards_path
         owner = env if manager is None else getattr(env, manager)
         compute_rewards = getattr(owner, name)
-        is_button_pressed = getattr(env.sim, "consume_reset_request", lambda: False)
+        is_button_pressed = getattr(env.sim, "consume_reset_request", do_nothing)
         has_own_final_obs = getattr(env.cfg, "compute_final_obs", False)
-        lets_step_find_ids = self.is_stock and not (plan.reset_ended or self.acts_on_reset_ids())
-        # The pass of Isaac Lab's own final observation leaves traces, so the look comes before it.
-        acts_before_reset_call = has_own_final_obs if plan.reset_ended else not lets_step_find_ids
-        recorder = self.recorder() if plan.reset_ended and acts_before_reset_call else None
+        # As a rule the reset point is the step's call of _reset_idx. But the step may act on the
+        # rows of reset_buf before that, and we have to come first.
+        if plan.reset_ended:
+            comes_first = has_own_final_obs  # The pass for that leaves traces.
+        else:
+            comes_first = not self.is_stock or self.acts_on_reset_ids()
+        recorder = self.recorder() if comes_first and plan.reset_ended else None
 
         def rewards(*args: Any, **kwargs: Any) -> Any:
             if self.is_resetting or self.flags is not None:
@@ -154,22 +160,19 @@ class IsaacLabTask(ResetBufTask):
             if was_edited and not torch.equal(env.reset_buf.bool(), terminated | truncated):
                 raise self.flags_refusal("changed reset_buf while it computed rewards")
             # A visualiser's reset button ends every running episode, as it does in the bare env.
-            if is_pressed := is_button_pressed():
+            if is_pressed := bool(is_button_pressed()):
                 terminated = terminated | ~truncated
-            flags = self.write_reset_buf(
-                plan, terminated, truncated, lets_step_find_ids, is_pressed
-            )
+            names_held_rows = not (plan.reset_ended or comes_first)
+            flags = self.write_reset_buf(plan, terminated, truncated, names_held_rows, is_pressed)
             if is_pressed or plan.cut is not None or plan.end_together:
                 self.raise_flags(*flags)
-            if acts_before_reset_call and recorder is None:
+            if comes_first and recorder is None:
                 reach_reset_point()
             return reward
 
         self.flags, self._held_lengths = None, None
-        hooks: list[Hook] = [
-            (owner, name, rewards),
-            (env.sim, "consume_reset_request", lambda: False),
-        ]
+        self._already_run.clear()
+        hooks: list[Hook] = [(owner, name, rewards), (env.sim, "consume_reset_request", do_nothing)]
         if recorder is not None:
             hooks.append(call_after(recorder, "record_post_step", reach_reset_point))
         if hasattr(env.cfg, "autoreset_mode"):  # The plan says which rows are reset.
@@ -177,8 +180,6 @@ class IsaacLabTask(ResetBufTask):
         self._serves_final_obs = has_own_final_obs and not plan.reset_ended
         if self._serves_final_obs:
             hooks.append((env.cfg, "compute_final_obs", False))
-        if plan.reset_ended:
-            self._look_ahead.already_run.clear()
         if plan.restart is not None:
             with self.inference_context():
                 hooks += self.before_filler(plan.restart)
@@ -200,23 +201,12 @@ class IsaacLabTask(ResetBufTask):
         self.env.reset_terminated |= terminated
         self.env.reset_time_outs |= truncated
 
-    def observe_without_reset(
-        self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]
-    ) -> T:
+    def look(self, ended: Rows | None, observe: Callable[[], Tree]) -> tuple[Tree, Info]:
         assert ended is not None
-
-        def observe_without_sensing() -> Tree:
-            """A sensor refreshes once in a step, and has to see that step's events first."""
-            with only_these_rows_sensed(self.env, self.no_rows):
-                return observe()
-
-        self.observer.check(observe_without_sensing)
-        self.observer.require_repeatable()
-        with only_these_rows_sensed(self.env, ended.mask):
-            kept = self._look_ahead.with_updates_tried(ended, lambda: keep(observe()))
-        self.observer.check(observe_without_sensing)
+        copy = functools.partial(self.copy_final, ended=ended)
+        final = self._look_ahead.look(ended, observe, copy, self._already_run)
         self._outdate_images()
-        return kept
+        return final
 
     def hold_resets(self, restart: Rows | None, ended: Rows | None) -> None:
         self.env.reset_buf = self.ended_mask.clone()  # A late reset may read it.
@@ -245,9 +235,8 @@ class IsaacLabTask(ResetBufTask):
 
         def noting(name: str, update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             is_update = name == "commands" or kwargs.get("mode", *args[:1]) == "interval"
-            is_by_step = not (self.observer.is_observing or self.is_resetting)
-            if is_update and is_by_step and "_look_ahead" in vars(self):
-                self._look_ahead.already_run.add(name)
+            if is_update and not (self.observer.is_observing or self.is_resetting):
+                self._already_run.add(name)
             return update(*args, **kwargs)
 
         if self.commands is not None:
@@ -257,33 +246,21 @@ class IsaacLabTask(ResetBufTask):
             events = self.env.event_manager
             yield events, "apply", functools.partial(noting, "interval_events", events.apply)
 
-    def pass_hooks(self, on_pass: Callable[[PassCall], Any]) -> list[Hook]:
-        def observe(*args: Any, **kwargs: Any) -> Any:
-            assert self.pass_method is not None
-            is_nested = self.is_resetting or self.observer.is_observing
-            if is_nested or (call := self.as_pass(*args, **kwargs)) is None:
-                return self.pass_method.function(*args, **kwargs)
-            self._unread = UnreadCaches(self.env) if self.observer.keeps_passes else None
-            obs = on_pass(call)
-            self.after_pass()
-            if self._owes_final_obs:
-                self.give_own_final_obs(copy_tree(obs))
-            return obs
+    def before_pass(self) -> None:
+        if self.observer.keeps_passes:
+            self._unread = self._caches.unread()
 
-        return self.pass_method.hooks(observe) if self.pass_method else []
-
-    def as_pass(self, *args: Any, **kwargs: Any) -> PassCall | None:
-        """``None`` if this call of the method that observes is not the step's pass."""
-        return PassCall(self.run_pass, *args, **kwargs)
-
-    def after_pass(self) -> None:
-        """Called when the env's own pass has ended."""
+    def after_pass(self, obs: Tree) -> None:
+        if self._owes_final_obs:
+            self.give_own_final_obs(copy_tree(obs))
 
     def give_own_final_obs(self, obs: Tree) -> None:
         """Put ``obs`` where ``cfg.compute_final_obs`` would, for a task that reads it."""
         self.env.extras["final_obs"] = obs
 
-    def end_step(self, plan: ResetPlan, observe: Callable[[], Tree], *infos: Info) -> None:
+    def end_step(
+        self, plan: ResetPlan, observe: Callable[[], Tree], info: Info, final_info: Info | None
+    ) -> None:
         self.flags, self._owes_final_obs = None, False
         if self._held_lengths is not None:
             rows, lengths = self._held_lengths
@@ -302,8 +279,7 @@ class IsaacLabTask(ResetBufTask):
 
     def reset_between_steps(self, rows: Rows) -> None:
         """Rows that have ended also get the updates that follow a reset inside ``step``."""
-        if self._unread is not None:
-            self._unread.outdate()
+        mark_unread(self._unread)
         late = self.deferred.put_back(rows)
         self.deferred.reset(functools.partial(self.reset_as_step_does, rows), rows)
         if late is not None:

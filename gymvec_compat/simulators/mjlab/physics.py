@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gymvec_compat.arrays.rows import Rows
-from gymvec_compat.state.tensors import clone_all, memory_of, overwrite_all
+from gymvec_compat.state.tensors import Snapshot, memory_of
 
 
 class Physics:
@@ -22,19 +22,19 @@ class Physics:
         # Each forward pass builds the solver's constraints anew, so only the contacts are added.
         self._all = [*_tensors(data), *_tensors(data.contact)]
         self.memory = [memory_of(each) for each in self._all]
-        self._saved: list[torch.Tensor] = []
+        self._snapshot: Snapshot | None = None
         self._ended: list[tuple[Rows, list[torch.Tensor]]] = []
 
     @contextmanager
     def put_back_afterwards(self) -> Iterator[None]:
-        if self._saved:
-            overwrite_all(self._saved, self._all)
+        if self._snapshot is None:
+            self._snapshot = Snapshot(self._all)
         else:
-            self._saved = clone_all(self._all)
+            self._snapshot.take_again()
         try:
             yield
         finally:
-            overwrite_all(self._all, self._saved)
+            self._snapshot.restore()
 
     def keep_ended(self, rows: Rows) -> None:
         self._ended.append((rows, [each[rows.ids] for each in self._per_row]))

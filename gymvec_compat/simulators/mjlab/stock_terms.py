@@ -1,30 +1,41 @@
-"""Whether an observation pass runs only mjlab's own terms, so that nothing has to watch it."""
+"""Which of mjlab's terms are its own, so that nothing has to watch them run."""
 
-from itertools import chain
 from typing import Any
 
-from gymvec_compat.simulators.stock_code import are_stock, is_function_of
+from gymvec_compat.simulators.stock_code import StockTerms, are_stock, is_function_of
+from gymvec_compat.state.discovery import State
 
 #: The plain functions of these modules read the task, and write nothing to it.
-_STATELESS_MODULES = tuple(
-    f"mjlab.{package}.mdp.observations"
-    for package in ("envs", "tasks.manipulation", "tasks.tracking", "tasks.velocity")
+_STATELESS_MODULES = (
+    *(
+        f"mjlab.{package}.mdp.observations"
+        for package in ("envs", "tasks.manipulation", "tasks.tracking", "tasks.velocity")
+    ),
+    "mjlab.utils.noise.noise_cfg",
 )
-_MANAGER_MODULE = ("mjlab.managers.observation_manager",)
 
 
-def is_stock_pass(env: Any, compute: Any) -> bool:
-    """Asked for each pass, since a curriculum can exchange a term.
+class MjlabTerms(StockTerms):
+    manager_modules = ("mjlab.managers.observation_manager",)
+    # Its other command terms write to the scene.
+    command_modules = ("mjlab.tasks.velocity.mdp.", "mjlab.managers.command_manager")
 
-    Such a pass writes only to history and delay buffers, which mjlab's own reset looks after.
-    """
-    manager = env.observation_manager
-    terms = [*chain.from_iterable(manager._group_obs_term_cfgs.values())]
-    return (
-        is_function_of(compute, _MANAGER_MODULE)
-        and are_stock([manager], _MANAGER_MODULE, ["compute_group"])
-        and are_stock(env.scene.sensors.values(), ("mjlab.sensor.",))
-        and are_stock(filter(None, (term.noise for term in terms)), ("mjlab.utils.noise.",))
-        and not any(manager._group_obs_class_instances.values())
-        and all(is_function_of(term.func, _STATELESS_MODULES) for term in terms)
-    )
+    def is_stateless(self, function: Any) -> bool:
+        return is_function_of(function, _STATELESS_MODULES)
+
+    def other_functions(self, terms: list[Any]) -> list[Any]:
+        """The config of a noise model, which has state, has no ``apply``."""
+        return [getattr(term.noise, "apply", None) for term in terms if term.noise is not None]
+
+    def is_stock_pass(self) -> bool:
+        sensors = self._env.scene.sensors.values()
+        return super().is_stock_pass() and are_stock(sensors, ("mjlab.sensor.",))
+
+    def written_by_look(self) -> State | None:
+        """A look updates the commands, refreshes the sensors and observes."""
+        state, commands = self.written_by_pass(), self.written_by_commands()
+        if state is None or commands is None:
+            return None
+        state.dicts += [*commands.dicts, *map(vars, self._env.scene.sensors.values())]
+        state.tensors += commands.tensors
+        return state

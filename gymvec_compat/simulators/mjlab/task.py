@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,17 +23,15 @@ from gymvec_compat.simulators.layout import (
     observation_terms,
 )
 from gymvec_compat.simulators.mjlab.physics import Physics
-from gymvec_compat.simulators.mjlab.stock_terms import is_stock_pass
+from gymvec_compat.simulators.mjlab.stock_terms import MjlabTerms
 from gymvec_compat.simulators.reset_point.calls import PassCall
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask, describes_own_step
 from gymvec_compat.simulators.stock_code import is_function_of
 from gymvec_compat.state.discovery import Scope
-from gymvec_compat.state.hooks import Hook, Hooks, call_after
+from gymvec_compat.state.hooks import Hook, Hooks, call_after, do_nothing
 from gymvec_compat.state.isolation import without_images
-from gymvec_compat.state.journal import WatchingJournal
+from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
 from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, Observer
-
-T = TypeVar("T")
 
 LAYOUT = Layout(
     name="mjlab",
@@ -82,12 +80,14 @@ class MjlabTask(ResetBufTask):
         profile = combined(Profile(reset_rows="_reset_idx", observe=_PASS), user_profile)
         super().__init__(env, profile, isolation.observer.scope, episodes)
         isolation.deferred = self.deferred
-        isolation.is_read_only = functools.partial(is_stock_pass, env)
+        self._terms = MjlabTerms(env)
+        isolation.is_read_only = self.is_read_only_pass
         isolation.intercept(env.observation_manager, "_check_and_handle_nans", self._handle_nans)
         self._has_own_profile = describes_own_step(user_profile)
         self._actuator_delays = self._find_actuator_delays()
         #: The rows whose observation mjlab's own autoreset would never have made.
         self._past_their_end: torch.Tensor | None = None
+        self._all_rows = ~self.no_rows
         self.find_methods()
 
     def make_observer(self, scope: Scope) -> Observer:
@@ -95,6 +95,7 @@ class MjlabTask(ResetBufTask):
 
     def find_methods(self) -> None:
         super().find_methods()
+        self._terms.inspect_managers()
         self.is_stock = not self._has_own_profile and is_function_of(self.env.step, _ENV_MODULES)
 
     def spaces(self, observe: Callable[[], Tree]) -> tuple[Space, Space]:
@@ -138,9 +139,7 @@ class MjlabTask(ResetBufTask):
             hooks.append((owner, name, functools.partial(after_events, getattr(owner, name))))
         return [*hooks, *self.updates_after_reset()]
 
-    def observe_without_reset(
-        self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]
-    ) -> T:
+    def look(self, ended: Rows | None, observe: Callable[[], Tree]) -> tuple[Tree, Info]:
         env, observer = self.env, self.observer
 
         def finish_step() -> None:
@@ -156,17 +155,23 @@ class MjlabTask(ResetBufTask):
                 with self._physics.put_back_afterwards(), observer.trying(journal, finish_step):
                     observer.check(lambda: without_images(observe()), self.look_scope)
 
-        def look() -> T:
+        def look() -> tuple[Tree, Info]:
             finish_step()
-            return keep(observe())
+            return self.copy_final(observe(), ended)
 
-        with Hooks([(self, "_past_their_end", ~self.no_rows)]):  # The real pass sees to the others.
+        written = self._terms.written_by_look() if self.is_stock else None
+        # No stock observation reads a command's metrics, which are half of its update.
+        spared = [] if written is None else self._terms.command_terms()
+        hooks: list[Hook] = [(term, "_update_metrics", do_nothing) for term in spared]
+        # The real pass sees to the NaNs of running rows.
+        with Hooks([*hooks, (self, "_past_their_end", self._all_rows)]):
             check()
+            journal = DeclaredJournal(written) if written else observer.watching(self.look_scope)
             with self._physics.put_back_afterwards():
-                kept = observer.look(look, self.look_scope)
+                final = observer.look(look, journal)
             check()
         observer.require_repeatable(NEXT_STEP_OBSERVES_ONCE)
-        return kept
+        return final
 
     def hold_resets(self, restart: Rows | None, ended: Rows | None) -> None:
         if restart is not None:
@@ -191,13 +196,10 @@ class MjlabTask(ResetBufTask):
 
         return [(commands, "compute", update_commands)]
 
-    def pass_hooks(self, on_pass: Callable[[PassCall], Any]) -> list[Hook]:
-        def only_with_history(call: PassCall) -> Any:
-            """Without ``update_history``, the manager only returns what it has cached."""
-            is_pass = call.keywords.get("update_history", call.args[:1] == (True,))
-            return on_pass(call) if is_pass else call()
-
-        return super().pass_hooks(only_with_history if self.profile.observe == _PASS else on_pass)
+    def as_pass(self, *args: Any, **kwargs: Any) -> PassCall | None:
+        """Without ``update_history``, the manager only returns what it has cached."""
+        is_pass = self.profile.observe != _PASS or kwargs.get("update_history", args[:1] == (True,))
+        return super().as_pass(*args, **kwargs) if is_pass else None
 
     def first_pass_calls(self, in_reset: PassCall | None) -> list[PassCall]:
         if self.profile.observe != _PASS:
@@ -205,7 +207,8 @@ class MjlabTask(ResetBufTask):
         return [PassCall(self.run_pass, update_history=True)]
 
     def is_read_only_pass(self) -> bool:
-        return self.pass_method is not None and is_stock_pass(self.env, self.pass_method.function)
+        """A stock one writes only to history and delay buffers, which mjlab's reset looks after."""
+        return self.profile.observe == _PASS and self._terms.is_stock_pass()
 
     def reset_and_observe(
         self,

@@ -1,9 +1,9 @@
-"""Calling a task with hooks in place, and resetting it between two steps."""
+"""Resetting a task between two steps: all its rows, or some of them."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -14,16 +14,13 @@ from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
 from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.reset_point import refusals
 from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
-from gymvec_compat.simulators.reset_point.changes import names_of, outside_info
-from gymvec_compat.simulators.reset_point.passes import Passes
+from gymvec_compat.simulators.reset_point.own_step import refusals
+from gymvec_compat.simulators.reset_point.own_step.changes import names_of, outside_info
+from gymvec_compat.simulators.reset_point.own_step.watch import Watch
 from gymvec_compat.simulators.reset_point.task import Task
-from gymvec_compat.simulators.reset_point.watch import Postprocess
 from gymvec_compat.state.hooks import Hook, Hooks, call_after
 from gymvec_compat.state.journal import WatchingJournal
-
-T = TypeVar("T")
 
 
 class TaskSimulator(Simulator):
@@ -34,14 +31,10 @@ class TaskSimulator(Simulator):
     def __init__(self, task: Task) -> None:
         super().__init__(task.native)
         self.task, self.num_envs, self.device = task, task.num_envs, task.device
-        self._passes = Passes(task)
-        self._watch = self._passes.watch
-        #: Where the env keeps its last observation, once a masked reset has asked.
-        self._stored: dict[str, Postprocess] | None = None
+        #: Sees what a task's own ``step`` and ``reset`` do. It is left out of stock ones.
+        self._watch = Watch(task)
         with task.inference_context():
-            self.single_observation_space, self.single_action_space = task.spaces(
-                self._passes.observe_as_step_does
-            )
+            self.single_observation_space, self.single_action_space = task.spaces(self._observe)
 
     def find_task(self) -> Any:
         return self.task.attributes
@@ -54,24 +47,25 @@ class TaskSimulator(Simulator):
 
     def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         assert not isinstance(seed, list)
-        task, passes = self.task, self._passes
+        task, watch = self.task, self._watch
         task.find_methods()
         task.forget_episodes()
+        reset = functools.partial(task.reset, seed, options)
+        if task.is_stock:
+            obs, extras = task.call(reset, self._run_own_reset, task.run_own_pass)
+            return obs, self.info_from_extras(extras)
 
         def step(*args: Any, **kwargs: Any) -> Any:
-            self._watch.pause()  # legged_gym's reset() takes a step, with all its physics.
+            watch.pause()  # legged_gym's reset() takes a step, with all its physics.
             return task.step_method.function(*args, **kwargs)
 
-        hooks = [] if task.is_stock else task.step_method.hooks(step)
-        obs, extras = self._call_with_hooks(
-            lambda: task.reset(seed, options), self._run_own_reset, hooks
-        )
-        passes.finish(obs)
-        if not self._watch.has_observed and task.pass_method is not None:
-            obs = task.first_observation(obs, passes.look_now)
+        hooks = task.step_method.hooks(step)
+        obs, extras = watch.call(reset, False, self._run_own_reset, other_hooks=hooks)
+        if not watch.has_observed and task.pass_method is not None:
+            obs = task.first_observation(obs, self._look_now)
         obs, space = task.as_groups(obs), self.single_observation_space
-        if self._watch.why_no_postprocess and layout_mismatch(space, obs, self.num_envs):
-            raise self._watch.why_no_postprocess  # The space is that of the pass alone.
+        if watch.why_no_postprocess and layout_mismatch(space, obs, self.num_envs):
+            raise watch.why_no_postprocess  # The space is that of the pass alone.
         return obs, self.info_from_extras(extras)
 
     def why_no_reset_from_outside(self) -> UnsupportedError | None:
@@ -90,28 +84,25 @@ class TaskSimulator(Simulator):
         self, rows: Rows, seed: int | None, options: dict[str, Any]
     ) -> tuple[Tree, Info]:
         """Run the profile's parts in order, for ``rows`` alone."""
-        task, passes, attributes = self.task, self._passes, vars(self.task.env)
+        task, watch, attributes = self.task, self._watch, vars(self.task.env)
         task.find_methods()
         if refusal := self.why_no_reset_from_outside():
             raise refusal
-        # The pass is made again, and may read what the env kept of the one before.
-        if self._stored is None:
-            self._stored = self._watch.stored_observations()
-        shown = {name: attributes[name] for name in self._stored}
-        before = self._watch.attributes_before_pass
-        attributes.update({name: before[name] for name in shown if name in before})
+        # The pass is made again, and may read the observation that the env kept of the one before.
+        stored = {} if task.is_stock else watch.stored_observations()
+        shown, before = {name: attributes[name] for name in stored}, watch.attributes_before_pass
+        attributes.update({name: before[name] for name in stored if name in before})
 
         with task.inference_context():
             shown = copy_tree(shown)
             after_reset = functools.partial(self._run_for_rows, "after_reset", rows, task.env)
-            call = passes.expected_calls[0]
-            made = task.reset_and_observe(rows, seed, options, call, after_reset)
+            made = task.reset_and_observe(rows, seed, options, self._pass_call, after_reset)
             if task.profile.postprocess is None:
-                obs = self._watch.postprocess(made)
+                obs = watch.postprocess(made)
             else:
                 obs = self._run_for_rows("postprocess", rows, copy_tree(made))
-            for name, postprocess in self._stored.items():
-                new = obs if postprocess is self._watch.postprocess else postprocess(made)
+            for name, postprocess in stored.items():
+                new = obs if postprocess is watch.postprocess else postprocess(made)
                 if attributes[name] is not made or not _is_reused(made, before.get(name)):
                     attributes[name] = copy_rows(shown[name], rows.ids, new)
             self._run_for_rows("after_observe", rows, task.env)
@@ -136,51 +127,6 @@ class TaskSimulator(Simulator):
         saved.put_back(even_untouched=True, assumes_rows_first=True)
         return result
 
-    def _call_with_hooks(
-        self,
-        method: Callable[[], T],
-        on_reset: Callable[[ResetCall], Any],
-        hooks: Iterable[Hook] = (),
-        before_pass: Callable[[PassCall], None] | None = None,
-    ) -> T:
-        """Call the env's ``reset`` or, given ``before_pass``, its ``step``, with hooks in place."""
-        task, passes = self.task, self._passes
-
-        def reset_hook(*args: Any, **kwargs: Any) -> Any:
-            assert task.reset_method is not None
-            if task.is_resetting or task.observer.is_observing:
-                return task.reset_method.function(*args, **kwargs)
-            self._take_over()
-            return on_reset(task.call_with(*args, **kwargs))
-
-        def pass_hook(call: PassCall) -> Any:
-            if task.is_resetting or task.observer.is_observing:
-                return call()
-            self._take_over()
-            if before_pass is not None:
-                before_pass(call)
-            return passes.observe(call)
-
-        def unwatched(update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            with self._watch.paused():
-                return update(*args, **kwargs)
-
-        hooks = [*hooks, *task.pass_hooks(pass_hook)]
-        hooks += task.reset_method.hooks(reset_hook) if task.reset_method else []
-        for owner, name, update in () if task.is_stock else task.updates_after_reset():
-            hooks.append((owner, name, functools.partial(unwatched, update)))
-        passes.start(is_step=before_pass is not None)
-        self._stored = None
-        with task.inference_context(), Hooks(hooks):
-            result = method()
-            self._watch.pause()
-        return result
-
-    def _take_over(self) -> None:
-        self._watch.pause()
-        if torch.is_inference_mode_enabled():
-            self.task.inference_context = torch.inference_mode
-
     def _run_own_reset(self, call: ResetCall) -> Any:
         """Let a reset run where and as the env calls it. It shows where arrays have their rows."""
         task, saver = self.task, self.task.observer.save_rows
@@ -190,7 +136,8 @@ class TaskSimulator(Simulator):
         saver.axes.ids_are_plain = call.names_rows and not isinstance(call.given, torch.Tensor)
         with saver.learning_axes(rows, [call.given]) if rows else nullcontext():
             result = task.run_reset(call)
-        self._watch.resume_after_reset(has_rows=rows is not None)
+        if not task.is_stock:
+            self._watch.resume_after_reset(has_rows=rows is not None)
         return result
 
     def _hooks_after_reset(self, call: Callable[[], None]) -> list[Hook]:
@@ -199,7 +146,20 @@ class TaskSimulator(Simulator):
 
     def _verify_pass(self) -> None:
         with self.task.inference_context(), suppress(Exception):  # It may need a reset first.
-            self.task.observer.verify(self._passes.observe_as_step_does)
+            self.task.observer.verify(self._observe)
+
+    @property
+    def _pass_call(self) -> PassCall:
+        """How ``step`` calls its pass."""
+        task = self.task
+        return (task.first_pass_calls(None) if task.is_stock else self._watch.passes.expected)[0]
+
+    def _observe(self) -> Tree:
+        """A pass of ours, which gives what ``step`` would return."""
+        return self._watch.postprocess(self.task.observe(self._pass_call))
+
+    def _look_now(self) -> Tree:
+        return self.task.observer.look(lambda: copy_tree(self._observe()))
 
 
 def _is_reused(obs: Tree, before: Tree) -> bool:

@@ -1,5 +1,6 @@
 """Envs that do not reset a row in the step that ends it."""
 
+import functools
 import inspect
 from contextlib import suppress
 from typing import Any
@@ -64,7 +65,7 @@ class NeverResetsSimulator(TaskSimulator):
 
     def full_reset(self, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         self._shown, info = super().full_reset(seed, options)
-        self._reset_observes = self._passes.count > 0
+        self._reset_observes = self._watch.passes.count > 0
         return self._shown, info
 
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
@@ -78,10 +79,9 @@ class NeverResetsSimulator(TaskSimulator):
     def step(self, actions: Tree) -> Transition:
         task = self.task
         task.find_methods()
-        obs, reward, terminated, truncated, extras = self._call_with_hooks(
-            lambda: task.step(actions), self._run_own_reset, before_pass=do_nothing
+        obs, reward, terminated, truncated, extras = self._watch.call(
+            lambda: task.step(actions), True, self._run_own_reset
         )
-        self._passes.finish(obs)
         if self._way == "profile" and self._watch.why_no_postprocess is not None:
             raise self._watch.why_no_postprocess
         self._shown = task.as_groups(obs)
@@ -100,9 +100,8 @@ class NeverResetsSimulator(TaskSimulator):
         verify = self._mask_check.before_reset(rows, self._shown, observed)
 
         def reset() -> tuple[Tree, Info]:
-            return self._call_with_hooks(
-                lambda: self._reset_natively(rows, seed, options), task.run_reset
-            )
+            natively = functools.partial(self._reset_natively, rows, seed, options)
+            return task.call(natively, task.run_reset, task.run_own_pass)
 
         with task.inference_context():
             if not (self._reset_observes and rows.is_partial):

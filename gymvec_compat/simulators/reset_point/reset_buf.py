@@ -27,21 +27,21 @@ class ResetBufTask(Task):
         plan: ResetPlan,
         terminated: torch.Tensor,
         truncated: torch.Tensor,
-        lets_step_find_ids: bool = False,
+        names_held_rows: bool = False,
         changes_flags: bool = False,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Record the flags, and rewrite ``reset_buf`` if the plan resets other rows than they mark.
 
         Args:
-            lets_step_find_ids: Also name the ended rows whose reset is held back. The step then
-                finds their ids, which spares us a synchronisation of our own with the GPU.
+            names_held_rows: Also name the ended rows whose reset is held back. The step then
+                finds their ids, which spares us a wait of our own for the GPU.
         """
         self.flags = terminated, truncated = plan.flags(terminated, truncated)
         self.ended_mask = named = terminated | truncated
         if not plan.reset_ended:
             named = self.no_rows if plan.restart is None else plan.restart.mask
         self.mask_to_reset = named
-        if lets_step_find_ids:
+        if names_held_rows:
             self.env.reset_buf = self.ended_mask | named
         elif plan.moves_resets or changes_flags:
             self.env.reset_buf = named.clone()
@@ -62,14 +62,16 @@ class ResetBufTask(Task):
         if not is_due or not (self.is_stock or torch.equal(call.mask, self.mask_to_reset)):
             raise self.flags_refusal("reset rows that it did not report as ended")
 
+    def recorded_flags(self) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.flags is None:
+            raise self.flags_refusal("never computed its rewards in the usual place")
+        return self.flags
+
     def checked_flags(
         self, plan: ResetPlan, calls: list[ResetCall], *returned: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """After the step: :attr:`flags`, if those that it ``returned`` agree with them."""
-        if self.flags is None:
-            raise self.flags_refusal("never computed its rewards in the usual place")
-        if self.is_stock:
-            return self.flags
+        """After a task's own step: :attr:`flags`, if those that it ``returned`` agree."""
+        recorded = self.recorded_flags()
         if not calls and (missed := Rows.where(self.mask_to_reset)):
             raise self.flags_refusal(f"did not reset rows {missed}, which were due")
         if returned[0].is_floating_point() and ((returned[0] > 0) & (returned[0] < 1)).any():
@@ -80,9 +82,9 @@ class ResetBufTask(Task):
                     "step=lambda env, actions: ...", f"a function that returns {flags} as the flags"
                 ),
             )
-        if not all(map(torch.equal, plan.flags(*returned), self.flags)):
+        if not all(map(torch.equal, plan.flags(*returned), recorded)):
             raise self.flags_refusal("changed its terminated or truncated flags after its rewards")
-        return self.flags
+        return recorded
 
     def flags_refusal(self, cause: str) -> UnsupportedError:
         return self.refusal(

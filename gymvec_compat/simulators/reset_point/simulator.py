@@ -16,38 +16,43 @@ from gymvec_compat.core.autoreset import ResetPlan, Step
 from gymvec_compat.core.options import Approximations
 from gymvec_compat.core.reset_arguments import Seed
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.reset_point import refusals
 from gymvec_compat.simulators.reset_point.base import TaskSimulator
 from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
-from gymvec_compat.simulators.reset_point.changes import names_of
-from gymvec_compat.simulators.reset_point.held import HeldStarts
-from gymvec_compat.simulators.reset_point.own_step import OwnStep
+from gymvec_compat.simulators.reset_point.own_step import checks, refusals
+from gymvec_compat.simulators.reset_point.own_step.changes import names_of
+from gymvec_compat.simulators.reset_point.own_step.held import HeldStarts
+from gymvec_compat.simulators.reset_point.own_step.looks import Looks
+from gymvec_compat.simulators.reset_point.own_step.results import Results
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
 from gymvec_compat.simulators.reset_point.task import Task
-from gymvec_compat.state.hooks import Hooks
+from gymvec_compat.state.hooks import Hook, Hooks
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class _Progress:
     """How far the step under way has come."""
 
     plan: ResetPlan
-    #: The rows that are yet to be reset, though the env may not name them.
+    #: The rows that we have yet to reset, whether or not the env asks for it.
     due: Rows | None
     #: The rows that have been reset, or whose reset has been held back.
     handled: torch.Tensor
-    has_reached_reset_point: bool = False
-    #: Known at the reset point only where the task has a ``reset_buf``.
-    ended: Rows | None = None
+    #: The env's calls of its reset so far, and those of them that wait for its pass.
     calls: list[ResetCall] = dataclasses.field(default_factory=list)
-    #: Calls that wait for the pass, since the look needs its arguments.
     postponed: list[ResetCall] = dataclasses.field(default_factory=list)
+    has_reached_reset_point: bool = False
+    ended: Rows | None = None
+    #: In Same-Step, once rows have ended: their observation, and the info of all rows.
+    final_obs: Tree = None
+    final_info: Info | None = None
 
 
 class ResetPointSimulator(TaskSimulator):
     """Calls the env's own ``step``, with hooks on its reset and on its observation pass.
 
-    - Same-Step looks at the final observation just before the reset, and changes nothing else.
+    The *reset point* is where the step's flags and rewards are final, and its reset is next.
+
+    - Same-Step takes a look at the final observation there, and changes nothing else.
     - Next-Step holds the reset back, and runs it at the same point of the next step.
     - Disabled holds it back until the masked reset. If ``step`` runs more code after its reset,
       Disabled is Same-Step with the first observation held back, so that none is left out.
@@ -55,203 +60,209 @@ class ResetPointSimulator(TaskSimulator):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
+        #: The task, if it resets just the rows of a ``reset_buf``, as every stock ``step`` does.
         self._reset_buf = task if isinstance(task, ResetBufTask) else None
-        self._own_step = OwnStep(task, self._watch)
-        self._held = HeldStarts(task, self.info_from_extras)
-        self._now = _Progress(ResetPlan(), None, task.no_rows)
         self._mode = AutoresetMode.SAME_STEP
+        # These serve a step of the task's own:
+        self._results = Results(task, self._watch)
+        self._held = HeldStarts(task, self.info_from_extras)
         self._sets_state = self._holds_starts = False
         #: Whether a row has been reset in the step that ended it, though the mode is Disabled.
         self.has_held_starts = False
+
+    # One step, in the order in which things happen.
 
     def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
         self.task.find_methods()
         if self._mode is AutoresetMode.DISABLED and not self.task.is_stock:
             return self._own_step_in_disabled(actions, plan)
-        return self._step(actions, plan)[0]
+        return self._step(actions, plan)
 
-    def _step(self, actions: Tree, plan: ResetPlan) -> tuple[Step, Info]:
-        """The step, and the whole batch of its final info."""
-        task, passes = self.task, self._passes
-        self._now = _Progress(
-            plan, self._due(plan), plan.restart.mask if plan.restart else task.no_rows
-        )
+    def _step(self, actions: Tree, plan: ResetPlan) -> Step:
+        task, restart = self.task, plan.restart
+        now = self._now = _Progress(plan, restart, restart.mask if restart else task.no_rows)
+        call_step = functools.partial(task.step, actions)
         hooks = task.step_hooks(plan, self._reach_reset_point)
-        hooks += [] if task.is_stock else self._own_step.start()
-        obs, reward, terminated, truncated, extras = self._call_with_hooks(
-            lambda: task.step(actions), self._on_reset, hooks, self._before_pass
-        )
-        passes.finish(obs)
-        flags, ended = self._read_flags(terminated, truncated)
-        self._verify_step()
+        if task.is_stock:
+            assert self._reset_buf is not None
+            obs, reward, _, _, extras = task.call(
+                call_step, self._on_reset, task.run_own_pass, hooks
+            )
+            flags = self._reset_buf.recorded_flags()
+        else:
+            obs, reward, flags, extras = self._call_own_step(call_step, hooks)
+        if restart is not None:
+            self._verify_restart(restart)
 
-        step = Step(obs, plan.reward(reward), *flags, self.info_from_extras(extras), ended)
-        final_info: Info = {}
+        info = self.info_from_extras(extras)
+        step = Step(task.as_groups(obs), plan.reward(reward), *flags, info, now.ended)
         with task.inference_context():
-            if plan.reset_ended and ended is not None:
-                final_info = self._add_final_observation(step, ended, extras)
-                task.end_step(plan, passes.observe_as_step_does, step.info, final_info)
-                step.final_info = select_rows(final_info, ended.mask)
-            else:
-                task.end_step(plan, passes.observe_as_step_does, step.info)
-        step.obs = task.as_groups(step.obs)
-        return step, final_info
-
-    def _due(self, plan: ResetPlan) -> Rows | None:
-        if plan.reset_ended and plan.cut is not None and self._reset_buf is None:
-            return Rows.where(plan.cut)
-        return plan.restart
-
-    # During the env's step, in the order in which things happen.
+            task.end_step(plan, self._observe, info, now.final_info)
+        if now.ended is not None and now.final_info is not None:
+            step.final_obs = task.as_groups(now.final_obs)
+            step.final_info = select_rows(now.final_info, now.ended.mask)
+        return step
 
     def _on_reset(self, call: ResetCall) -> Any:
         """A hook, in place of the env's method that resets rows."""
         task, now = self.task, self._now
-        if not task.is_stock:
-            _ = call.mask  # Now, since the reset may overwrite the ids that it is given.
+        task.reset_call = call
         if call.is_empty and now.due is None:
-            task.reset_call = call
-            result = task.run_reset(call)
-            self._watch.resume_after_reset(has_rows=False)
-            return result
+            return task.run_reset(call)
         if self._reset_buf is not None:
             self._reset_buf.check_call(call, is_first=not now.calls)
-        task.reset_call, result = call, None
         now.calls.append(call)
-
-        if not now.plan.reset_ended:
-            self._reach_reset_point(call)
-            result = self._restart()
-        elif self._look_needs_arguments():
+        if now.plan.reset_ended and self._must_wait_for_pass():
             now.postponed.append(call)
-        else:
-            self._reach_reset_point(call)
-            result = self._reset_ended(call)
-        self._watch.resume_after_reset(has_rows=True)
-        return result
+            return None
+        self._reach_reset_point(call)
+        return self._reset_ended(call) if now.plan.reset_ended else self._restart()
 
     def _reach_reset_point(self, call: ResetCall | None = None) -> None:
-        """Flags and rewards are final. A step gets here again with each further reset."""
-        now = self._now
-        is_first, now.has_reached_reset_point = not now.has_reached_reset_point, True
-        if is_first and self._reset_buf is not None:
-            now.ended = self._reset_buf.ended_rows(call, now.plan)
-        if not now.plan.reset_ended:
-            self._save_ended_rows(call, is_first)
-        elif is_first and (self._reset_buf is None or now.ended is not None):
-            calls = self._passes.expected_calls
-            self._passes.take_final_obs(now.ended, calls, runs_after_reset=True)
+        """Take the final observation, or save the ended rows for a later reset.
 
-    def _save_ended_rows(self, call: ResetCall | None, is_first: bool) -> None:
-        """Their reset comes later, and has to find them as they ended."""
+        A step that calls its reset several times gets here each time.
+        """
         task, now, plan = self.task, self._now, self._now.plan
-        if self._reset_buf is not None:
-            if is_first:
+        is_first, now.has_reached_reset_point = not now.has_reached_reset_point, True
+        if self._reset_buf is None:
+            self._reach_without_reset_buf(call, is_first)
+        elif is_first:
+            now.ended = self._reset_buf.ended_rows(call, plan)
+            if not plan.reset_ended:
                 task.hold_resets(plan.restart, now.ended)
+            elif now.ended is not None and task.is_stock:
+                observe = functools.partial(task.observe, self._pass_call)
+                now.final_obs, now.final_info = task.look(now.ended, observe)
+            elif now.ended is not None:
+                self._looks.take(now.ended)
+
+    def _reset_ended(self, call: ResetCall | None) -> Any:
+        """Same-Step: the env's own call, untouched unless we have to add rows to it."""
+        task, now = self.task, self._now
+        if call is not None and (now.plan.cut is None or self._reset_buf is not None):
+            return self._run_reset(task.run_reset, call)
+        named = task.no_rows if call is None else call.mask
+        named = named if now.due is None else named | now.due.mask
+        rows, now.due, now.handled = Rows.where(named & ~now.handled), None, now.handled | named
+        return rows and self._run_reset(task.reset_rows, rows, call)
+
+    def _restart(self) -> Any:
+        """Next-Step: reset the rows that ended a step ago, for which this step is filler."""
+        rows, self._now.due = self._now.due, None
+        return rows and self._run_reset(self.task.reset_late, rows)
+
+    def _run_reset(self, reset: Callable[..., Any], *arguments: Any) -> Any:
+        if self.task.is_stock:
+            return reset(*arguments)
+        with self._results.resetting(), self._held.keeping_logs():
+            return reset(*arguments)
+
+    def _verify_restart(self, rows: Rows) -> None:
+        task = self.task
+        if self._now.due is not None or not (task.is_stock or self._watch.has_observed):
+            raise refusals.no_first_observation(task, rows)
+        if rows.is_partial and (reason := task.why_no_partial_reset()):
+            raise UnsupportedError(reason)
+
+    # A step of the task's own is watched, and may have no reset_buf to tell it which rows to reset.
+
+    def _call_own_step(self, call_step: Callable[[], Any], hooks: list[Hook]) -> tuple[Any, ...]:
+        task, watch, now, plan = self.task, self._watch, self._now, self._now.plan
+        if self._reset_buf is None and plan.reset_ended and plan.cut is not None:
+            now.due = Rows.where(plan.cut)
+
+        def on_reset(call: ResetCall) -> Any:
+            has_rows = not call.is_empty or now.due is not None
+            result = self._on_reset(call)
+            watch.resume_after_reset(has_rows)
+            return result
+
+        is_first, self._looks = not watch.has_stepped, Looks(task, watch)
+        hooks = [*hooks, *self._results.start_step()]
+        obs, reward, *flags, extras = watch.call(call_step, True, on_reset, self._on_pass, hooks)
+        terminated, truncated = self._read_flags(*flags)
+        self._verify_own_step(is_first)
+        if plan.reset_ended and now.ended is not None:
+            with task.inference_context():
+                # Without a reset_buf, the look came before the ended rows were known.
+                now.final_obs, info = self._looks.final(None if self._reset_buf else now.ended)
+                if not watch.has_observed_since_reset:
+                    # This env observes first, and so shows no new episode's start.
+                    obs = copy_rows(copy_tree(obs), now.ended.ids, self._look_now())
+                now.final_info = self._results.final_info(info, extras, truncated)
+        return obs, reward, (terminated, truncated), extras
+
+    def _must_wait_for_pass(self) -> bool:
+        """Whether the look, and so the reset, has to wait to see how the step calls its pass."""
+        if self._reset_buf is not None or self.task.profile.after_reset is not None:
+            return False
+        passes = self._watch.passes
+        return not (passes.are_known or passes.count or self._now.has_reached_reset_point)
+
+    def _reach_without_reset_buf(self, call: ResetCall | None, is_first: bool) -> None:
+        """Here only the env's calls of its reset tell which rows have ended."""
+        task, now, plan = self.task, self._now, self._now.plan
+        if plan.reset_ended and is_first:
+            self._looks.take(None)
         elif self._mode is AutoresetMode.NEXT_STEP:
             mask = task.no_rows if call is None else call.mask
             mask = mask if plan.cut is None else mask | plan.cut
             ended, now.handled = Rows.where(mask & ~now.handled), now.handled | mask
             task.hold_resets(plan.restart if is_first else None, ended)
 
-    def _reset_ended(self, call: ResetCall | None) -> Any:
-        """The env's own call, untouched unless a time limit of ours adds rows."""
-        task, now = self.task, self._now
-        if call is not None and (now.plan.cut is None or self._reset_buf is not None):
-            return self._run_reset(functools.partial(task.run_reset, call))
-        named = task.no_rows if call is None else call.mask
-        named = named if now.due is None else named | now.due.mask
-        rows, now.due, now.handled = Rows.where(named & ~now.handled), None, now.handled | named
-        return rows and self._run_reset(functools.partial(task.reset_rows, rows, call))
-
-    def _restart(self) -> Any:
-        """Reset the rows for which this step is filler."""
-        rows, self._now.due = self._now.due, None
-        return rows and self._run_reset(functools.partial(self.task.reset_late, rows))
-
-    def _run_reset(self, reset: Callable[[], Any]) -> Any:
-        if self.task.is_stock:
-            return reset()
-        self._own_step.buffers.before_reset()
-        with self._held.keeping_logs():
-            result = reset()
-        self._own_step.buffers.after_reset()
-        return result
-
-    def _before_pass(self, call: PassCall) -> None:
-        """A hook. If the env has not called its reset, the rows that are due are reset here."""
-        task, passes, now = self.task, self._passes, self._now
-        if self._reset_buf is not None or passes.count < (passes.early_passes or 0):
+    def _on_pass(self, call: PassCall) -> None:
+        """A hook before the pass. Rows that are still due or postponed are reset here."""
+        task, watch, now = self.task, self._watch, self._now
+        if self._reset_buf is not None or watch.passes.count + 1 < (watch.passes.usual_count or 0):
             return
         if not now.plan.reset_ended and (now.due is not None or now.plan.cut is not None):
             self._reach_reset_point()
-        if not now.postponed and now.due is None:
-            return
-        watch = self._watch
-        skipped = watch.undeclared_between
-        if now.postponed:
-            skipped = names_of(watch.between.places if watch.between else ())
-        if skipped:
-            raise refusals.code_after_moved_reset(task, skipped)
-
         rows, postponed, now.postponed = now.due, now.postponed, []
+        if rows is None and not postponed:
+            return
+        # What the env ran between its reset and here would now come before the reset.
+        passed_over = watch.between.places if watch.between else ()
+        if names := names_of(passed_over) if postponed else watch.undeclared_between:
+            raise refusals.code_after_moved_reset(task, names)
+
         if now.plan.reset_ended:
             now.has_reached_reset_point = True
-            passes.take_final_obs(None, [call], runs_after_reset=False)
+            self._looks.take(None, call)
             for each in postponed:
                 self._reset_ended(each)
             if now.due is not None:
                 self._reset_ended(None)
         else:
             self._restart()
-        if not postponed and rows is not None:
+        if rows is not None and not postponed:
             self._run_for_rows("after_reset", rows, task.env)
             watch.note_reset_of_ours()
 
-    def _look_needs_arguments(self) -> bool:
-        """Whether the reset has to wait until the step has shown how it calls its pass."""
-        passes = self._passes
-        can_wait = self._reset_buf is None and self.task.profile.after_reset is None
-        is_unknown = not (passes.knows_arguments or passes.count)
-        return can_wait and is_unknown and not self._now.has_reached_reset_point
-
-    # After the env's step.
-
-    def _read_flags(
-        self, terminated: torch.Tensor, truncated: torch.Tensor
-    ) -> tuple[tuple[torch.Tensor, torch.Tensor], Rows | None]:
-        """The flags under the plan, and their rows."""
-        now, plan = self._now, self._now.plan
+    def _read_flags(self, *returned: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The step's flags with the plan applied."""
+        task, now, plan = self.task, self._now, self._now.plan
         if self._reset_buf is not None:
-            return self._reset_buf.checked_flags(plan, now.calls, terminated, truncated), now.ended
+            return self._reset_buf.checked_flags(plan, now.calls, *returned)
         if not plan.reset_ended:
             if plan.cut is not None:  # The env calls its reset only if its own rows end.
                 self._reach_reset_point()
-            self.task.held_calls = now.calls or self.task.held_calls
-        terminated, truncated = self._own_step.flags(plan, now.calls, terminated, truncated)
-        may_have_ended = now.calls or plan.cut is not None  # Or asking would be a wait for nothing.
-        return (terminated, truncated), Rows.where(
-            terminated | truncated
-        ) if may_have_ended else None
+            task.held_calls = now.calls or task.held_calls
+        terminated, truncated = checks.checked_flags(task, plan, now.calls, *returned)
+        if now.calls or plan.cut is not None:  # Otherwise no row has ended, and no GPU is asked.
+            now.ended = Rows.where(terminated | truncated)
+        return terminated, truncated
 
-    def _verify_step(self) -> None:
-        task, now, restart = self.task, self._now, self._now.plan.restart
-        if not task.is_stock:
-            self._own_step.verify(now.plan, now.calls, self._mode is AutoresetMode.NEXT_STEP)
-        if restart is not None and (now.due is not None or not self._watch.has_observed):
-            raise refusals.no_first_observation(task, restart)
-        if restart is not None and restart.is_partial and (reason := task.why_no_partial_reset()):
-            raise UnsupportedError(reason)
-
-    def _add_final_observation(self, step: Step, ended: Rows, extras: Info) -> Info:
-        final_obs, info = self._passes.final(ended, is_whole=self._reset_buf is None)
-        step.final_obs = self.task.as_groups(final_obs)
-        if self.task.is_stock:
-            return info
-        if not self._watch.has_observed_since_reset:
-            # This env observes first, and so shows no new episode's start.
-            step.obs = copy_rows(copy_tree(step.obs), ended.ids, self._passes.look_now())
-        return self._own_step.final_info(info, extras, step.truncated)
+    def _verify_own_step(self, is_first: bool) -> None:
+        watch, now, plan = self._watch, self._now, self._now.plan
+        if refusal := watch.refusal or (plan.reset_ended and watch.why_no_postprocess):
+            raise refusal
+        moves_resets, ids = self._mode is AutoresetMode.NEXT_STEP, []
+        if self._reset_buf is None:  # With one, the step's own ids are those of the plan.
+            moves_resets |= plan.cut is not None
+            ids = [each.given for each in now.calls if isinstance(each.given, torch.Tensor)]
+        must_not_act = moves_resets and (is_first or bool(now.calls))
+        checks.check_code_after_reset(self.task, watch, self._results.own_flags, ids, must_not_act)
 
     def _own_step_in_disabled(self, actions: Tree, plan: ResetPlan) -> Step:
         """The first step shows whether code follows the reset, so it is made as if some did."""
@@ -260,10 +271,12 @@ class ResetPointSimulator(TaskSimulator):
         self._holds_starts |= bool(is_declared or watch.undeclared_after_reset)
         watch.watches_after_pass = not self._holds_starts
         if self._holds_starts or not watch.has_stepped:
-            step = self._held.step(functools.partial(self._step, actions), plan)
+            step = self._held.step(
+                lambda resetting: (self._step(actions, resetting), self._now.final_info or {}), plan
+            )
             self.has_held_starts |= step.ended is not None
             return step
-        step = self._step(actions, plan)[0]
+        step = self._step(actions, plan)
         if watch.undeclared_after_reset and step.ended is not None:
             raise refusals.code_only_at_an_ending(task, watch.undeclared_after_reset)
         return step

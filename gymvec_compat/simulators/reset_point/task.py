@@ -9,10 +9,10 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.info import Info
-from gymvec_compat.arrays.rows import Rows
+from gymvec_compat.arrays.rows import Rows, take_rows
 from gymvec_compat.arrays.spaces import Space
 from gymvec_compat.arrays.transfer import resolve_device
-from gymvec_compat.arrays.trees import Tree, copy_tensor, tree_map
+from gymvec_compat.arrays.trees import Tree, copy_tensor, copy_tree, tree_map
 from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.core.options import Approximations, takes_keyword
 from gymvec_compat.core.profile import Profile
@@ -22,7 +22,8 @@ from gymvec_compat.simulators.reset_point.methods import Method, attribute, firs
 from gymvec_compat.simulators.reset_point.physics import PhysicsWatch
 from gymvec_compat.simulators.reset_point.spaces import single_spaces
 from gymvec_compat.state.discovery import Scope, State
-from gymvec_compat.state.hooks import Hook
+from gymvec_compat.state.extras import ExtrasReader, without_logs
+from gymvec_compat.state.hooks import Hook, Hooks
 from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, Observer
 from gymvec_compat.state.rng import seed_generators
 from gymvec_compat.state.saved_rows import DeferredResets, RowSaver
@@ -89,6 +90,7 @@ class Task:
         return Observer(scope, self.num_envs, self.device, subject, remedy, self.written_by_pass)
 
     def find_methods(self) -> None:
+        """Call before each use of the env, since a user can replace a method at any time."""
         for method in (self.step_method, self.reset_method, self.pass_method, self.physics.step):
             if method is not None:
                 method.find()
@@ -114,6 +116,49 @@ class Task:
     def extras(self) -> Info:
         extras: Info = getattr(self.env, "extras", self._last_extras)
         return extras
+
+    def call(
+        self,
+        method: Callable[[], T],
+        on_reset: Callable[[ResetCall], Any],
+        on_pass: Callable[[PassCall], Any],
+        other_hooks: Iterable[Hook] = (),
+    ) -> T:
+        """Run ``method``, the env's ``step`` or ``reset``, with its reset and its pass hooked.
+
+        ``on_reset`` runs in place of the profile's ``reset_rows``, and ``on_pass`` in place of its
+        ``observe``. A call from inside a reset or a pass goes to the env's own method.
+        """
+        resets, passes = self.reset_method, self.pass_method
+
+        def reset_hook(*args: Any, **kwargs: Any) -> Any:
+            assert resets is not None
+            if self._is_nested_call():
+                return resets.function(*args, **kwargs)
+            return on_reset(self.call_with(*args, **kwargs))
+
+        def pass_hook(*args: Any, **kwargs: Any) -> Any:
+            assert passes is not None
+            if self._is_nested_call() or (call := self.as_pass(*args, **kwargs)) is None:
+                return passes.function(*args, **kwargs)
+            self.before_pass()
+            obs = on_pass(call)
+            self.after_pass(obs)
+            return obs
+
+        hooks = [*other_hooks]
+        hooks += passes.hooks(pass_hook) if passes else ()
+        hooks += resets.hooks(reset_hook) if resets else ()
+        self.observer.forget()
+        with self.inference_context(), Hooks(hooks):
+            return method()
+
+    def _is_nested_call(self) -> bool:
+        if self.is_resetting or self.observer.is_observing:
+            return True
+        if torch.is_inference_mode_enabled():  # The env has turned it on, so our calls need it too.
+            self.inference_context = torch.inference_mode
+        return False
 
     # The full reset.
 
@@ -197,8 +242,10 @@ class Task:
     def native_step(self, actions: Tree) -> Any:
         return self.native.step(actions)
 
-    def end_step(self, plan: ResetPlan, observe: Callable[[], Tree], *infos: Info) -> None:
-        """After a step, with its info and any final info, to which the task may add."""
+    def end_step(
+        self, plan: ResetPlan, observe: Callable[[], Tree], info: Info, final_info: Info | None
+    ) -> None:
+        """After a step. The task may add to its ``info`` and ``final_info``."""
 
     # The reset of some rows.
 
@@ -278,11 +325,20 @@ class Task:
 
     # The observation.
 
-    def pass_hooks(self, on_pass: Callable[[PassCall], Any]) -> list[Hook]:
-        def hook(*args: Any, **kwargs: Any) -> Any:
-            return on_pass(PassCall(self.run_pass, *args, **kwargs))
+    def as_pass(self, *args: Any, **kwargs: Any) -> PassCall | None:
+        """The env's call of the method that observes; ``None`` if it is not the step's pass."""
+        return PassCall(self.run_pass, *args, **kwargs)
 
-        return self.pass_method.hooks(hook) if self.pass_method else []
+    def before_pass(self) -> None:
+        """The env is about to make its own pass."""
+
+    def run_own_pass(self, call: PassCall) -> Any:
+        """Run the env's own pass, so that a masked reset can take it back."""
+        self.observer.forget()
+        return self.observer.observe(call, is_read_only=self.is_read_only_pass())
+
+    def after_pass(self, obs: Tree) -> None:
+        """The env's own pass has made ``obs``."""
 
     def run_pass(self, *args: Any, **kwargs: Any) -> Any:
         """The env's method that observes. A task without one shows what it has stored."""
@@ -317,14 +373,21 @@ class Task:
         """The env's observation as the converted env returns it."""
         return obs
 
-    def observe_without_reset(
-        self, ended: Rows | None, observe: Callable[[], Tree], keep: Callable[[Tree], T]
-    ) -> T:
-        """What ``keep`` copies of the observation that the step would make without its reset."""
+    def look(self, ended: Rows | None, observe: Callable[[], Tree]) -> tuple[Tree, Info]:
+        """Just before a reset: the observation and info that the step would give without it.
+
+        The look leaves no trace in the task. It keeps the ``ended`` rows, or else all.
+        """
         self.observer.check(observe)
-        kept = self.observer.look(lambda: keep(observe()))
+        final = self.observer.look(lambda: self.copy_final(observe(), ended))
         self.observer.check(observe)  # The look itself may have been the first to run some code.
-        return kept
+        self.observer.require_repeatable()
+        return final
+
+    def copy_final(self, obs: Tree, ended: Rows | None) -> tuple[Tree, Info]:
+        extras = without_logs(self.extras)
+        info = ExtrasReader(self.device)(extras) if extras else {}
+        return copy_tree(obs) if ended is None else take_rows(obs, ended.ids), info
 
     def learn_after_observe(self, names: list[str]) -> list[str]:
         """``reset`` changed these after its pass. Returns those that the profile leaves out."""

@@ -1,6 +1,6 @@
 """What a task's own code changes between its reset and its pass, or after its pass."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 import torch
@@ -45,7 +45,7 @@ class Changes:
         for journal in reversed(self._journals):
             journal.undo()
 
-    def names(self, read: set[int] | None = None) -> list[str]:
+    def names(self, read: Set[int] | None = None) -> list[str]:
         """Of what changed and can hold rows. Given addresses, of the tensors among those."""
         return names_of(
             (container, key, value)

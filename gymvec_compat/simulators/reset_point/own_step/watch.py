@@ -1,6 +1,7 @@
 """Watching what a task's own ``step`` or ``reset`` does after its reset, to verify the profile."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,13 +10,15 @@ import torch
 from gymvec_compat.arrays.compare import difference
 from gymvec_compat.arrays.trees import Tree, copy_tree, holds_tensors, tree_leaves
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.reset_point import refusals
-from gymvec_compat.simulators.reset_point.calls import PassCall
-from gymvec_compat.simulators.reset_point.changes import Changes, names_of, outside_info
+from gymvec_compat.simulators.reset_point.calls import PassCall, ResetCall
+from gymvec_compat.simulators.reset_point.own_step import refusals
+from gymvec_compat.simulators.reset_point.own_step.changes import Changes, names_of, outside_info
+from gymvec_compat.simulators.reset_point.own_step.passes import PassCalls
+from gymvec_compat.simulators.reset_point.own_step.trace import Trace
 from gymvec_compat.simulators.reset_point.task import Task
-from gymvec_compat.simulators.reset_point.trace import Trace
 from gymvec_compat.state.extras import LateEntries
-from gymvec_compat.state.hooks import do_nothing
+from gymvec_compat.state.hooks import Hook, do_nothing
+from gymvec_compat.state.rng import drawing_from
 from gymvec_compat.state.tensors import address_of
 from gymvec_compat.state.torch_modes import PythonCalls
 
@@ -26,7 +29,7 @@ class Watch:
     """There are two stretches of such code: between the reset and the pass, and after the pass."""
 
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, self.passes = task, PassCalls(task)
         self.has_stepped = False
         #: Whether the mode observes ahead of a reset. Next-Step never does.
         self.takes_looks = False
@@ -41,6 +44,7 @@ class Watch:
         self.after_pass_in_reset: list[str] = []
         self._after_pass_in_step: list[str] = []
         self._has_seen_step_reset = False
+        self._start(is_step=False)
 
     @property
     def undeclared_between(self) -> list[str]:
@@ -53,7 +57,46 @@ class Watch:
 
     # During one call of the env.
 
-    def start(self, is_step: bool) -> None:
+    def call(
+        self,
+        method: Callable[[], Any],
+        is_step: bool,
+        on_reset: Callable[[ResetCall], Any],
+        before_pass: Callable[[PassCall], None] = do_nothing,
+        other_hooks: Iterable[Hook] = (),
+    ) -> Any:
+        """As :meth:`Task.call`. ``on_reset`` ends with a call of :meth:`resume_after_reset`."""
+        task = self._task
+
+        def reset_hook(call: ResetCall) -> Any:
+            self.pause()
+            _ = call.mask  # Read now, since the reset may overwrite the ids that it is given.
+            return on_reset(call)
+
+        def pass_hook(call: PassCall) -> Any:
+            self.pause()
+            before_pass(call)
+            return self._observe(call)
+
+        def unwatched(update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            with self.paused():
+                return update(*args, **kwargs)
+
+        def method_then_pause() -> Any:
+            result = method()
+            self.pause()
+            return result
+
+        hooks = [*other_hooks]
+        for owner, name, update in task.updates_after_reset():
+            hooks.append((owner, name, functools.partial(unwatched, update)))
+        self._start(is_step)
+        result = task.call(method_then_pause, reset_hook, pass_hook, hooks)
+        self._finish(result[0])
+        return result
+
+    def _start(self, is_step: bool) -> None:
+        self.passes.start()
         self._is_step, self._is_watching = is_step, False
         #: Raised once the step has ended, unless its flags show a likelier cause.
         self.refusal: UnsupportedError | None = None
@@ -68,10 +111,9 @@ class Watch:
         self._returned: Tree = None
         self._read_by_profile: dict[str, list[torch.Tensor]] = {}
         self.attributes_before_pass: dict[str, Any] = {}
+        self._stored: dict[str, Postprocess] | None = None
 
     def resume_after_reset(self, has_rows: bool) -> None:
-        if self._task.is_stock:
-            return
         self.has_reset |= has_rows
         self.has_observed_since_reset &= not has_rows
         self._after_pass = None
@@ -101,9 +143,10 @@ class Watch:
         if was_watching:
             self._resume()
 
-    def observe(self, call: PassCall) -> Any:
+    def _observe(self, call: PassCall) -> Any:
         """Run the env's own pass. Judge the code before it, and begin to watch that after it."""
         task, observer = self._task, self._task.observer
+        self.passes.add(call)
         if self.has_reset and self.has_observed_since_reset and self._is_step:
             self.refusal = refusals.two_passes(task)
         between, self.between = self.between, None
@@ -123,9 +166,13 @@ class Watch:
         self._resume()
         return result
 
-    def finish(self, returned: Tree) -> None:
+    def _finish(self, returned: Tree) -> None:
         task, self._returned = self._task, returned
-        if not task.is_stock and (self._is_step or (self.has_observed and not self.has_stepped)):
+        if self._is_step:
+            self.passes.learn_from_step(not self.has_stepped, self.has_reset)
+        elif not self.has_stepped:
+            self.passes.learn_from_reset()
+        if self._is_step or (self.has_observed and not self.has_stepped):
             self.why_no_postprocess = self._learn_postprocess(returned)
         if self._after_pass is not None:
             stored = [returned, *map(vars(task.env).get, self.stored_observations())]
@@ -143,11 +190,10 @@ class Watch:
 
     def last_observation(self) -> Tree:
         """A copy of the last pass's, after any declared ``postprocess``."""
-        obs = copy_tree(self._obs)
         if self._task.profile.postprocess is None:
-            return obs
+            return copy_tree(self._obs)
         return self._task.observer.look(
-            lambda: copy_tree(self.run_declared("postprocess", copy_tree(obs)))
+            lambda: copy_tree(self.run_declared("postprocess", copy_tree(self._obs)))
         )
 
     # What the call has shown.
@@ -155,8 +201,7 @@ class Watch:
     @property
     def has_observed(self) -> bool:
         """Whether the call made its observation anew, be it without the pass."""
-        is_made = self._task.is_stock or self._obs is not None
-        return is_made or self.trace.has_made(next(tree_leaves(self._returned)))
+        return self._obs is not None or self.trace.has_made(next(tree_leaves(self._returned)))
 
     def note_between(self, names: list[str]) -> None:
         if self._task.profile.after_reset is None:
@@ -179,7 +224,9 @@ class Watch:
 
     def stored_observations(self) -> dict[str, Postprocess]:
         """The attributes in which the call left its observation, with how each was made."""
-        stored = {}
+        if self._stored is not None:  # A masked reset has replaced them since.
+            return self._stored
+        stored = self._stored = {}
         for name, value in vars(self._task.env).items() if self.attributes_before_pass else ():
             is_new = value is not self.attributes_before_pass.get(name)
             if value is self._returned:
@@ -205,11 +252,11 @@ class Watch:
         def observe() -> Tree:
             between.undo()
             if after_reset is not None:
-                with task.observer.drawing_from(between.draws):
+                with drawing_from(between.draws):
                     self.run_declared("after_reset", task.env)
             return copy_tree(task.observe(call))
 
-        return task.observer.look(observe, task.look_scope)
+        return task.observer.look(observe, task.observer.watching(task.look_scope))
 
     def _verify_between(self, between: Changes, predicted: Tree) -> None:
         task = self._task

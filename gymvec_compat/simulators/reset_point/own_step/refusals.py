@@ -2,7 +2,7 @@
 
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.simulators.reset_point.changes import Changes, names_of
+from gymvec_compat.simulators.reset_point.own_step.changes import Changes, names_of
 from gymvec_compat.simulators.reset_point.task import Task
 
 

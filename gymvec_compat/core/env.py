@@ -10,10 +10,7 @@ from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from gymvec_compat.arrays.info import (
-    episode_entries,
-    select_rows,
-)
+from gymvec_compat.arrays.info import episode_entries, select_rows
 from gymvec_compat.arrays.rows import Rows, take_rows
 from gymvec_compat.arrays.spaces import check_array_space
 from gymvec_compat.arrays.transfer import resolve_device
@@ -25,9 +22,7 @@ from gymvec_compat.core.options import MOST_STEPS, NO_MASKED_RESETS, Approximati
 from gymvec_compat.core.outputs import Outputs
 from gymvec_compat.core.reset_arguments import Seed, parse_reset_options, parse_seed
 from gymvec_compat.core.resets import Resets
-from gymvec_compat.core.set_state import (
-    CounterWatch,
-)
+from gymvec_compat.core.set_state import CounterWatch
 from gymvec_compat.core.simulator import Simulator, check_complete
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.hooks import Hooks, outside_inference_mode

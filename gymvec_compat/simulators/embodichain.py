@@ -1,16 +1,12 @@
-"""EmbodiChain's ``BaseEnv``.
-
-No profile describes it. Its step observes before it resets, and resets through its own ``reset``,
-which observes again and can be switched off. So nothing has to look ahead or be held back.
-"""
+"""EmbodiChain's ``BaseEnv``."""
 
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.info import Info, merge_rows, select_rows
 from gymvec_compat.arrays.rows import Rows, take_rows
@@ -20,17 +16,19 @@ from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.autoreset import ResetPlan, Step
 from gymvec_compat.core.describe import describe
 from gymvec_compat.core.reset_arguments import Seed, first_seed
-from gymvec_compat.core.simulator import Simulator, Transition
+from gymvec_compat.core.simulator import Transition
 from gymvec_compat.simulators.layout import CountedTask, Layout
-from gymvec_compat.simulators.observes_first import OwnStepWatch
+from gymvec_compat.simulators.observes_first import ObservesFirstSimulator
 from gymvec_compat.state.extras import LateEntries
 from gymvec_compat.state.hooks import Hook, Hooks
-from gymvec_compat.state.isolation import RowIsolation
 
-_EXITS_ON_CLOSE = "EMBODICHAIN_SIM_EXIT_PROCESS"
+_REQUIRED = (
+    *("elapsed_steps", "max_episode_steps", "_init_raw_obs", "single_action_space"),
+    "_hook_after_sim_step",
+)
 
 
-class EmbodiChainSimulator(Simulator):
+class EmbodiChainSimulator(ObservesFirstSimulator):
     layout = Layout(
         name="EmbodiChain",
         package="embodichain",
@@ -45,25 +43,20 @@ class EmbodiChainSimulator(Simulator):
         observing_attributes=("observation_manager", "_component_generators"),
         takes_options=True,
     )
-    row_isolation: RowIsolation
+    remedy = "Make it in get_obs()."
 
     def __init__(self, env: Any) -> None:
         # Its own limit wrapper repeats the limit that the env applies itself.
         while type(env).__module__ == "embodichain.lab.gym.utils.registration":
             env = env.env
         env, self.wrapper_time_limit = describe(env).bare()
-        self.layout.require(
-            env,
-            ("elapsed_steps", "max_episode_steps", "_init_raw_obs", "single_action_space"),
-        )
-        self.layout.require(env, ["_hook_after_sim_step"])
+        self.layout.require(env, _REQUIRED)
         if getattr(env, "event_manager", None) is not None:
             seeding = ("event_manager._seed", "event_manager._functor_invocation_counts")
             self.layout.require(env, seeding)
         if getattr(env, "observation_manager", None) is not None:
             self.layout.require(env, ["observation_manager._mode_functor_cfgs"])
         passes = [(env, "get_obs"), (env, "get_info")]
-        self.layout.require_own_step(env)
         super().__init__(env)
         self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)
         self.row_isolation = self.layout.isolation(env, passes, _observation_functors(env))
@@ -74,7 +67,6 @@ class EmbodiChainSimulator(Simulator):
             getattr(env, "dataset_manager", None) or getattr(env.cfg, "record_trajectory", False)
         )
         self._is_filler_step = self._has_taken_filler_step = False
-        self._own_step = OwnStepWatch(env, self.layout.package, "Make it in get_obs().")
         #: The observation and info that the step under way has made, before any reset.
         self._made: dict[str, Any] = {}
 
@@ -82,19 +74,10 @@ class EmbodiChainSimulator(Simulator):
         limit = self.native.max_episode_steps
         return CountedTask(self.native, limit if limit < 2**31 - 1 else None, "step_dt")
 
-    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        self.layout.check_reset(seed, options)
-
-    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
-        return has_time_limit or mode is not AutoresetMode.SAME_STEP
-
-    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
-        if not plan.moves_resets:
-            return self._step_with_own_autoreset(actions, plan)
+    def _hooks_for_moved_resets(self, plan: ResetPlan) -> list[Hook]:
         self._is_filler_step = plan.restart is not None and not self.steps_ended_rows
         # For this call only: ``step`` sets it, and the reset that follows reads it.
-        with Hooks([(self, "_has_taken_filler_step", False)]):
-            return super().step_and_reset(actions, plan)
+        return [(self, "_has_taken_filler_step", False)]
 
     def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         # Its own seeding would restart the event timers of every row, so it never sees this seed.
@@ -111,7 +94,7 @@ class EmbodiChainSimulator(Simulator):
 
         named = getattr(self.native, "_component_generators", {})
         obs, info = self.row_isolation.masked_reset(rows, first_seed(seed), reset, named.values)
-        return self._own_step.postprocess(obs), self.info_from_extras(info)
+        return self._postprocess(obs), self.info_from_extras(info)
 
     def render(self) -> Any:
         """EmbodiChain has no ``render``: its frames come from camera sensors."""
@@ -136,13 +119,11 @@ class EmbodiChainSimulator(Simulator):
         def note_results(*args: Any, **results: Any) -> None:
             after_step(*args, **results)
             self._made = results
-            self._own_step.follow(lambda: self._plain(results["obs"]))
+            self._follow(lambda: self._plain(results["obs"]))
 
-        self._own_step.start()
-        with Hooks([*hooks, (env, "_hook_after_sim_step", note_results)]):
-            obs, *rest = env.step(actions)
-        self._own_step.finish(obs := self._plain(obs))
-        return obs, *rest
+        hooks = [*hooks, (env, "_hook_after_sim_step", note_results)]
+        obs, *rest = self._call_step(actions, hooks, lambda result: self._plain(result[0]))
+        return self._plain(obs), *rest
 
     def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
         """EmbodiChain has made the final observation by the time that it resets, and drops it."""
@@ -160,7 +141,7 @@ class EmbodiChainSimulator(Simulator):
             result = reset(*args, **kwargs)
             ending.append(self.info_from_extras(self._plain(result[1])))
             late.watch(self._plain(self._made["info"]))
-            self._own_step.follow(lambda: self._plain(result[0]))
+            self._follow(lambda: self._plain(result[0]))
             return result
 
         hooks: list[Hook] = [(env, "reset", keep_and_reset), (env, "_replay_no_auto_reset", False)]
@@ -177,7 +158,7 @@ class EmbodiChainSimulator(Simulator):
         final_obs, last_info, reset_info = ending
         live, returned = self._plain(self._made["info"]), self._plain(info)
         last_info = late.added_to(last_info, live, returned, self._resolved_device)
-        step.final_obs = self._own_step.postprocess(take_rows(final_obs, ended.ids))
+        step.final_obs = self._postprocess(take_rows(final_obs, ended.ids))
         step.final_info = select_rows(last_info, ended.mask)
         step.info = merge_rows(last_info, reset_info, ended.mask)
         return step
@@ -201,15 +182,8 @@ class EmbodiChainSimulator(Simulator):
 
 def close_without_exit(env: Any) -> None:
     """Left to itself, EmbodiChain's ``close`` ends the process."""
-    before = os.environ.get(_EXITS_ON_CLOSE)
-    os.environ[_EXITS_ON_CLOSE] = "0"
-    try:
+    with mock.patch.dict(os.environ, EMBODICHAIN_SIM_EXIT_PROCESS="0"):
         env.close()
-    finally:
-        if before is None:
-            del os.environ[_EXITS_ON_CLOSE]
-        else:
-            os.environ[_EXITS_ON_CLOSE] = before
 
 
 def _observation_functors(env: Any) -> Iterator[Any]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.core.reset_arguments import Seed, check_seed_limit, refuse_options
 from gymvec_compat.errors import UnsupportedError
@@ -151,7 +150,7 @@ class CountedTask:
         return counters
 
 
-# What follows serves mjlab and UniLab, which both took over Isaac Lab's managers.
+# What follows serves Isaac Lab's managers, which mjlab and UniLab took over.
 
 MANAGER_ATTRIBUTES = (
     "episode_length_buf",
@@ -181,13 +180,13 @@ def command_terms(env: Any) -> list[Any]:
     return [env.command_manager.get_term(name) for name in env.command_manager.active_terms]
 
 
-def end_episodes(env: Any, rows: Rows) -> list[Hook]:
-    """Show the recorder and the curriculum how ``rows`` ended, before a filler step moves them.
+def end_episodes(env: Any, ids: torch.Tensor) -> list[Hook]:
+    """Show the recorder and the curriculum how rows ended, before a filler step moves them.
 
     Returns the hooks that keep the reset after that step from showing them again.
     """
-    env.recorder_manager.record_pre_reset(rows.ids.clone())
-    env.curriculum_manager.compute(rows.ids.clone())
+    env.recorder_manager.record_pre_reset(ids.clone())
+    env.curriculum_manager.compute(ids.clone())
     return [
         (env.recorder_manager, "record_pre_reset", do_nothing),
         (env.curriculum_manager, "compute", do_nothing),

@@ -49,11 +49,9 @@ class ManiSkillSimulator(Simulator):
         #: ManiSkill's flattening wrappers, innermost first.
         self._flatteners: list[Any] = []
         env = self._unwrap(env)
-        self.layout.require(
-            env,
-            (*_RANDOM_STATE, "elapsed_steps", "reconfiguration_freq", "scene._reset_mask"),
-        )
+        self.layout.require(env, (*_RANDOM_STATE, "elapsed_steps", "reconfiguration_freq"))
         self.layout.require(env, ("_init_raw_obs", "agent.controller", "single_action_space"))
+        self.layout.require(env, ["scene._reset_mask"])
         self.layout.require_own_step(env)
         super().__init__(env)
         self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)

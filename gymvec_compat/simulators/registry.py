@@ -9,7 +9,7 @@ import sys
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from gymvec_compat.core.describe import describe
+from gymvec_compat.core.describe import Description, describe
 from gymvec_compat.core.options import Options
 from gymvec_compat.core.simulator import Simulator
 from gymvec_compat.errors import UnsupportedError
@@ -26,13 +26,13 @@ _BUILT_IN = (UniLabSimulator, ManiSkillSimulator, EmbodiChainSimulator)
 
 def adapt(env: Any, options: Options) -> Simulator:
     """The adapter for ``env``. No simulator is imported to find it."""
-    if (simulator := _adapter_without_profile(env, options)) is not None:
+    described = describe(env)
+    if (simulator := _adapter_without_profile(env, described, options)) is not None:
         if options.profile is not None:
             raise ValueError(
                 f"{type(simulator).__name__} adapts this env, and reads no profile. Leave it out."
             )
         return simulator
-    described = describe(env)
     if not hasattr(described.base, "num_envs"):
         raise UnsupportedError(
             f"{env!r} is not a batched env: it has no num_envs. Pass a batched simulator's env or "
@@ -46,11 +46,12 @@ def adapt(env: Any, options: Options) -> Simulator:
     return _limited(adapter(env, profiles.profile_from_user(env, options), options), time_limit)
 
 
-def _adapter_without_profile(env: Any, options: Options) -> Simulator | None:
+def _adapter_without_profile(
+    env: Any, described: Description, options: Options
+) -> Simulator | None:
     """For the envs whose ``step`` has another skeleton than a profile describes."""
     if isinstance(env, Simulator):
         return env
-    described = describe(env)
     env_class = type(described.base)
     if plugin := _find_plugin(env_class):
         env, time_limit = described.bare()

@@ -1,8 +1,4 @@
-"""UniLab's ``TorchEnv``, manager-based or not.
-
-No profile describes it. Its step observes before it resets, and keeps the final observation. Its
-reset observes by itself, and can be switched off. So nothing has to look ahead or be held back.
-"""
+"""UniLab's ``TorchEnv``, manager-based or not."""
 
 import functools
 from typing import Any
@@ -10,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.info import Info, select_rows
 from gymvec_compat.arrays.rows import Rows, copy_rows, take_rows
@@ -19,7 +14,7 @@ from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.autoreset import ResetPlan, Step
 from gymvec_compat.core.describe import describe
 from gymvec_compat.core.reset_arguments import Seed, first_seed
-from gymvec_compat.core.simulator import Simulator, Transition
+from gymvec_compat.core.simulator import Transition
 from gymvec_compat.simulators.layout import (
     EPISODE_ATTRIBUTES,
     MANAGER_ATTRIBUTES,
@@ -27,10 +22,9 @@ from gymvec_compat.simulators.layout import (
     end_episodes,
     observation_terms,
 )
-from gymvec_compat.simulators.observes_first import OwnStepWatch
+from gymvec_compat.simulators.observes_first import ObservesFirstSimulator
 from gymvec_compat.state.extras import LateEntries, without_logs
-from gymvec_compat.state.hooks import Hook, Hooks, call_after
-from gymvec_compat.state.isolation import RowIsolation
+from gymvec_compat.state.hooks import Hook, call_after
 from gymvec_compat.state.rng import seed_own_generators
 
 # A hundred wall-clock readings that differ on every run, and a handle on the backend's work.
@@ -38,7 +32,7 @@ _NOT_INFO = ("timing", "update_state_timing", "completion")
 _REQUIRED = ("_autoreset", "_dtype", "_truncated_scratch", "state", "init_state", "obs_groups_spec")
 
 
-class UniLabSimulator(Simulator):
+class UniLabSimulator(ObservesFirstSimulator):
     layout = Layout(
         name="UniLab",
         package="unilab",
@@ -55,7 +49,7 @@ class UniLabSimulator(Simulator):
         seed_limit=2**63,
     )
     steps_ended_rows = True
-    row_isolation: RowIsolation
+    remedy = "Make it in an observation term, or in both update_state() and reset()."
 
     def __init__(self, env: Any) -> None:
         env, self.wrapper_time_limit = describe(env).bare()
@@ -63,19 +57,15 @@ class UniLabSimulator(Simulator):
         self._has_managers = hasattr(env, "observation_manager")
         if self._has_managers:
             self.layout.require(
-                env,
-                (*MANAGER_ATTRIBUTES, "_manual_reset_pending", "rng.generator"),
+                env, (*MANAGER_ATTRIBUTES, "_manual_reset_pending", "rng.generator")
             )
             passes, terms = [(env.observation_manager, "compute")], observation_terms(env)
         else:
             self.layout.require(env, ["_scatter_reset_info_mask"])
             passes, terms = [], iter(())
-        self.layout.require_own_step(env)
         super().__init__(env)
         self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)
         self.row_isolation = self.layout.isolation(env, passes, terms)
-        remedy = "Make it in an observation term, or in both update_state() and reset()."
-        self._own_step = OwnStepWatch(env, self.layout.package, remedy)
 
         dtype = to_numpy(torch.zeros(1, dtype=env._dtype)).dtype
         self.single_observation_space = spaces.Dict(
@@ -92,22 +82,13 @@ class UniLabSimulator(Simulator):
     def find_task(self) -> Any:
         return _Task(self.native)
 
-    def check_reset(self, rows: Rows | None, seed: Seed, options: dict[str, Any]) -> None:
-        self.layout.check_reset(seed, options)
-
-    def needs_masked_resets(self, mode: AutoresetMode, has_time_limit: bool) -> bool:
-        return has_time_limit or mode is not AutoresetMode.SAME_STEP
-
-    def step_and_reset(self, actions: Tree, plan: ResetPlan) -> Step:
-        if not plan.moves_resets:
-            return self._step_with_own_autoreset(actions, plan)
+    def _hooks_for_moved_resets(self, plan: ResetPlan) -> list[Hook]:
         if plan.restart is None or not self._has_managers:
-            return super().step_and_reset(actions, plan)
+            return []
         with self.row_isolation.inference_context():
-            ended_already = end_episodes(self.native, plan.restart)
+            hooks = end_episodes(self.native, plan.restart.ids)
             self.native._manual_reset_pending.masked_fill_(plan.restart.mask, False)
-        with Hooks(ended_already):
-            return super().step_and_reset(actions, plan)
+        return hooks
 
     def step(self, actions: Tree) -> Transition:
         state = self._native_step(actions, [(self.native, "_autoreset", False)])
@@ -116,14 +97,9 @@ class UniLabSimulator(Simulator):
         return state.obs, state.reward, state.terminated, state.truncated, self._info()
 
     def _native_step(self, actions: Tree, hooks: list[Hook]) -> Any:
-        self._own_step.start()
-        with Hooks([*hooks, call_after(self.native, "_compute_truncated", self._follow)]):
-            state = self.native.step(actions)
-        self._own_step.finish(state.obs)
-        return state
-
-    def _follow(self) -> None:
-        self._own_step.follow(lambda: self.native.state.obs)
+        env = self.native
+        follow = call_after(env, "_compute_truncated", lambda: self._follow(lambda: env.state.obs))
+        return self._call_step(actions, [*hooks, follow], lambda state: state.obs)
 
     def _step_with_own_autoreset(self, actions: Tree, plan: ResetPlan) -> Step:
         """UniLab keeps the final observation itself, but not the info that goes with it."""
@@ -135,7 +111,7 @@ class UniLabSimulator(Simulator):
             self.row_isolation.observer.forget()
             reset_ended()
             late.watch(self._info())
-            self._follow()
+            self._follow(lambda: env.state.obs)
 
         hooks: list[Hook] = [(env, "_autoreset", True), (env, "_reset_done_envs", keep_and_reset)]
         with self.row_isolation.step():
@@ -146,9 +122,7 @@ class UniLabSimulator(Simulator):
         if ended is not None:
             if state.final_observation is None:
                 raise self.layout.refusal(env, "has no step() that keeps a final_observation")
-            step.final_obs = self._own_step.postprocess(
-                take_rows(state.final_observation, ended.ids)
-            )
+            step.final_obs = self._postprocess(take_rows(state.final_observation, ended.ids))
             # The reward's components, for one, are published after the reset.
             last_info = late.added_to(last_info, self._info(), self._info(), self._resolved_device)
             step.final_info = select_rows(last_info, ended.mask)
@@ -170,7 +144,7 @@ class UniLabSimulator(Simulator):
     def masked_reset(self, rows: Rows, seed: Seed, options: dict[str, Any]) -> tuple[Tree, Info]:
         reset = functools.partial(self.reset_rows, rows.ids, options)
         obs, info = self.row_isolation.masked_reset(rows, first_seed(seed), reset, self._stream)
-        return self._own_step.postprocess(obs), self.info_from_extras(info)
+        return self._postprocess(obs), self.info_from_extras(info)
 
     def reset_rows(self, ids: torch.Tensor, options: dict[str, Any]) -> tuple[Tree, Info]:
         env, rows = self.native, Rows.of(ids, self.num_envs)

@@ -1,7 +1,7 @@
 """Some rows of a task's per-row arrays, kept to be put back."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -31,19 +31,22 @@ class _Saved:
 
 
 class RowSaver:
-    """Saves rows of the per-row arrays in ``scope``."""
+    """Saves rows of the per-row arrays in ``scope``.
 
-    def __init__(self, scope: Scope, num_envs: int) -> None:
-        self.scope, self.num_envs = scope, num_envs
+    Args:
+        is_wrapped: A wrapper outside the scope may keep the tensors that a step makes, so those are
+            replaced and not written to.
+    """
+
+    def __init__(self, scope: Scope, num_envs: int, is_wrapped: bool = False) -> None:
+        self.scope, self.num_envs, self.is_wrapped = scope, num_envs, is_wrapped
         self.axes = RowAxes(num_envs)
-        #: Whether a wrapper outside the scope may keep the tensors that a step makes.
-        self.is_wrapped = False
         self.of_unknown_axis()  # Notes which tensors have been written to so far.
 
     def __call__(
         self, rows: Rows, written_in: list[Journal] | None = None, state: State | None = None
     ) -> "SavedRows":
-        """Save ``rows`` of all arrays in the scope, or in ``state``.
+        """Save ``rows`` of all arrays in the scope, or in a ``state`` without engine memory.
 
         Given ``written_in``, just the arrays that were written or made since those began.
         """
@@ -57,15 +60,16 @@ class RowSaver:
             # Isaac Lab keeps each reward term's sum as a column of one matrix.
             if id(getattr(held, "_base", None)) in whole and _is_column(held):
                 continue
-            array = self._with_rows(key, held)
-            axis = None if array is None else self.axes.of(key, array)
-            if array is None or axis is None:
+            array = self._as_tensor(key, held)
+            if array is None or (axis := self.axes.of(key, array)) is None:
                 continue
-            values = array.detach().clone() if axis == UNKNOWN else _take(array, axis, rows)
-            saved.append(_Saved(container, key, array, version_of(array), axis, values))
             if axis == 0:
+                values = take_tensor_rows(array, rows.ids)
                 whole.add(id(array))
-        return SavedRows(self, saved, rows)
+            else:
+                values = array.detach().clone() if axis == UNKNOWN else _take(array, axis, rows)
+            saved.append(_Saved(container, key, array, version_of(array), axis, values))
+        return SavedRows(self, saved, rows, may_be_engines=state is None)
 
     def learning_axes(self, rows: Rows, given: Iterable[Any] = ()) -> AbstractContextManager[None]:
         """Within this, reset ``rows``. That shows where an array has its rows."""
@@ -73,18 +77,13 @@ class RowSaver:
         return ResetWatch(self.axes, rows, given, unknown) if unknown else nullcontext()
 
     def of_unknown_axis(self) -> list[tuple[Any, torch.Tensor]]:
-        return [each for each in self._arrays() if self.axes.of(*each) == UNKNOWN]
+        """Each such array of the scope, after its key."""
+        bindings = (each for each in self.scope.find().bindings() if self.num_envs in each[2].shape)
+        arrays = ((key, self._as_tensor(key, held)) for _, key, held in bindings)
+        return [(k, a) for k, a in arrays if a is not None and self.axes.of(k, a) == UNKNOWN]
 
-    def _arrays(self) -> Iterator[tuple[Any, torch.Tensor]]:
-        """Each array of the scope that can hold state for each row, after its key."""
-        for _, key, held in self.scope.find().bindings():
-            if (array := self._with_rows(key, held)) is not None:
-                yield key, array
-
-    def _with_rows(self, key: Any, held: Any) -> torch.Tensor | None:
+    def _as_tensor(self, key: Any, held: Any) -> torch.Tensor | None:
         """``held`` as a tensor, if it can hold state for each row."""
-        if self.num_envs not in held.shape:
-            return None
         if type(held) is not torch.Tensor:
             if isinstance(held, np.ndarray):
                 has_rows = len(held) == self.num_envs or key in self.axes.declared
@@ -118,8 +117,11 @@ def _written(bindings: Iterator[Binding], journals: list[Journal]) -> Iterator[B
 class SavedRows:
     """Episode sums, counters and flags as they were, so that a late reset logs the right ones."""
 
-    def __init__(self, saver: RowSaver, saved: list[_Saved], rows: Rows) -> None:
+    def __init__(
+        self, saver: RowSaver, saved: list[_Saved], rows: Rows, may_be_engines: bool = True
+    ) -> None:
         self.rows, self._saver, self._saved = rows, saver, saved
+        self._may_be_engines = may_be_engines
 
     def narrowed_to(self, rows: Rows) -> "SavedRows":
         """The same for ``rows``, which must be among the saved ones."""
@@ -140,7 +142,8 @@ class SavedRows:
 
         An array whose rows could lie along several axes is left out, unless told otherwise.
         """
-        engine, axes = EngineMemory(self._saver.scope), self._saver.axes
+        engine = EngineMemory(self._saver.scope) if self._may_be_engines else ()
+        axes = self._saver.axes
         for each in self._saved:
             if each.axis == UNKNOWN:
                 assumed = 0 if assumes_rows_first and self._may_have_rows_first(each) else None
@@ -199,20 +202,20 @@ class SavedRows:
         if axis is not None:
             each.axis, each.values = axis, _take(each.values, axis, self.rows)
 
-    def _target(self, each: _Saved, engine: EngineMemory, even_untouched: bool) -> Any:
+    def _target(self, each: _Saved, engine: Container[Any], even_untouched: bool) -> Any:
         """What now stands where ``each`` was saved from, if it has to be put back."""
         live = look_up(each.container, each.key)
         if live is each.array:
-            may_differ = each.version < 0 or live._version != each.version
-        elif getattr(live, "shape", None) != each.array.shape:
+            is_due = even_untouched or each.version < 0 or live._version != each.version
+            return live if is_due and live not in engine else None
+        if getattr(live, "shape", None) != each.array.shape:
             return None
-        elif not isinstance(live, torch.Tensor):
+        if not isinstance(live, torch.Tensor):
             return _view_of(live) if isinstance(live, np.ndarray) else None
-        else:  # memory that torch did not allocate is an engine's, as a rule
-            may_differ = not is_external(live)
-            if self._saver.is_wrapped and may_differ and isinstance(each.container, dict):
-                live = each.container[each.key] = live.clone()
-        is_due = (may_differ or even_untouched) and is_writable(live)
+        is_torchs = not is_external(live)  # Other memory is an engine's, as a rule.
+        if self._saver.is_wrapped and is_torchs and isinstance(each.container, dict):
+            live = each.container[each.key] = live.clone()
+        is_due = (is_torchs or even_untouched) and is_writable(live)
         return live if is_due and live not in engine else None
 
     def _put(self, each: _Saved, live: Any) -> None:
@@ -220,7 +223,10 @@ class SavedRows:
             return
         target = live.detach() if live.requires_grad else live
         target = target.movedim(each.axis, 0) if each.axis else target
-        with torch.inference_mode() if live.is_inference() else nullcontext():
+        if not live.is_inference():
+            put_tensor_rows(target, self.rows.ids, each.values)
+            return
+        with torch.inference_mode():
             put_tensor_rows(target, self.rows.ids, each.values)
 
 

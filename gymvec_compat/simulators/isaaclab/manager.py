@@ -10,9 +10,10 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaaclab.after_reset import Commands
 from gymvec_compat.simulators.isaaclab.stock_terms import IsaacLabTerms
 from gymvec_compat.simulators.isaaclab.task import TESTED_VERSIONS, IsaacLabTask
+from gymvec_compat.simulators.layout import end_episodes
 from gymvec_compat.simulators.reset_point.calls import PassCall
 from gymvec_compat.state.discovery import State
-from gymvec_compat.state.hooks import Hook, do_nothing
+from gymvec_compat.state.hooks import Hook
 
 
 class ManagerTask(IsaacLabTask):
@@ -71,13 +72,10 @@ class ManagerTask(IsaacLabTask):
         recorder, curriculum = self.env.recorder_manager, self.env.curriculum_manager
         if not (recorder.active_terms or curriculum.active_terms):
             return super().before_filler(rows)
-        ids = rows.ids.to(self.id_dtype)
         self.deferred.put_back(rows)
-        recorder.record_pre_reset(ids)
-        curriculum.compute(env_ids=ids)
+        hooks = end_episodes(self.env, rows.ids.to(self.id_dtype))
         self.deferred.add(rows)
-        done = [(recorder, "record_pre_reset", do_nothing), (curriculum, "compute", do_nothing)]
-        return [*super().before_filler(rows), *done]
+        return [*super().before_filler(rows), *hooks]
 
     def reset_as_step_does(self, rows: Rows) -> None:
         if (recorder := self.recorder()) is not None:

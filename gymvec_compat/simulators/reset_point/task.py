@@ -69,8 +69,7 @@ class Task:
         saver, owner = self.observer.save_rows, getattr(self.reset_method, "owner", env)
         # The state of a wrapper is none of the reset's business, and the filler step counts in it.
         if episodes is not None or owner is not env:
-            saver = RowSaver(episodes or observing.of(owner), self.num_envs)
-            saver.is_wrapped = episodes is None
+            saver = RowSaver(episodes or observing.of(owner), self.num_envs, episodes is None)
         self.deferred = DeferredResets(saver, even_untouched=episodes is None)
         saver.axes.declared = self.observer.save_rows.axes.declared = profile.row_axes or {}
         #: Tensors that were made in inference mode can only be changed in it.

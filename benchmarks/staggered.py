@@ -120,7 +120,7 @@ def compare(work: str, env: Any, drivers: Mapping[str, Driver]) -> Iterator[Resu
         seconds = turns.seconds()
         yield Result(f"{work}, {case}, bare", 1e6 * seconds["bare"], "µs")
         for name in drivers:
-            observes_twice = endings and name.startswith(("SameStep", "Disabled"))
+            observes_twice = endings and ("SameStep" in name or "Disabled" in name)
             base = "flag" if observes_twice and "flag" in drivers else "bare"
             detail = (
                 f"{turns.work(name)}; {turns.parts(name)}" if name in MODES else turns.work(name)

@@ -32,7 +32,7 @@ from gymvec_compat.state.hooks import Hook, call_after, do_nothing
 from gymvec_compat.state.tensors import version_of
 
 TESTED_VERSIONS = "2.3.2 and 3.0.0"
-_EPISODE_MANAGERS = tuple(
+EPISODE_MANAGERS = tuple(
     f"{name}_manager" for name in ("action", "command", "event", "reward", "termination")
 )
 
@@ -62,7 +62,7 @@ class IsaacLabTask(ResetBufTask):
             self.id_dtype = torch.int64  # Isaac Lab 2
         profile = combined(Profile(reset_rows="_reset_idx", observe=self.pass_path), user_profile)
         observing, episodes = (
-            task_scope(env, m) for m in (["observation_manager"], _EPISODE_MANAGERS)
+            task_scope(env, m) for m in (["observation_manager"], EPISODE_MANAGERS)
         )
         super().__init__(env, profile, observing, episodes, outer)
         self.has_own_profile = describes_own_step(user_profile)
@@ -91,7 +91,7 @@ class IsaacLabTask(ResetBufTask):
         """A reset here would change the user's first one, so all is tried out and taken back."""
         env, (observations, actions) = self.env, self.declared_spaces()
         ids = torch.arange(self.num_envs, dtype=self.id_dtype, device=self.device)
-        whole_task, failure = task_scope(env, [*_EPISODE_MANAGERS, "observation_manager"]), None
+        whole_task, failure = task_scope(env, [*EPISODE_MANAGERS, "observation_manager"]), None
 
         def sample(warm_up: Callable[[], Any]) -> Tree:
             warm_up()

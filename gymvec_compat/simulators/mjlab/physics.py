@@ -5,6 +5,7 @@ that are one physics step old. A final observation needs that pass, and must not
 """
 
 import dataclasses
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,7 @@ class Physics:
         data = env.sim.data
         self._per_row = [each for each in _tensors(data) if each.shape[0] == env.num_envs]
         # Each forward pass builds the solver's constraints anew, so only the contacts are added.
-        self._all = [*_tensors(data), *_tensors(data.contact)]
+        self._all = [*_tensors(data), *_tensors(data.contact), *_sensed(env.sim._sensor_context)]
         self.memory = [memory_of(each) for each in self._all]
         self._snapshot: Snapshot | None = None
         self._ended: list[tuple[Rows, list[torch.Tensor]]] = []
@@ -62,6 +63,16 @@ def _narrowed(
     """By index, since a GPU would be waited for once for each tensor that a mask picks from."""
     places = torch.searchsorted(ids, wanted)
     return [each[places] for each in values]
+
+
+def _sensed(context: Any) -> Iterator[torch.Tensor]:
+    """What the kernels of ``sim.sense()`` write: the hits of rays, and images."""
+    if context is None:
+        return
+    for sensor in context.raycast_sensors:
+        yield from map(sys.modules["warp"].to_torch, (sensor._ray_dist, sensor._ray_normal))
+    images = context._rgb_torch, context._depth_torch, context._seg_torch
+    yield from (each for each in images if each is not None)
 
 
 def _tensors(bridge: Any) -> Iterator[torch.Tensor]:

@@ -48,7 +48,7 @@ LAYOUT = Layout(
 _REQUIRED = (
     *("cfg.auto_reset", "metrics_manager.compute", "sim.data.struct", "sim.sense"),
     *("termination_manager._terminated_buf", "observation_manager._check_and_handle_nans"),
-    "observation_manager._group_obs_term_cfgs",
+    *("observation_manager._group_obs_term_cfgs", "sim._sensor_context"),
 )
 _PASS = "observation_manager.compute"
 _ENV_MODULES = ("mjlab.envs.",)

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-PAGES = Path(__file__).parents[1] / "docs" / "simulators"
+PAGE = Path(__file__).parents[1] / "docs" / "simulators" / "others.md"
 
 
-def run_page(name):
-    """Returns the names that the page's code defined."""
-    text, names = (PAGES / name).read_text(encoding="utf-8"), {}
-    exec("\n".join(re.findall(r"^```py\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)), names)
+def run_section(title):
+    """Returns the names that the section's code defined."""
+    text, names = PAGE.read_text(encoding="utf-8").split(f"\n## {title}\n")[1], {}
+    exec(re.search(r"^```py\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)[1], names)
     return names

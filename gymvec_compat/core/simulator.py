@@ -47,7 +47,12 @@ class Simulator:
 
     Arrays are tensors on :attr:`device` with a first axis of :attr:`num_envs`, in the dicts and
     tuples that the spaces describe. An observation may be a buffer that the next call
-    overwrites. Arguments have been checked, and are the adapter's to keep or change.
+    overwrites. Arguments have been checked, and are the adapter's to keep or change. An entry of
+    ``info["log"]`` is reported once each time that it is assigned, or changed by torch. Per-row
+    entries go into ``final_info``.
+
+    A plugin is imported only when one of its envs is converted, and gets that env without the
+    layers of ``gym.make``.
 
     Args:
         native: The simulator's own env. A subclass sets ``num_envs``, ``device``,
@@ -126,7 +131,9 @@ class Simulator:
         """Call in the constructor if :meth:`reset_rows` observes all rows again.
 
         Each pass is an object and the name of its method that observes. Histories, filters and
-        noise in :attr:`native` then advance once in a step, however many resets follow it.
+        noise in :attr:`native` then advance once in a step, however many resets follow it. Running
+        rows keep the noise that they showed, though their later draws may differ. Set ``num_envs``
+        and ``device`` first.
         """
         scope = Scope([self.native])
         self.row_isolation = RowIsolation(

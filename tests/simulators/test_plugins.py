@@ -14,8 +14,9 @@ from gymvec_compat.testing import check_vector_env
 from gymvec_compat.testing.mocks import SameStepCounterEnv
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
 
-PAGE = Path(__file__).parents[2] / "docs" / "your-own-task.md"
-*_, SIMULATOR, ADAPTER, _ = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+ROOT = Path(__file__).parents[2]
+PAGE, EXAMPLE = ROOT / "docs/your-own-task.md", ROOT / "examples/own_simulator"
+SIMULATOR, ADAPTER = ((EXAMPLE / name).read_text() for name in ("rockets.py", "rockets_adapter.py"))
 (ENTRY,) = re.findall(r"```toml\n.*\n(.*)\n```", PAGE.read_text())
 THRUST = torch.tensor([[1.5], [0.0]])
 

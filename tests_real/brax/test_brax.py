@@ -21,7 +21,7 @@ from gymvec_compat.cli import main
 from gymvec_compat.simulators import BraxSimulator
 from gymvec_compat.testing import check_vector_env
 from tests.helpers import MODES, assert_same, step_through
-from tests_real.pages import run_page
+from tests_real.pages import run_section
 from tests_real.pools.single_envs import assert_follows, train_ppo
 
 ROWS, LIMIT = 4, 32
@@ -250,4 +250,4 @@ def test_sb3_trains(task):
 
 @pytest.mark.full
 def test_the_manuals_example_runs():
-    assert run_page("playground.md")["obs"].shape == (64, 5)
+    assert run_section("MuJoCo Playground and Brax")["obs"].shape == (64, 5)

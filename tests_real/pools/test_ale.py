@@ -8,7 +8,7 @@ from ale_py.vector_env import AtariVectorEnv
 from gymvec_compat import UnsupportedError, wrap
 from gymvec_compat.cli import main
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, step_through
-from tests_real.pages import run_page
+from tests_real.pages import run_section
 from tests_real.pools.single_envs import OneRow, assert_follows, assert_same_step, train_ppo
 
 
@@ -118,4 +118,4 @@ def test_sb3_trains():
 
 
 def test_the_manuals_example_runs():
-    assert run_page("ale.md")["obs"].shape == (8, 4, 84, 84)
+    assert run_section("ALE")["obs"].shape == (8, 4, 84, 84)

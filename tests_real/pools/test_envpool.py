@@ -10,7 +10,7 @@ import pytest
 from gymvec_compat import UnsupportedError, evaluate, wrap
 from gymvec_compat.cli import main
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP, assert_same, rows_of, step_through
-from tests_real.pages import run_page
+from tests_real.pages import run_section
 from tests_real.pools.single_envs import OneRow, assert_follows, assert_same_step, train_ppo
 
 #: A time limit for each task, and whether random actions also terminate it before that.
@@ -159,4 +159,4 @@ def test_sb3_trains():
 
 
 def test_the_manuals_example_runs():
-    assert run_page("envpool.md")["obs"].shape == (8, 27)
+    assert run_section("EnvPool")["obs"].shape == (8, 27)

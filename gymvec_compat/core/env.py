@@ -193,6 +193,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self._complete_info(step, plan)
         self._shown = step.obs
         values = (step.reward, step.terminated, step.truncated)
+        # This copies the observation, and builds info["final_obs"] around the ended rows.
         result = self._outputs.deliver(step.obs, values, step.info, final_rows, step.final_obs)
         self._needs_full_reset = None
         return result

@@ -39,7 +39,8 @@ class Observer:
         scope: What a pass can change.
         subject: Names the code that observes, to begin a message.
         remedy: What to tell the user if a pass cannot be taken back.
-        declare: Gives all that the next pass writes to, where that is known beforehand.
+        written_by_pass: Gives all that the next pass writes to, where that is known beforehand.
+            For stock terms that is ``obs_buf``, history and delay buffers, and torch's generators.
         resets_after_pass: The simulator's own step observes first and resets afterwards.
     """
 
@@ -50,11 +51,11 @@ class Observer:
         device: torch.device,
         subject: str,
         remedy: str,
-        declare: Callable[[], State | None] = lambda: None,
+        written_by_pass: Callable[[], State | None] = lambda: None,
         resets_after_pass: bool = False,
     ) -> None:
         self.scope, self.device, self._subject, self._remedy = scope, device, subject, remedy
-        self._declare, self._resets_after_pass = declare, resets_after_pass
+        self._written_by_pass, self._resets_after_pass = written_by_pass, resets_after_pass
         self.save_rows = RowSaver(scope, num_envs)
         self._call_sites: set[tuple[Any, int]] = set()
         self._has_run_new_code = True
@@ -227,8 +228,9 @@ class Observer:
         return result
 
     def _journal(self) -> Journal:
-        declared = self._declare()
-        return self.watching(None) if declared is None else DeclaredJournal(declared)
+        """It copies what the pass is known to write, or else watches the pass for writes."""
+        written = self._written_by_pass()
+        return self.watching(None) if written is None else DeclaredJournal(written)
 
     def _note_call_sites(self, journal: Journal) -> None:
         if not journal.call_sites <= self._call_sites:

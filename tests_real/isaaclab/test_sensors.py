@@ -50,3 +50,18 @@ def test_what_a_sensor_draws_for_a_final_observation_is_given_back(env):
         replay.forked(lambda: last_draw(lambda: replay.run_converted(wrap(env), 9))),
         replay.forked(lambda: last_draw(lambda: replay.run_bare(env, 9))),
     )
+
+
+def test_a_sensor_that_the_reset_leaves_alone_still_refreshes_after_it(env):
+    def refreshes_in_an_ending_step(convert):
+        env.scene["imu"].reset = lambda *args, **kwargs: None
+        envs = convert(env)
+        replay.start(envs, env)
+        for _ in range(2):
+            envs.step(ACTIONS)
+        refreshed = note_refreshes(env, lambda mask: mask.numpy().tolist())
+        assert envs.step(ACTIONS)[3].tolist() == ROW_0["reset_mask"]
+        return refreshed[-1]
+
+    ours = replay.forked(lambda: refreshes_in_an_ending_step(wrap))
+    assert ours == replay.forked(lambda: refreshes_in_an_ending_step(lambda env: env))

@@ -40,21 +40,21 @@ class Caches:
         return found
 
     @contextmanager
-    def reading_only(self, rows: torch.Tensor) -> Iterator[None]:
+    def refreshing_sensors_only_for(self, rows: torch.Tensor) -> Iterator[None]:
         """Within this, sensors refresh just the mask ``rows``. After it, all is unread again."""
         unread, postponed = self.unread(), []
         for sensor in self._sensors.values():
             outdated = self._as_tensor(sensor._is_outdated)
             if outdated.shape == rows.shape:
                 was_dirty = vars(sensor).get("_data_dirty")
-                postponed.append((sensor, outdated, outdated > rows, was_dirty))
+                postponed.append((sensor, outdated, outdated.clone(), was_dirty))
                 outdated &= rows
         try:
             yield
         finally:
             mark_unread(unread)
-            for sensor, outdated, others, was_dirty in postponed:
-                outdated |= others
+            for sensor, outdated, before, was_dirty in postponed:
+                outdated |= before
                 if was_dirty:
                     sensor._data_dirty = True
 

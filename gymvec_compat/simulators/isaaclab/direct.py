@@ -120,7 +120,7 @@ class MultiAgentTask(DirectTask):
         total = functools.reduce(operator.add, rewards.values())
         return obs, total, _for_all(terminated), _for_all(truncated), extras
 
-    def own_flags(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def native_flags(self) -> tuple[torch.Tensor, torch.Tensor]:
         return _for_all(self.env.terminated_dict), _for_all(self.env.time_out_dict)
 
     def raise_flags(self, terminated: torch.Tensor, truncated: torch.Tensor) -> None:
@@ -128,7 +128,7 @@ class MultiAgentTask(DirectTask):
         env.terminated_dict = {k: flag | terminated for k, flag in env.terminated_dict.items()}
         env.time_out_dict = {k: flag | truncated for k, flag in env.time_out_dict.items()}
 
-    def give_own_final_obs(self, obs: Tree) -> None:
+    def give_native_final_obs(self, obs: Tree) -> None:
         for agent, each in obs.items():
             self.env.extras.setdefault(agent, {})["final_obs"] = each
 

@@ -34,8 +34,8 @@ from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.rng import torch_generators
 
 T = TypeVar("T")
-#: Whom the interval events of a step can affect: rows that ended, only running ones, or none.
-Reach = Literal["ended", "running", None]
+#: What a look does about interval events. A stock push of running rows alone needs only its draws.
+EventTrial = Literal["apply and undo", "draw only", None]
 
 _EFFECTS = {
     "commands": "the commands in a final observation can be one update behind",
@@ -92,24 +92,27 @@ class LookAhead:
         self._already_run = already_run
         self._check_pass(observe)
         self._observer.require_repeatable()
-        with self._caches.reading_only(ended.mask):
-            final = self._attempt(ended.mask, lambda: copy(observe()), *self._what_is_due(ended))
+        # Sensors and assets cache what is read. Afterwards those caches count as unread again.
+        with self._caches.refreshing_sensors_only_for(ended.mask):
+            final = self._try_with_retry(
+                ended.mask, lambda: copy(observe()), *self._what_is_due(ended)
+            )
         self._check_pass(observe)  # The look itself may have been the first to run some code.
         self._observer.require_repeatable()
         return final
 
     def _check_pass(self, observe: Callable[[], Tree]) -> None:
-        """A sensor refreshes once in a step, and must see the step's events first. So none does."""
+        """Check that observing repeats. Sensors stay frozen: their one refresh is the look's."""
         if self._observer.is_check_due:
 
             def observe_without_sensing() -> Tree:
-                with self._caches.reading_only(self._no_rows):
+                with self._caches.refreshing_sensors_only_for(self._no_rows):
                     return observe()
 
             self._observer.check(observe_without_sensing)
 
-    def _what_is_due(self, ended: Rows) -> tuple[bool, Reach]:
-        """Whether a command is drawn anew in this step, and whom its events reach.
+    def _what_is_due(self, ended: Rows) -> tuple[bool, EventTrial]:
+        """Whether a command may be drawn anew in this step, and what to do about its events.
 
         One wait for a GPU answers all of it. A timer that is nearly due counts: a trial is exact
         either way.
@@ -124,36 +127,36 @@ class LookAhead:
                 cfgs.append(cfg)
                 events.append(timer)
             elif timer < soon:  # Isaac Lab keeps this one on the host.
-                return True, "ended"
+                return True, "apply and undo"
         on_host = torch.stack([ended.mask, *commands, *events]).numpy(force=True)
         has_ended, is_due = on_host[0], on_host[1:] < soon
         if not is_due.any():
             return False, None
-        is_command_due = bool(is_due[: len(commands)].any())
-        reach: Reach = None
+        may_resample = bool(is_due[: len(commands)].any())
+        trial: EventTrial = None
         for cfg, due in zip(cfgs, is_due[len(commands) :], strict=True):
             if due.any():
                 if has_ended[due].any() or not stock_terms.is_stock_push(cfg.func):
-                    return is_command_due, "ended"
-                reach = "running"
-        return is_command_due, reach
+                    return may_resample, "apply and undo"
+                trial = "draw only"
+        return may_resample, trial
 
-    def _attempt(
-        self, rows: torch.Tensor, look: Callable[[], T], is_command_due: bool, events: Reach
+    def _try_with_retry(
+        self, rows: torch.Tensor, observe: Callable[[], T], may_resample: bool, events: EventTrial
     ) -> T:
-        """Saving the scene is slow, so it is done for commands only once they have written."""
+        """If a command writes to the scene, try again with the scene saved, which is slow."""
         self._lasting = {}
         try:
-            result = self._trial(rows, look, is_command_due, events)
+            result = self._update_and_observe(rows, observe, may_resample, events)
         except SimulationWrite:
             self._commands_write = True
-            result = self._trial(rows, look, is_command_due, events)
+            result = self._update_and_observe(rows, observe, may_resample, events)
         for name, deed in self._lasting.items():
             self._report(name, deed)
         return result
 
-    def _trial(
-        self, rows: torch.Tensor, look: Callable[[], T], is_command_due: bool, events: Reach
+    def _update_and_observe(
+        self, rows: torch.Tensor, observe: Callable[[], T], may_resample: bool, events: EventTrial
     ) -> T:
         commands = None if "commands" in self._already_run else self._commands
         if self._commands_write and "commands" in self._allowed:
@@ -161,22 +164,22 @@ class LookAhead:
             self._allowed.use(
                 "commands", "A command term writes to the simulation.", _EFFECTS["commands"]
             )
-        with ExitStack() as trial:
-            if events == "ended":
+        with ExitStack() as trial:  # All that enters it is taken back as it ends.
+            if events == "apply and undo":
                 trial.enter_context(self._engine.put_back_afterwards(rows, self._whole_task))
             elif commands is not None and self._commands_write:
                 trial.enter_context(self._engine.put_back_afterwards(rows, commands.scope))
             if commands is not None:
-                self._try_commands(trial, commands, is_command_due)
-            if events == "ended":
+                self._try_commands(trial, commands, may_resample)
+            if events == "apply and undo":
                 self._try_events(trial)
-            elif events == "running":
+            elif events == "draw only":
                 self._draw_for_events(trial)
-            return self._observer.look(look)
+            return self._observer.look(observe)
 
-    def _try_commands(self, trial: ExitStack, commands: Commands, is_due: bool) -> None:
+    def _try_commands(self, trial: ExitStack, commands: Commands, may_resample: bool) -> None:
         if (written := commands.written()) is not None:
-            update = functools.partial(commands.update_stock_terms, is_due)
+            update = functools.partial(commands.update_stock_terms, may_resample)
             trial.enter_context(self._observer.trying(DeclaredJournal(written), update))
             return
         may_write = self._commands_write
@@ -204,7 +207,7 @@ class LookAhead:
             self._lasting["interval_events"] = f"{subject} {journal.irreversible}"
 
     def _draw_for_events(self, trial: ExitStack) -> None:
-        """A push of a running row changes only which numbers an ended row's noise draws."""
+        """Make a push's random draws without its writes, so that the look's noise matches."""
         written = State(tensors=self._event_timers(), generators=[*torch_generators(self._device)])
         with self._held_writes:
             trial.enter_context(self._observer.trying(DeclaredJournal(written), self._apply_events))
@@ -225,7 +228,7 @@ class LookAhead:
         self._already_run = ()
         env, commands = self._env, self._commands
         timers = [] if self._skips_events else [*_own_events(env).values()]
-        events: Reach = "ended" if timers else None
+        events: EventTrial = "apply and undo" if timers else None
         if commands is not None and commands.written() is None:
             timers += commands.timers()
 
@@ -235,10 +238,12 @@ class LookAhead:
 
         def trial() -> Tree:
             with self._observer.trying(DeclaredJournal(State(tensors=timers)), run_out):
-                return self._attempt(self._no_rows, lambda: copy_tree(observe()), True, events)
+                return self._try_with_retry(
+                    self._no_rows, lambda: copy_tree(observe()), True, events
+                )
 
         try:
-            with self._caches.reading_only(self._no_rows):
+            with self._caches.refreshing_sensors_only_for(self._no_rows):
                 first = trial() if timers else None
                 repeats = events is None or agree(first, trial())
         except UnsupportedError:

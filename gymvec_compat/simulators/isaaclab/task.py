@@ -40,8 +40,9 @@ EPISODE_MANAGERS = tuple(
 class IsaacLabTask(ResetBufTask):
     """``outer`` is the env that the user gave, if that is not the one that resets and observes."""
 
-    #: The method that observes, and the last that ``step`` calls before it reads ``reset_buf``.
+    #: The method that observes, such as ``observation_manager.compute``.
     pass_path: str
+    #: The last method that ``step`` calls before its reset, such as ``reward_manager.compute``.
     rewards_path: tuple[str | None, str]
     #: The attributes that ``step`` returns and a reset may clear, beside the flags; and the flags.
     outcome_names: tuple[str, ...] = ("reward_buf",)
@@ -136,37 +137,33 @@ class IsaacLabTask(ResetBufTask):
     # The step, in the order in which things happen.
 
     def step_hooks(self, plan: ResetPlan, reach_reset_point: Callable[[], None]) -> list[Hook]:
-        """The main one follows the rewards. It records the flags, and may rewrite ``reset_buf``."""
+        """Isaac Lab's step runs: physics, flags, rewards, reset, commands, events, observation.
+
+        The main hook follows the rewards. In plain Same-Step it only records the flags.
+        """
         env, (manager, name) = self.env, self.rewards_path
         owner = env if manager is None else getattr(env, manager)
         compute_rewards = getattr(owner, name)
         is_button_pressed = getattr(env.sim, "consume_reset_request", do_nothing)
-        has_own_final_obs = getattr(env.cfg, "compute_final_obs", False)
-        # As a rule the reset point is the step's call of _reset_idx. But the step may act on the
-        # rows of reset_buf before that, and we have to come first.
+        computes_final_obs = getattr(env.cfg, "compute_final_obs", False)
+        # As a rule the reset point is the step's call of _reset_idx. It is earlier where the step
+        # does more before that call, such as the pass for compute_final_obs, which changes state.
         if plan.reset_ended:
-            comes_first = has_own_final_obs  # The pass for that leaves traces.
+            is_point_early = computes_final_obs
         else:
-            comes_first = not self.is_stock or self.acts_on_reset_ids()
-        recorder = self.recorder() if comes_first and plan.reset_ended else None
+            is_point_early = not self.is_stock or self.acts_on_reset_ids()
+        recorder = self.recorder() if is_point_early and plan.reset_ended else None
 
         def rewards(*args: Any, **kwargs: Any) -> Any:
             if self.is_resetting or self.flags is not None:
                 return compute_rewards(*args, **kwargs)
             asked, version = env.reset_buf, version_of(env.reset_buf)
             reward = compute_rewards(*args, **kwargs)
-            terminated, truncated = self.own_flags()
-            was_edited = env.reset_buf is not asked or version_of(asked) != version
-            if was_edited and not torch.equal(env.reset_buf.bool(), terminated | truncated):
-                raise self.flags_refusal("changed reset_buf while it computed rewards")
-            # A visualiser's reset button ends every running episode, as it does in the bare env.
-            if is_pressed := bool(is_button_pressed()):
-                terminated = terminated | ~truncated
-            names_held_rows = not (plan.reset_ended or comes_first)
-            flags = self.write_reset_buf(plan, terminated, truncated, names_held_rows, is_pressed)
-            if is_pressed or plan.cut is not None or plan.end_together:
-                self.raise_flags(*flags)
-            if comes_first and recorder is None:
+            if env.reset_buf is not asked or version_of(asked) != version:
+                self._check_reset_buf()
+            names_held_rows = not (plan.reset_ended or is_point_early)
+            self._apply_plan(plan, names_held_rows, bool(is_button_pressed()))
+            if is_point_early and recorder is None:
                 reach_reset_point()
             return reward
 
@@ -177,13 +174,27 @@ class IsaacLabTask(ResetBufTask):
             hooks.append(call_after(recorder, "record_post_step", reach_reset_point))
         if hasattr(env.cfg, "autoreset_mode"):  # The plan says which rows are reset.
             hooks.append((env.cfg, "autoreset_mode", AutoresetMode.SAME_STEP))
-        self._serves_final_obs = has_own_final_obs and not plan.reset_ended
+        self._serves_final_obs = computes_final_obs and not plan.reset_ended
         if self._serves_final_obs:
             hooks.append((env.cfg, "compute_final_obs", False))
         if plan.restart is not None:
             with self.inference_context():
                 hooks += self.before_filler(plan.restart)
         return hooks
+
+    def _check_reset_buf(self) -> None:
+        terminated, truncated = self.native_flags()
+        if not torch.equal(self.env.reset_buf.bool(), terminated | truncated):
+            raise self.flags_refusal("changed reset_buf while it computed rewards")
+
+    def _apply_plan(self, plan: ResetPlan, names_held_rows: bool, is_button_pressed: bool) -> None:
+        terminated, truncated = self.native_flags()
+        # A visualiser's reset button ends every running episode, as it does in the bare env.
+        if is_button_pressed:
+            terminated = terminated | ~truncated
+        flags = self.record_flags(plan, terminated, truncated, names_held_rows, is_button_pressed)
+        if is_button_pressed or plan.cut is not None or plan.end_together:
+            self.raise_flags(*flags)
 
     def before_filler(self, rows: Rows) -> list[Hook]:
         # Or the filler step would time out, and some tasks log or act on a time-out as it comes.
@@ -193,7 +204,7 @@ class IsaacLabTask(ResetBufTask):
     def native_actions(self, actions: Tree) -> Tree:
         return column_for_discrete(self.native.single_action_space, actions)
 
-    def own_flags(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def native_flags(self) -> tuple[torch.Tensor, torch.Tensor]:
         return self.env.reset_terminated, self.env.reset_time_outs
 
     def raise_flags(self, terminated: torch.Tensor, truncated: torch.Tensor) -> None:
@@ -252,9 +263,9 @@ class IsaacLabTask(ResetBufTask):
 
     def after_pass(self, obs: Tree) -> None:
         if self._owes_final_obs:
-            self.give_own_final_obs(copy_tree(obs))
+            self.give_native_final_obs(copy_tree(obs))
 
-    def give_own_final_obs(self, obs: Tree) -> None:
+    def give_native_final_obs(self, obs: Tree) -> None:
         """Put ``obs`` where ``cfg.compute_final_obs`` would, for a task that reads it."""
         self.env.extras["final_obs"] = obs
 

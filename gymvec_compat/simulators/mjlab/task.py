@@ -117,7 +117,7 @@ class MjlabTask(ResetBufTask):
         self.flags = self._past_their_end = None
 
         def choose_rows() -> None:
-            flags = self.write_reset_buf(plan, env.reset_terminated, env.reset_time_outs)
+            flags = self.record_flags(plan, env.reset_terminated, env.reset_time_outs)
             if plan.cut is not None or plan.end_together:
                 env.reset_time_outs |= flags[1]
 

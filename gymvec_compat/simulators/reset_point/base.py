@@ -52,7 +52,7 @@ class TaskSimulator(Simulator):
         task.forget_episodes()
         reset = functools.partial(task.reset, seed, options)
         if task.is_stock:
-            obs, extras = task.call(reset, self._run_own_reset, task.run_own_pass)
+            obs, extras = task.call_hooked(reset, self._run_native_reset, task.run_native_pass)
             return obs, self.info_from_extras(extras)
 
         def step(*args: Any, **kwargs: Any) -> Any:
@@ -60,7 +60,7 @@ class TaskSimulator(Simulator):
             return task.step_method.function(*args, **kwargs)
 
         hooks = task.step_method.hooks(step)
-        obs, extras = watch.call(reset, False, self._run_own_reset, other_hooks=hooks)
+        obs, extras = watch.call(reset, False, self._run_native_reset, other_hooks=hooks)
         if not watch.has_observed and task.pass_method is not None:
             obs = task.first_observation(obs, self._look_now)
         obs, space = task.as_groups(obs), self.single_observation_space
@@ -127,7 +127,7 @@ class TaskSimulator(Simulator):
         saved.put_back(even_untouched=True, assumes_rows_first=True)
         return result
 
-    def _run_own_reset(self, call: ResetCall) -> Any:
+    def _run_native_reset(self, call: ResetCall) -> Any:
         """Let a reset run where and as the env calls it. It shows where arrays have their rows."""
         task, saver = self.task, self.task.observer.save_rows
         if task.reset_call is None or not task.reset_call.names_rows:

@@ -80,7 +80,7 @@ class NeverResetsSimulator(TaskSimulator):
         task = self.task
         task.find_methods()
         obs, reward, terminated, truncated, extras = self._watch.call(
-            lambda: task.step(actions), True, self._run_own_reset
+            lambda: task.step(actions), True, self._run_native_reset
         )
         if self._way == "profile" and self._watch.why_no_postprocess is not None:
             raise self._watch.why_no_postprocess
@@ -101,7 +101,7 @@ class NeverResetsSimulator(TaskSimulator):
 
         def reset() -> tuple[Tree, Info]:
             natively = functools.partial(self._reset_natively, rows, seed, options)
-            return task.call(natively, task.run_reset, task.run_own_pass)
+            return task.call_hooked(natively, task.run_reset, task.run_native_pass)
 
         with task.inference_context():
             if not (self._reset_observes and rows.is_partial):

@@ -22,7 +22,7 @@ class ResetBufTask(Task):
     ended_mask: torch.Tensor
     mask_to_reset: torch.Tensor
 
-    def write_reset_buf(
+    def record_flags(
         self,
         plan: ResetPlan,
         terminated: torch.Tensor,
@@ -30,7 +30,7 @@ class ResetBufTask(Task):
         names_held_rows: bool = False,
         changes_flags: bool = False,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Record the flags, and rewrite ``reset_buf`` if the plan resets other rows than they mark.
+        """Also rewrite ``reset_buf``, if the plan resets other rows than the flags mark.
 
         Args:
             names_held_rows: Also name the ended rows whose reset is held back. The step then

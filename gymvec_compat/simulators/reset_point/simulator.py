@@ -61,7 +61,7 @@ class ResetPointSimulator(TaskSimulator):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         #: The task, if it resets just the rows of a ``reset_buf``, as every stock ``step`` does.
-        self._reset_buf = task if isinstance(task, ResetBufTask) else None
+        self._reset_buf_task = task if isinstance(task, ResetBufTask) else None
         self._mode = AutoresetMode.SAME_STEP
         # These serve a step of the task's own:
         self._results = Results(task, self._watch)
@@ -84,17 +84,18 @@ class ResetPointSimulator(TaskSimulator):
         call_step = functools.partial(task.step, actions)
         hooks = task.step_hooks(plan, self._reach_reset_point)
         if task.is_stock:
-            assert self._reset_buf is not None
-            obs, reward, _, _, extras = task.call(
-                call_step, self._on_reset, task.run_own_pass, hooks
+            # The env's step runs here, with _on_reset in place of its reset. Its pass is as bare.
+            obs, reward, _, _, extras = task.call_hooked(
+                call_step, self._on_reset, task.run_native_pass, hooks
             )
-            flags = self._reset_buf.recorded_flags()
+            assert self._reset_buf_task is not None
+            flags = self._reset_buf_task.recorded_flags()  # A reset may clear those it returned.
         else:
             obs, reward, flags, extras = self._call_own_step(call_step, hooks)
         if restart is not None:
             self._verify_restart(restart)
 
-        info = self.info_from_extras(extras)
+        info = self.info_from_extras(extras)  # a copy, as the reward and the flags are
         step = Step(task.as_groups(obs), plan.reward(reward), *flags, info, now.ended)
         with task.inference_context():
             task.end_step(plan, self._observe, info, now.final_info)
@@ -109,10 +110,10 @@ class ResetPointSimulator(TaskSimulator):
         task.reset_call = call
         if call.is_empty and now.due is None:
             return task.run_reset(call)
-        if self._reset_buf is not None:
-            self._reset_buf.check_call(call, is_first=not now.calls)
         now.calls.append(call)
-        if now.plan.reset_ended and self._must_wait_for_pass():
+        if self._reset_buf_task is not None:
+            self._reset_buf_task.check_call(call, is_first=len(now.calls) == 1)
+        elif now.plan.reset_ended and self._must_wait_for_pass():
             now.postponed.append(call)
             return None
         self._reach_reset_point(call)
@@ -123,24 +124,30 @@ class ResetPointSimulator(TaskSimulator):
 
         A step that calls its reset several times gets here each time.
         """
-        task, now, plan = self.task, self._now, self._now.plan
+        now = self._now
         is_first, now.has_reached_reset_point = not now.has_reached_reset_point, True
-        if self._reset_buf is None:
+        if self._reset_buf_task is None:
             self._reach_without_reset_buf(call, is_first)
         elif is_first:
-            now.ended = self._reset_buf.ended_rows(call, plan)
-            if not plan.reset_ended:
-                task.hold_resets(plan.restart, now.ended)
-            elif now.ended is not None and task.is_stock:
-                observe = functools.partial(task.observe, self._pass_call)
-                now.final_obs, now.final_info = task.look(now.ended, observe)
+            now.ended = self._reset_buf_task.ended_rows(call, now.plan)
+            if not now.plan.reset_ended:
+                self.task.hold_resets(now.plan.restart, now.ended)
             elif now.ended is not None:
-                self._looks.take(now.ended)
+                self._look(now.ended)
+
+    def _look(self, ended: Rows) -> None:
+        """Same-Step: observe as the step would without its reset, and leave no trace."""
+        task, now = self.task, self._now
+        if task.is_stock:  # Its call of the pass is known, such as compute(update_history=True).
+            observe = functools.partial(task.observe, self._pass_call)
+            now.final_obs, now.final_info = task.look(ended, observe)
+        else:
+            self._looks.take(ended)
 
     def _reset_ended(self, call: ResetCall | None) -> Any:
         """Same-Step: the env's own call, untouched unless we have to add rows to it."""
         task, now = self.task, self._now
-        if call is not None and (now.plan.cut is None or self._reset_buf is not None):
+        if call is not None and (now.plan.cut is None or self._reset_buf_task is not None):
             return self._run_reset(task.run_reset, call)
         named = task.no_rows if call is None else call.mask
         named = named if now.due is None else named | now.due.mask
@@ -169,7 +176,7 @@ class ResetPointSimulator(TaskSimulator):
 
     def _call_own_step(self, call_step: Callable[[], Any], hooks: list[Hook]) -> tuple[Any, ...]:
         task, watch, now, plan = self.task, self._watch, self._now, self._now.plan
-        if self._reset_buf is None and plan.reset_ended and plan.cut is not None:
+        if self._reset_buf_task is None and plan.reset_ended and plan.cut is not None:
             now.due = Rows.where(plan.cut)
 
         def on_reset(call: ResetCall) -> Any:
@@ -186,7 +193,7 @@ class ResetPointSimulator(TaskSimulator):
         if plan.reset_ended and now.ended is not None:
             with task.inference_context():
                 # Without a reset_buf, the look came before the ended rows were known.
-                now.final_obs, info = self._looks.final(None if self._reset_buf else now.ended)
+                now.final_obs, info = self._looks.final(None if self._reset_buf_task else now.ended)
                 if not watch.has_observed_since_reset:
                     # This env observes first, and so shows no new episode's start.
                     obs = copy_rows(copy_tree(obs), now.ended.ids, self._look_now())
@@ -195,7 +202,7 @@ class ResetPointSimulator(TaskSimulator):
 
     def _must_wait_for_pass(self) -> bool:
         """Whether the look, and so the reset, has to wait to see how the step calls its pass."""
-        if self._reset_buf is not None or self.task.profile.after_reset is not None:
+        if self.task.profile.after_reset is not None:
             return False
         passes = self._watch.passes
         return not (passes.are_known or passes.count or self._now.has_reached_reset_point)
@@ -214,7 +221,9 @@ class ResetPointSimulator(TaskSimulator):
     def _on_pass(self, call: PassCall) -> None:
         """A hook before the pass. Rows that are still due or postponed are reset here."""
         task, watch, now = self.task, self._watch, self._now
-        if self._reset_buf is not None or watch.passes.count + 1 < (watch.passes.usual_count or 0):
+        if self._reset_buf_task is not None or watch.passes.count + 1 < (
+            watch.passes.usual_count or 0
+        ):
             return
         if not now.plan.reset_ended and (now.due is not None or now.plan.cut is not None):
             self._reach_reset_point()
@@ -242,8 +251,8 @@ class ResetPointSimulator(TaskSimulator):
     def _read_flags(self, *returned: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The step's flags with the plan applied."""
         task, now, plan = self.task, self._now, self._now.plan
-        if self._reset_buf is not None:
-            return self._reset_buf.checked_flags(plan, now.calls, *returned)
+        if self._reset_buf_task is not None:
+            return self._reset_buf_task.checked_flags(plan, now.calls, *returned)
         if not plan.reset_ended:
             if plan.cut is not None:  # The env calls its reset only if its own rows end.
                 self._reach_reset_point()
@@ -258,7 +267,7 @@ class ResetPointSimulator(TaskSimulator):
         if refusal := watch.refusal or (plan.reset_ended and watch.why_no_postprocess):
             raise refusal
         moves_resets, ids = self._mode is AutoresetMode.NEXT_STEP, []
-        if self._reset_buf is None:  # With one, the step's own ids are those of the plan.
+        if self._reset_buf_task is None:  # With one, the step's own ids are those of the plan.
             moves_resets |= plan.cut is not None
             ids = [each.given for each in now.calls if isinstance(each.given, torch.Tensor)]
         must_not_act = moves_resets and (is_first or bool(now.calls))
@@ -289,7 +298,7 @@ class ResetPointSimulator(TaskSimulator):
         if self._watch.takes_looks:
             if task.pass_method is None:
                 raise refusals.no_pass(task)
-            if self._reset_buf is None:  # The others have been verified for their space.
+            if self._reset_buf_task is None:  # The others have been verified for their space.
                 self._verify_pass()
             task.observer.require_repeatable()
         task.prepare_mode(mode, approximations)

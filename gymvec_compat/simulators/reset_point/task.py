@@ -116,7 +116,7 @@ class Task:
         extras: Info = getattr(self.env, "extras", self._last_extras)
         return extras
 
-    def call(
+    def call_hooked(
         self,
         method: Callable[[], T],
         on_reset: Callable[[ResetCall], Any],
@@ -331,8 +331,8 @@ class Task:
     def before_pass(self) -> None:
         """The env is about to make its own pass."""
 
-    def run_own_pass(self, call: PassCall) -> Any:
-        """Run the env's own pass, so that a masked reset can take it back."""
+    def run_native_pass(self, call: PassCall) -> Any:
+        """Run the pass that the env called, so that a masked reset can take it back."""
         self.observer.forget()
         return self.observer.observe(call, is_read_only=self.is_read_only_pass())
 

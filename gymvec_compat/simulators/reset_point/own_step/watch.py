@@ -65,7 +65,7 @@ class Watch:
         before_pass: Callable[[PassCall], None] = do_nothing,
         other_hooks: Iterable[Hook] = (),
     ) -> Any:
-        """As :meth:`Task.call`. ``on_reset`` ends with a call of :meth:`resume_after_reset`."""
+        """As :meth:`Task.call_hooked`. ``on_reset`` ends by calling :meth:`resume_after_reset`."""
         task = self._task
 
         def reset_hook(call: ResetCall) -> Any:
@@ -91,7 +91,7 @@ class Watch:
         for owner, name, update in task.updates_after_reset():
             hooks.append((owner, name, functools.partial(unwatched, update)))
         self._start(is_step)
-        result = task.call(method_then_pause, reset_hook, pass_hook, hooks)
+        result = task.call_hooked(method_then_pause, reset_hook, pass_hook, hooks)
         self._finish(result[0])
         return result
 

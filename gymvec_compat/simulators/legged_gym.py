@@ -95,7 +95,7 @@ class LeggedTask(Task):
         return self._observation(None if is_kept else result), self.extras
 
     def first_observation(self, returned: Tree, look: Callable[[], Tree]) -> Tree:
-        """Such a ``reset`` returns the observation from before it."""
+        """A ``reset`` that runs no pass returns the observation from before it, so look."""
         with suppress(AttributeError):  # The pass may read what only the first step makes.
             return look()
         return returned
@@ -104,9 +104,9 @@ class LeggedTask(Task):
         env, self._is_reset_held = self.env, not plan.reset_ended
         call = self.reset_call
         self._calls_reset_for_no_rows |= call is not None and call.is_empty
-        # With no pass to hook either, an env that resets only when rows end needs a reason to.
-        needs_reason = not (self.pass_method or self._calls_reset_for_no_rows)
-        if needs_reason and plan.restart and hasattr(env, "max_episode_length"):
+        # Such an env reaches our hook only if a row ends, so the filler rows are made to time out.
+        needs_ending = not (self.pass_method or self._calls_reset_for_no_rows)
+        if needs_ending and plan.restart and hasattr(env, "max_episode_length"):
             env.episode_length_buf[plan.restart.ids] = int(env.max_episode_length)
         return []
 

@@ -19,8 +19,10 @@ from gymvec_compat.state.tensors import address_of
 
 
 class MaskCheck:
-    """Another observation for the other rows may be no more than fresh noise. So they count as
-    restarted only if their state has changed too: a counter, or anything if nothing was drawn.
+    """Refuses a reset that changes both the observation and the state of the other rows.
+
+    A new observation alone may be just fresh noise. If the reset drew random numbers, a changed
+    float may be noise too, so only integer and boolean state counts then.
     """
 
     def __init__(self, env: Any, num_envs: int, device: torch.device, is_trusted: bool) -> None:

@@ -10,8 +10,8 @@ from itertools import compress, islice
 from typing import Any
 
 _ABSENT = object()
-#: A list that has been found longer than ever this often is a record. So many of its newest items
-#: still count as state.
+#: A list that has grown this often is a record of the run, such as a log, and not a history. Only
+#: this many of its newest items are then searched for state, or each step would take longer.
 _RECORD_AFTER = 32
 
 
@@ -120,7 +120,7 @@ def _is_inert(value: Any) -> bool:
 
 
 def _are_equal(live: Any, items: list[Any]) -> bool:
-    """Python compares the same object with itself at once, and allocates nothing."""
+    """Quick for an unchanged list: Python compares identical items at once, without a copy."""
     try:
         return bool(live == items)
     except (RuntimeError, ValueError):  # An array has taken a number's place.

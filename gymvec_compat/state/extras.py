@@ -188,7 +188,7 @@ def _are_equal(one: Any, other: Any) -> bool:
 
 
 def _equal_copy(value: Any) -> Any:
-    """Assigning the same constant again leaves no trace, but it does replace a copy of it."""
+    """We leave this copy in the log, to notice when the task assigns the same value again."""
     if type(value) in (str, int, float) or isinstance(value, bool | np.generic):
         copied = pickle.loads(pickle.dumps(value))
         is_shared = copied is value and isinstance(value, int | np.bool_)

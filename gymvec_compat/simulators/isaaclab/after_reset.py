@@ -43,7 +43,7 @@ class Commands:
         self._env.command_manager.compute(dt=self._env.step_dt)
 
     def update_stock_terms(self, may_resample: bool, for_a_look: bool = True) -> None:
-        """Unless ``may_resample``, no timer is asked, which would be a wait for a GPU."""
+        """Unless ``may_resample``, skip the look at the timers, which would wait for a GPU."""
         terms = self._stock.command_terms()
         # No stock observation reads the metrics, which are most of an update.
         spared = terms if for_a_look and self._stock.is_stock_pass() else ()
@@ -86,7 +86,7 @@ class Commands:
 
 
 def _outlast_a_step(env: Any, shortest: Iterable[float]) -> bool:
-    """Whether timers that the stock reset has just drawn cannot run out. Asking would be a wait."""
+    """Whether timers that a stock reset has just drawn outlast a step, known without the GPU."""
     return is_env_method(env._reset_idx) and all(each > 2 * env.step_dt for each in shortest)
 
 

@@ -153,7 +153,8 @@ class JoinedAgentsTask(MultiAgentTask):
     """The agents' observations are concatenated by an outer env; the inner one resets."""
 
     def __init__(self, outer: Any, user_profile: Profile) -> None:
-        if not is_env_method(outer.env.step):  # The outer env joins anew, so values must tell.
+        # The outer env concatenates after the pass, so only values can verify the inner step.
+        if not is_env_method(outer.env.step):
             user_profile = combined(Profile(postprocess=lambda obs: obs), user_profile)
         super().__init__(outer.env, user_profile, outer)
 

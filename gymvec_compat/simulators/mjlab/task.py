@@ -188,7 +188,7 @@ class MjlabTask(ResetBufTask):
         compute = commands.compute
 
         def update_commands(*args: Any, **kwargs: Any) -> None:
-            """A clip that starts over counts its row's fall, and so will the reset that follows."""
+            """Hide ended rows' falls from motion tracking, whose late reset will count them."""
             ended = None if self.observer.is_observing else self._past_their_end
             shown = None if ended is None else terminations.terminated & ~ended
             with Hooks([] if shown is None else [(terminations, "_terminated_buf", shown)]):
@@ -224,7 +224,7 @@ class MjlabTask(ResetBufTask):
                 f"observes through {self.profile.observe}(), which mjlab's masked reset skips",
                 "Make that code an observation term, or declare it as Profile(postprocess=...).",
             )
-        # Beside a step of its own, a task's own reset may do what the profile does after this.
+        # A task with a step of its own may postprocess in its reset too, as we do after this.
         stock = next(base for base in type(env).__mro__ if base.__name__ == LAYOUT.base_class)
         own_reset = env.reset if self.is_stock or options else functools.partial(stock.reset, env)  # type: ignore[attr-defined]
 

@@ -65,7 +65,7 @@ class TaskSimulator(Simulator):
             obs = task.first_observation(obs, self._look_now)
         obs, space = task.as_groups(obs), self.single_observation_space
         if watch.why_no_postprocess and layout_mismatch(space, obs, self.num_envs):
-            raise watch.why_no_postprocess  # The space is that of the pass alone.
+            raise watch.why_no_postprocess  # That undeclared change is why the space does not fit.
         return obs, self.info_from_extras(extras)
 
     def why_no_reset_from_outside(self) -> UnsupportedError | None:
@@ -128,7 +128,7 @@ class TaskSimulator(Simulator):
         return result
 
     def _run_native_reset(self, call: ResetCall) -> Any:
-        """Let a reset run where and as the env calls it. It shows where arrays have their rows."""
+        """Run a reset as the env calls it, and learn from it along which axes the rows lie."""
         task, saver = self.task, self.task.observer.save_rows
         if task.reset_call is None or not task.reset_call.names_rows:
             task.reset_call = call

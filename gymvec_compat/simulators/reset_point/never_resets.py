@@ -93,9 +93,8 @@ class NeverResetsSimulator(TaskSimulator):
             return self._reset_from_outside(rows, seed, options)
         task, observer = self.task, self.task.observer
         task.find_methods()
-        # The env's own reset observes all rows again, which must not count twice for the others.
-        # If it takes care of that itself, taking back the last pass would cost them a frame; so
-        # their state is put back afterwards as well.
+        # The env's reset observes all rows again, so the last pass is taken back first. Some resets
+        # spare the running rows by themselves, so those rows' state is also put back afterwards.
         observed = {address for each in observer.passes for address in each.journal.writes}
         verify = self._mask_check.before_reset(rows, self._shown, observed)
 

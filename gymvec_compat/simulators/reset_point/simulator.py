@@ -298,7 +298,7 @@ class ResetPointSimulator(TaskSimulator):
         if self._watch.takes_looks:
             if task.pass_method is None:
                 raise refusals.no_pass(task)
-            if self._reset_buf_task is None:  # The others have been verified for their space.
+            if self._reset_buf_task is None:  # Isaac Lab and mjlab verify it themselves.
                 self._verify_pass()
             task.observer.require_repeatable()
         task.prepare_mode(mode, approximations)
@@ -315,7 +315,7 @@ class ResetPointSimulator(TaskSimulator):
             return None
         if self.task.pass_method is None:
             return str(refusals.no_pass(self.task))
-        # A full reset is no stand-in where only step() changes the observation: check_reset raises.
+        # Without a postprocess, a full reset would be wrong too. So check_reset() raises for that.
         refusal = None if self._watch.why_no_postprocess else self.why_no_reset_from_outside()
         reason = self.task.why_no_partial_reset() or self.task.observer.refusal()
         return reason or (str(refusal) if refusal else None)
@@ -339,7 +339,7 @@ class ResetPointSimulator(TaskSimulator):
         assert not isinstance(seed, list)
         if self.task.pass_method is None:  # Then rows holds all rows.
             return self.full_reset(seed, options)
-        # A seed, a state or options have to reach a reset, so a held start will not do then.
+        # A seed, a state or options have to reach a reset, so the row is reset anew then.
         is_plain = seed is None and not options and not self._sets_state
         fresh = self._held.not_held(rows) if is_plain else rows
         result = self._reset_from_outside(fresh, seed, options) if fresh else None

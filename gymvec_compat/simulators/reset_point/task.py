@@ -67,7 +67,7 @@ class Task:
             scope.exclude(constants_of(env, profile))
         self.observer = self.make_observer(observing)
         saver, owner = self.observer.save_rows, getattr(self.reset_method, "owner", env)
-        # The state of a wrapper is none of the reset's business, and the filler step counts in it.
+        # Behind a forwarding wrapper, a late reset rewinds only the task, and not the wrapper.
         if episodes is not None or owner is not env:
             saver = RowSaver(episodes or observing.of(owner), self.num_envs, episodes is None)
         self.deferred = DeferredResets(saver, even_untouched=episodes is None)
@@ -77,7 +77,7 @@ class Task:
 
         self.physics = PhysicsWatch(physics_step, observing)
         self.is_resetting = False
-        #: The env's latest call of its reset, whose form ours take.
+        #: The env's latest call of its reset. Our calls pass their rows in the same form.
         self.reset_call: ResetCall | None = None
         #: Its calls in the last step in which rows ended, if they were held back.
         self.held_calls: list[ResetCall] = []
@@ -280,7 +280,7 @@ class Task:
             self.deferred.add(ended)
 
     def reset_late(self, rows: Rows) -> Any:
-        """Each row gets the call that the env made for it. Any others join the first call."""
+        """Make the held-back calls, each for its own rows. Rows of no call join the first."""
         first, later = next(iter(self.held_calls), None), self.held_calls[1:]
         groups: list[tuple[ResetCall | None, Rows | None]] = []
         left: Rows | None = rows

@@ -34,7 +34,7 @@ class _Origin:
 
 
 class Trace:
-    """It keeps each tensor that it sees, so that no other takes the same address."""
+    """A list of calls. It knows tensors by address, and keeps them so that none is reused."""
 
     def __init__(self) -> None:
         self._calls: list[_Call] = []

@@ -26,7 +26,7 @@ Postprocess = Callable[[Tree], Tree]
 
 
 class Watch:
-    """There are two stretches of such code: between the reset and the pass, and after the pass."""
+    """Watches two stretches of the task's code: from its reset to its pass, and after its pass."""
 
     def __init__(self, task: Task) -> None:
         self._task, self.passes = task, PassCalls(task)
@@ -48,7 +48,7 @@ class Watch:
 
     @property
     def undeclared_between(self) -> list[str]:
-        """A step that has reset rows shows best what a reset needs. Until then ``reset`` does."""
+        """What ``step`` changes there. Until it has reset a row, what ``reset`` does counts."""
         return self._between_in_step + ([] if self._has_seen_step_reset else self._between_in_reset)
 
     @property
@@ -117,8 +117,8 @@ class Watch:
         self.has_reset |= has_rows
         self.has_observed_since_reset &= not has_rows
         self._after_pass = None
-        is_telling = self.has_reset or not (self._is_step and self.has_stepped)
-        if is_telling and self._task.pass_method is not None:
+        is_verified = self.has_reset or not (self._is_step and self.has_stepped)
+        if is_verified and self._task.pass_method is not None:
             self.between = self.between or Changes(self._task)
         self._resume()
 
@@ -200,7 +200,7 @@ class Watch:
 
     @property
     def has_observed(self) -> bool:
-        """Whether the call made its observation anew, be it without the pass."""
+        """Whether the call made a new observation, through the pass or by code of its own."""
         return self._obs is not None or self.trace.has_made(next(tree_leaves(self._returned)))
 
     def note_between(self, names: list[str]) -> None:
@@ -264,7 +264,7 @@ class Watch:
         self._has_seen_step_reset |= self._is_step and self.has_reset
         if predicted is None:
             return
-        # A tensor that the pass reads tells at once, though its value may show only much later.
+        # If the pass reads a changed tensor, refuse now: the values may differ only much later.
         is_declared = task.profile.after_reset is not None
         read = [] if is_declared else between.names(task.observer.passes[-1].journal.reads)
         if (where := difference(self._obs, predicted)) or read:

@@ -30,6 +30,7 @@ from gymvec_compat.core.options import suggestion, takes_keyword
 from gymvec_compat.core.reset_arguments import parse_single_seed
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.evaluation import Report, Scenario, evaluate
+from gymvec_compat.evaluation.batch import held_curriculum
 from gymvec_compat.evaluation.display import printable
 from gymvec_compat.evaluation.figure import image_format
 from gymvec_compat.evaluation.files import check_writable, place_for
@@ -218,10 +219,13 @@ def _make_envs(make_vec: Any, arguments: argparse.Namespace, cfg: Any) -> Any:
         return wrap(envs, output_device=arguments.device, **options)
     options |= {} if cfg is None else {"cfg": cfg}
     try:
-        return make_vec(seed=arguments.seed, **options)
+        envs = make_vec(seed=arguments.seed, **options)
     except UnsupportedError:
         # Any mode will do, and some tasks allow only this one.
-        return make_vec(seed=arguments.seed, autoreset_mode="NextStep", **options)
+        envs = make_vec(seed=arguments.seed, autoreset_mode="NextStep", **options)
+    # For the env's whole life, since loading each checkpoint resets it too.
+    held_curriculum(envs).apply()
+    return envs
 
 
 def _import_policy(name: str) -> Any:

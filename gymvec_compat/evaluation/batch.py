@@ -21,7 +21,7 @@ from gymvec_compat.core.autoreset import WaitingRows
 from gymvec_compat.core.describe import Envs, describe
 from gymvec_compat.core.layers import layers_of, whole_stack
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.state.hooks import Hook, Hooks
+from gymvec_compat.state.hooks import Hook, Hooks, do_nothing
 from gymvec_compat.state.rng import GeneratorStates, process_generators
 from gymvec_compat.wrappers import NormalizeReward, frozen
 
@@ -200,6 +200,18 @@ class Batch:
         converted = self.described.converted
         if converted is not None and hasattr(converted, "episode_length_buf"):
             converted.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
+
+
+def held_curriculum(envs: Envs) -> Hooks:
+    """Reset once. Within this, the curriculum of Isaac Lab or mjlab stays as that has left it.
+
+    Otherwise one policy's episodes would change the terrain or the rewards for the next.
+    """
+    manager = getattr(describe(envs).source, "curriculum_manager", None)
+    if not getattr(manager, "active_terms", None):
+        return Hooks([])
+    envs.reset()
+    return Hooks([(manager, "compute", do_nothing)])
 
 
 def _as_dict(info: Any) -> Info:

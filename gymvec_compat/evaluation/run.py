@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from gymvec_compat.core.reset_arguments import parse_single_seed
-from gymvec_compat.evaluation.batch import Batch
+from gymvec_compat.evaluation.batch import Batch, held_curriculum
 from gymvec_compat.evaluation.episodes import EndingReader, EpisodeEnd, Rollout
 from gymvec_compat.evaluation.files import check_writable, place_for
 from gymvec_compat.evaluation.interrupts import Interrupts
@@ -112,7 +112,11 @@ def evaluate(
         failure: BaseException | None = None
         try:
             bar = _progress_bar(len(jobs) * len(policies), progress if ranks.rank == 0 else False)
-            with batch.borrowed(is_seeded=seed is not None), bar as advance:
+            with (
+                batch.borrowed(is_seeded=seed is not None),
+                held_curriculum(batch.envs) if len(policies) > 1 else nullcontext(),
+                bar as advance,
+            ):
                 for name, each in policies.items() if len(jobs) else ():
                     with own_memory(each):
                         rollout.play(Actor(name, each, batch), jobs, seed, advance)

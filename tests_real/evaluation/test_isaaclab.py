@@ -9,7 +9,8 @@ from gymnasium.utils.env_checker import check_env
 from stable_baselines3 import PPO
 
 import gymvec_compat
-from gymvec_compat import Scenario, SingleEnv, evaluate
+from gymvec_compat import Report, Scenario, SingleEnv, evaluate
+from gymvec_compat.cli import main
 from gymvec_compat.trainers import to_sb3
 from gymvec_compat.wrappers import RecordEpisodes
 from tests.helpers import DISABLED, NEXT_STEP, SAME_STEP
@@ -102,3 +103,31 @@ def test_an_sb3_model_is_recorded_and_its_actions_replay():
 def test_a_row_passes_gymnasiums_checker():
     with make(DIRECT, 2) as envs:
         check_env(SingleEnv(envs, 1))
+
+
+def with_curriculum():
+    """From its 12th step on, staying alive pays a hundred times as much."""
+    import isaaclab_tasks  # noqa: F401
+    from isaaclab.envs import mdp
+    from isaaclab.managers import CurriculumTermCfg
+
+    cfg, raised = config(MANAGED, 2), {"term_name": "alive", "weight": 100.0, "num_steps": 12}
+    cfg.curriculum = {"alive": CurriculumTermCfg(func=mdp.modify_reward_weight, params=raised)}
+    return cfg
+
+
+def test_one_policy_does_not_move_the_curriculum_for_the_next(task_id, tmp_path):
+    gym.register(
+        task_id, "isaaclab.envs:ManagerBasedRLEnv", kwargs={"env_cfg_entry_point": with_curriculum}
+    )
+    with gymvec_compat.make_vec(task_id, 2, seed=0) as envs:
+        report = evaluate(envs, dict.fromkeys("abc", steer), 2, seed=0)
+        returns = [each.total_reward for each in report.episodes]
+        assert returns == pytest.approx(returns[:2] * 3, abs=1e-5)
+        # Afterwards the curriculum goes on.
+        assert evaluate(envs, steer, 2, seed=0).summary().total_reward.mean > 10
+
+    # The command holds it for a lone policy too, whose return is then that which it has in company.
+    line = f"evaluate {task_id} --policy {__name__}:steer --episodes 6 --num-envs 2 --seed 0 --out"
+    assert main([*line.split(), str(out := tmp_path / "report.json")]) == 0
+    assert max(each.total_reward for each in Report.load(out).episodes) < 1

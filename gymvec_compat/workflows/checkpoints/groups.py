@@ -85,8 +85,9 @@ def _unlike(one: Checkpoint, other: Checkpoint) -> list[str]:
 
 def _training(checkpoint: Checkpoint) -> dict[str, Any]:
     run = checkpoint.run
+    scene = (run.env_cfg or {}).get("scene")
     return {
-        "num_envs": (run.env_cfg or {}).get("scene", {}).get("num_envs"),
+        "num_envs": scene.get("num_envs") if isinstance(scene, dict) else None,
         "agent": run.agent_cfg,
         "run": run.manifest,
         "checkpoint": _REWARD.sub("", checkpoint.path.stem),

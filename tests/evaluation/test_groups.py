@@ -145,7 +145,8 @@ def checkpoint(seed, name="model_9.pt", library="rsl_rl", gamma=0.99, num_envs=8
     folder = Path(f"/logs/{next(RUN_NUMBERS)}")
     agent = {"seed": seed, "run_name": folder.name, "algorithm": {"gamma": gamma}}
     env = {"seed": seed, "log_dir": str(folder), "scene": {"num_envs": num_envs}}
-    run = Run(folder, {"created_at": folder.name, **manifest}, library, None, None, agent, env)
+    manifest |= {"created_at": folder.name, "gymvec_compat": {"changes": [f"on cuda:{seed}"]}}
+    run = Run(folder, manifest, library, None, None, agent, env)
     return Checkpoint(folder / name, library, None, run)
 
 

@@ -14,6 +14,7 @@ Groups: TypeAlias = dict[str, dict[str, int | None]]
 _OF_ONE_RUN = {
     *("seed", "created_at", "device", "device_name", "directory", "train_dir"),
     *("run_name", "experiment_name", "full_experiment_name"),
+    "changes",  # Our sentences in run.json, which name the device.
 }
 #: rl_games puts the reward into a checkpoint's name.
 _REWARD = re.compile(r"_rew_.*")
@@ -65,7 +66,7 @@ def _name(checkpoint: Checkpoint, others: Iterable[Checkpoint]) -> str:
     for other in others:
         if (unlike := _unlike(checkpoint, other)) and not {*unlike} & {*parts}:
             parts.append(unlike[0])
-    return " ".join(sorted(parts, key=lambda part: "=" in part)) or checkpoint.library
+    return " ".join(sorted(parts, key=lambda part: ("=" in part, part))) or checkpoint.library
 
 
 def _unlike(one: Checkpoint, other: Checkpoint) -> list[str]:
@@ -88,7 +89,7 @@ def _training(checkpoint: Checkpoint) -> dict[str, Any]:
     scene = (run.env_cfg or {}).get("scene")
     return {
         "num_envs": scene.get("num_envs") if isinstance(scene, dict) else None,
-        "agent": run.agent_cfg,
         "run": run.manifest,
+        "agent": run.agent_cfg,
         "checkpoint": _REWARD.sub("", checkpoint.path.stem),
     }

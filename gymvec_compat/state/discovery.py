@@ -10,7 +10,7 @@ import typing
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, compress, repeat
+from itertools import compress
 from typing import Any, NoReturn, TypeAlias
 
 import gymnasium as gym
@@ -36,8 +36,6 @@ _ENGINE_MODULES = (
     *("threading", "queue", "multiprocessing", "concurrent", "pathlib", "unittest.mock"),
 )
 
-_values_of = operator.methodcaller("values")
-
 _TENSOR, _ARRAY, _GENERATOR, _DICT, _SEQUENCE, _TUPLE, _SET = range(1, 8)
 _OBJECT, _SLOTTED, _CONFIG, _ENGINE_OBJECT, _FUNCTION = range(8, 13)
 
@@ -61,20 +59,23 @@ class State:
 
     def bindings(self) -> Iterator[Binding]:
         """Each place that holds one of the tensors or arrays."""
-        lists = [each for each in self.collections if each.items and not each.is_inert]
-        containers = [*self.dicts, *(each.live for each in lists), *self.tuples]
-        values = [*map(_values_of, self.dicts), *(each.items for each in lists), *self.tuples]
-        starts = [each.start for each in lists] + [0] * len(self.tuples)
-        indices = [
-            range(at, at + len(each))
-            for at, each in zip(starts, values[len(self.dicts) :], strict=True)
-        ]
-        # Side by side in flat lists, so that no line of Python runs for a value that is dropped.
-        owners = chain.from_iterable(map(repeat, containers, map(len, values)))
-        held = list(chain.from_iterable(values))
-        places = zip(owners, chain(*self.dicts, *indices), held, strict=True)
         is_found = {*map(id, self.tensors), *map(id, self.arrays)}.__contains__
-        return iter(list(compress(places, map(is_found, map(id, held)))))
+        contents = (
+            *((each, each.items(), each.values()) for each in self.dicts),
+            *(
+                (c.live, enumerate(c.items, c.start), c.items)
+                for c in self.collections
+                if not c.is_inert
+            ),
+            *((each, enumerate(each), each) for each in self.tuples),
+        )
+        return iter(
+            [
+                (container, key, value)
+                for container, items, values in contents
+                for key, value in compress(items, map(is_found, map(id, values)))
+            ]
+        )
 
 
 class _Memo(dict[type, int]):

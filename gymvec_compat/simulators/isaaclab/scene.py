@@ -154,7 +154,7 @@ class _SceneMemory:
                 if isinstance(value, dict):
                     tables.append(value)
                 elif isinstance(parts := getattr(value, "__dict__", None), dict):
-                    places += [(parts, "_torch_cache"), (parts, "data")]
+                    places += [(parts, name) for name in ("_torch_cache", "data") if name in parts]
                 if not isinstance(value, int | float):
                     places.append((table, key))
         self._tables, self._sizes = tables, list(map(len, tables))

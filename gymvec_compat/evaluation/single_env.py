@@ -24,8 +24,8 @@ from gymvec_compat.evaluation.batch import Batch
 class SingleEnv(gym.Env[Any, Any]):
     """Row ``index`` of ``envs`` as a ``gymnasium.Env``, with NumPy observations.
 
-    The other rows repeat its actions, unless ``step`` gets one for each row. Closing this
-    closes ``envs``.
+    It shows the true final observation in every mode. The other rows repeat its actions, unless
+    ``step`` gets one for each row, and a reset may restart them all. Closing this closes ``envs``.
 
     Args:
         envs: A ``VectorEnv`` in any mode, or an env that ``wrap`` accepts.

@@ -25,6 +25,7 @@ class _Saved:
     key: Any
     array: Any
     version: int
+    rows: Rows
     #: Where the rows are. While that is ``UNKNOWN``, ``values`` is the whole array.
     axis: int
     values: Any
@@ -68,7 +69,7 @@ class RowSaver:
                 whole.add(id(array))
             else:
                 values = array.detach().clone() if axis == UNKNOWN else _take(array, axis, rows)
-            saved.append(_Saved(container, key, array, version_of(array), axis, values))
+            saved.append(_Saved(container, key, array, version_of(array), rows, axis, values))
         return SavedRows(self, saved, rows, may_be_engines=state is None)
 
     def learning_axes(self, rows: Rows, given: Iterable[Any] = ()) -> AbstractContextManager[None]:
@@ -133,7 +134,7 @@ class SavedRows:
             values = each.values
             if each.axis != UNKNOWN:
                 values = take_tensor_rows(values, places)
-            return dataclasses.replace(each, values=values)
+            return dataclasses.replace(each, rows=rows, values=values)
 
         return SavedRows(self._saver, list(map(narrowed, self._saved)), rows)
 
@@ -156,14 +157,14 @@ class SavedRows:
         is_needed = any(each.axis == UNKNOWN for each in self._saved)
         return self._saver.learning_axes(reset) if is_needed else nullcontext()
 
-    def put_back_for(self, reset: Callable[[], T], rows: Rows, given: Iterable[Any] = ()) -> T:
-        """Run the reset of ``rows``, and put back what :meth:`put_back` had to leave out.
+    def put_back_for(self, reset: Callable[[], T], rows: Rows, *more: "SavedRows") -> T:
+        """Run the reset of ``rows``, and put back what ``put_back`` left out, also of ``more``.
 
         Each such array is put back as the reset first indexes it by its rows. One that the reset
         only reads, or leaves alone, is taken to have them along its first axis.
         """
         engine, axes = EngineMemory(self._saver.scope), self._saver.axes
-        unknown = (each for each in self._saved if each.axis == UNKNOWN)
+        unknown = (each for part in (self, *more) for each in part._saved if each.axis == UNKNOWN)
         targets = ((each, self._target(each, engine, True)) for each in unknown)
         unsettled = [(each, live) for each, live in targets if live is not None]
         if not unsettled:
@@ -184,7 +185,7 @@ class SavedRows:
         for place, (each, _) in enumerate(unsettled):
             if isinstance(look_up(each.container, each.key), np.ndarray):
                 put(place, None)  # what a reset does with it cannot be seen
-        watch = ResetWatch(axes, rows, given, [(each.key, live) for each, live in unsettled], put)
+        watch = ResetWatch(axes, rows, (), [(each.key, live) for each, live in unsettled], put)
         with watch:
             result = reset()
         for place, (each, live) in enumerate(unsettled):
@@ -200,7 +201,7 @@ class SavedRows:
 
     def _settle(self, each: _Saved, axis: int | None) -> None:
         if axis is not None:
-            each.axis, each.values = axis, _take(each.values, axis, self.rows)
+            each.axis, each.values = axis, _take(each.values, axis, each.rows)
 
     def _target(self, each: _Saved, engine: Container[Any], even_untouched: bool) -> Any:
         """What now stands where ``each`` was saved from, if it has to be put back."""
@@ -224,10 +225,10 @@ class SavedRows:
         target = live.detach() if live.requires_grad else live
         target = target.movedim(each.axis, 0) if each.axis else target
         if not live.is_inference():
-            put_tensor_rows(target, self.rows.ids, each.values)
+            put_tensor_rows(target, each.rows.ids, each.values)
             return
         with torch.inference_mode():
-            put_tensor_rows(target, self.rows.ids, each.values)
+            put_tensor_rows(target, each.rows.ids, each.values)
 
 
 class DeferredResets:
@@ -269,9 +270,7 @@ class DeferredResets:
                 self._waiting.append(saved.narrowed_to(left))
         return dropped
 
-    def reset(self, reset: Callable[[], T], rows: Rows, given: Iterable[Any] = ()) -> T:
-        """Run the task's reset after :meth:`put_back`. ``given`` are the env's own ids for it."""
-        if not self._due:
-            return reset()
-        saved = self._due.pop()
-        return saved.put_back_for(lambda: self.reset(reset, rows, given), rows, given)
+    def reset(self, reset: Callable[[], T], rows: Rows) -> T:
+        """Run the task's reset after :meth:`put_back`."""
+        due, self._due = self._due, []
+        return due[0].put_back_for(reset, rows, *due[1:]) if due else reset()

@@ -65,6 +65,16 @@ def test_a_rare_combination_is_exact(name, rows, mode):
     Comparison(RARE[name], TWO_ROWS[:rows], mode).run(Steps(8))
 
 
+def test_rows_of_two_reset_calls_are_both_put_back_where_no_reset_shows_the_axis():
+    state = State(write="slice", moment="before_reset", outlives_reset=True)
+    habits = Habits((state,), frames=2, features=2, reset_call="twice")
+    rows = (
+        Row(0, 1, terminates=False, times_out=True),
+        Row(1, 1, terminates=True, times_out=False),
+    )
+    Comparison(habits, rows, NEXT_STEP).run(Steps(5))
+
+
 def test_an_axis_that_a_reset_shows_too_late_has_to_be_declared():
     habits = Habits((State("frames_first", moment="before_reset", first_step=3),))
     with pytest.raises(UnsupportedError, match=r"Profile\(row_axes=\{'history_0': 1\}\)"):

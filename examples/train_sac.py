@@ -11,7 +11,9 @@ from torch import nn
 import gymvec_compat
 
 BUFFER_STEPS, BATCH, WARM_UP, UPDATES = 512, 256, 10, 2
-N_STEPS, DISCOUNT, POLYAK, REWARD_SCALE = 3, 0.98, 0.05, 10.0
+N_STEPS, DISCOUNT, POLYAK, REWARD_SCALE = 3, 0.99, 0.1, 10.0
+#: What an action of 1 becomes. A legged robot's position targets need about 4.
+ACTION_SCALE = 1.0
 
 
 class ReplayBuffer:
@@ -111,7 +113,7 @@ def collect(envs, agent, buffer, obs):
     seen, state = inputs(obs)
     with torch.no_grad():
         action, _ = agent.act(seen)
-    obs, reward, terminated, truncated, info = envs.step(action)
+    obs, reward, terminated, truncated, info = envs.step(ACTION_SCALE * action)
     # Where a row ended, obs is of its next episode already. final_obs is right for every row.
     next_obs, next_state = inputs(info.get("final_obs", obs))
     buffer.add(
@@ -130,7 +132,7 @@ def collect(envs, agent, buffer, obs):
 def main(argv=None):
     args = parse_arguments(__doc__, argv, steps=1000)
     options = {"device": args.device, "seed": args.seed, "masked_resets": False}
-    envs = gymvec_compat.make_vec(args.task, args.num_envs, action_bounds=(-1.0, 1.0), **options)
+    envs = gymvec_compat.make_vec(args.task, args.num_envs, **options)
     with ShowProgress(envs, "sac", args) as envs:
         obs, _ = envs.reset()
         sizes = *(each.shape[1] for each in inputs(obs)), envs.single_action_space.shape[0]

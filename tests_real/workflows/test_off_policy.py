@@ -1,6 +1,7 @@
 """``--algorithm SAC`` and ``TD3``: training, resuming, playing, evaluating, and what is refused."""
 
 import json
+import re
 from pathlib import Path
 
 import gymnasium as gym
@@ -106,7 +107,8 @@ def test_resuming_keeps_the_networks_the_temperature_and_the_bounds(library):
             return SAC.load(checkpoint, n_steps=1).log_ent_coef.item()
         return weights(checkpoint)["/gymvec_compat/log_entropy_coefficient"].item()
 
-    more = quickly(library, "SAC", "agent.action_bounds=[2,3]")
+    size = {"sb3": "agent.buffer_size=1e3", "skrl": "agent.memory.memory_size=1e2"}[library]
+    more = quickly(library, "SAC", "agent.action_bounds=[2,3]", size)
     first = train(ours, "first", library, TASK, *more, iterations=1)
     more = ("--checkpoint", str(first), f"{PREFIX[library]}.learning_starts=9999")
     resumed = train(ours, "resumed", library, TASK, *more, iterations=1)
@@ -121,7 +123,8 @@ def test_resuming_keeps_the_networks_the_temperature_and_the_bounds(library):
 @pytest.mark.parametrize("by_name", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_a_tasks_own_config_wins(library, by_name, tmp_path, capsys):
     default = Path(off_policy.__file__).with_name("configs") / f"{library}_td3.yaml"
-    own = default.read_text().replace("256", "7").replace("action_bounds: auto", "")
+    own = re.sub("(layers|net_arch): auto", r"\1: [7, 7]", default.read_text())
+    own = own.replace("action_bounds: auto", "")
     (tmp_path / "own.yaml").write_text(
         own.replace("algorithm: TD3", "").replace("STATES", "OBSERVATIONS")
     )

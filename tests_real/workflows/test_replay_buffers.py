@@ -95,6 +95,7 @@ def test_skrl(algorithm, monkeypatch):
     np.testing.assert_allclose(BOUND * stored["actions"], truth.actions, atol=1e-6)
     inputs = [each.net_container[0].in_features for each in (agent.policy, agent.critic_1)]
     assert inputs == [3 * 48, 48 + 12]
+    assert agent.policy.net_container[0].out_features == 512
 
 
 @pytest.mark.parametrize(("algorithm", "n_steps"), [("SAC", 3), ("TD3", 1)])

@@ -47,7 +47,7 @@ def run(action: str, argv: Sequence[str]) -> int:
                 backend = importlib.import_module(module_name)
             training = None
             if action == "play":
-                print("gymvec-compat: nothing is learnt here, so this is the stock run.")
+                print("gymvec-compat: nothing is learnt here, so the env is the stock one.")
             else:
                 arguments = [*stack.enter_context(shared_timestamp(arguments)), *arguments]
                 training = LIBRARIES[library](backend, own.approximate)

@@ -177,6 +177,9 @@ class Sb3OffPolicy(OffPolicy):
     def _parse_args(self, argv: list[str]) -> Any:
         arguments = super()._parse_args(argv)
         arguments.agent = arguments.agent or "sb3_cfg_entry_point"
+        if arguments.algorithm and not self._training:
+            # Unlike the default, this passes over the runs of other algorithms.
+            arguments.checkpoint = arguments.checkpoint or "best"
         return arguments
 
     def _run_folders(self) -> list[Path]:
@@ -205,8 +208,6 @@ class Sb3OffPolicy(OffPolicy):
             return
         self.PPO = SimpleNamespace(load=partial(self._sb3.load_to_act, self._cfg["algorithm"]))
         self._stack.enter_context(self.replacing("PPO"))
-        # Unlike the default, this passes over the runs of other algorithms.
-        self._arguments.checkpoint = self._arguments.checkpoint or "best"
 
     def _set_length(self, steps: int, num_envs: int) -> None:
         self._cfg["n_timesteps"] = steps * num_envs
@@ -228,6 +229,8 @@ class Sb3OffPolicy(OffPolicy):
             self._record_bounds(self._task, env.action_space.low, env.action_space.high)
 
         self._training.before_start = record_bounds
+        if cfg.get("policy_kwargs", {}).get("net_arch") == off_policy.AUTO:
+            cfg["policy_kwargs"]["net_arch"] = self._cfg["policy_kwargs"]["net_arch"]
         return self._sb3.make_agent(policy, env, **cfg)
 
 

@@ -21,6 +21,12 @@ def batch_size(num_envs: int) -> int:
     return max(256, num_envs)
 
 
+def hidden_layers(env: Any) -> list[int]:
+    """256 units on flat Go2, and 512 with its height scan. Fewer stalled even on Cartpole."""
+    size = spaces.flatdim(env.observation_space) + spaces.flatdim(env.action_space)
+    return [256 if size <= 64 else 512] * 2
+
+
 def action_bounds(setting: Any, env: Any) -> spaces.Box:
     """``setting`` is ``auto`` or ``[low, high]``, each a number or a list of them."""
     space = env.single_action_space

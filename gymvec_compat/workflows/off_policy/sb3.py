@@ -12,10 +12,17 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from gymvec_compat.arrays.trees import tree_leaves, tree_map
-from gymvec_compat.workflows.off_policy import AUTO, action_bounds, batch_size, check_buffer_fits
+from gymvec_compat.workflows.off_policy import (
+    AUTO,
+    action_bounds,
+    batch_size,
+    check_buffer_fits,
+    hidden_layers,
+)
 
 #: In an ended row's info. ``VecNormalize`` clips its ``terminal_observation`` for good.
 _FINAL_OBS = "gymvec_compat_final_obs"
+_SB3S_BUFFER_SIZE = 1_000_000
 
 
 def fit(env: Any, cfg: dict[str, Any]) -> None:
@@ -25,6 +32,8 @@ def fit(env: Any, cfg: dict[str, Any]) -> None:
         size = sum(leaf.size for leaf in _one_row(env.observation_space))
         env.observation_space = spaces.Box(-np.inf, np.inf, (size,))
         env._process_obs = _flat_policy_group
+    if cfg.get("policy_kwargs", {}).get("net_arch") == AUTO:
+        cfg["policy_kwargs"]["net_arch"] = hidden_layers(env)
     step_wait = env.step_wait
 
     def step_and_keep_final_obs() -> Any:
@@ -46,7 +55,7 @@ def _flat_policy_group(obs: Any) -> Any:
 
 
 def check_buffer(env: Any, cfg: dict[str, Any]) -> str:
-    size = int(cfg.get("buffer_size", 1_000_000))  # SB3's default.
+    size = int(cfg.get("buffer_size", _SB3S_BUFFER_SIZE))
     observation = sum(leaf.nbytes for leaf in _one_row(env.observation_space))
     bytes_each = 2 * observation + 4 * (env.action_space.low.size + 3)  # The reward and two flags.
     return check_buffer_fits(size, bytes_each, torch.device("cpu"), "agent.buffer_size", size)
@@ -63,6 +72,7 @@ def make_agent(policy: str, env: Any, **cfg: Any) -> Any:
     algorithm = getattr(stable_baselines3, cfg.pop("algorithm"))
     noise_std, resumes = cfg.pop("noise_std", None), False
     del cfg["action_bounds"]
+    cfg["buffer_size"] = int(cfg.get("buffer_size", _SB3S_BUFFER_SIZE))  # People write 1e6.
     if cfg.get("batch_size") == AUTO:
         cfg["batch_size"] = batch_size(env.num_envs)
     if cfg.get("learning_starts") == AUTO:

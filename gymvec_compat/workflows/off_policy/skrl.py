@@ -9,7 +9,13 @@ from skrl.utils.runner.torch import Runner
 from skrl.utils.spaces.torch import compute_space_size
 
 from gymvec_compat.errors import UnsupportedError
-from gymvec_compat.workflows.off_policy import AUTO, action_bounds, batch_size, check_buffer_fits
+from gymvec_compat.workflows.off_policy import (
+    AUTO,
+    action_bounds,
+    batch_size,
+    check_buffer_fits,
+    hidden_layers,
+)
 
 
 class FlatEnv:
@@ -21,7 +27,8 @@ class FlatEnv:
         self.high = torch.tensor(bounds.high, device=env.device)
         self.action_space = spaces.Box(-1.0, 1.0, (bounds.low.size,))
         self.observation_space = _flat(env.observation_space)
-        self.state_space = _flat(env.state_space) if _has_critic_group(env) else None
+        has_critic_group = "critic" in env.unwrapped.single_observation_space.spaces
+        self.state_space = _flat(env.state_space) if has_critic_group else None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_env"), name)
@@ -39,10 +46,6 @@ def _flat(space: Any) -> spaces.Box:
 
 def _size(space: Any) -> int:
     return int(compute_space_size(space, occupied_size=True))
-
-
-def _has_critic_group(env: Any) -> bool:
-    return "critic" in env.unwrapped.single_observation_space.spaces
 
 
 def is_off_policy(cfg: dict[str, Any]) -> bool:
@@ -65,16 +68,20 @@ def fit(env: Any, cfg: dict[str, Any]) -> Any:
                 "agent.action_bounds=auto, which maps actions from -1 to 1 onto usual bounds."
             )
         return env
-    if not _has_critic_group(env):
-        agent["state_preprocessor"] = None
-        for model in cfg["models"].values():
-            for part in model["network"] if isinstance(model, dict) else ():
+    env = FlatEnv(env, action_bounds(cfg["action_bounds"], env.unwrapped))
+    for model in cfg["models"].values():
+        for part in model["network"] if isinstance(model, dict) else ():
+            if part["layers"] == AUTO:
+                part["layers"] = hidden_layers(env)
+            if env.state_space is None:
                 part["input"] = part["input"].replace("STATES", "OBSERVATIONS")
-    return FlatEnv(env, action_bounds(cfg["action_bounds"], env.unwrapped))
+    if env.state_space is None:
+        agent["state_preprocessor"] = None
+    return env
 
 
 def check_buffer(env: Any, cfg: dict[str, Any]) -> str:
-    steps = int(cfg["memory"]["memory_size"])
+    steps = cfg["memory"]["memory_size"] = int(cfg["memory"]["memory_size"])  # People write 1e3.
     floats = 2 * (_size(env.observation_space) + _size(env.state_space)) + _size(env.action_space)
     bytes_each = 4 * (floats + 1) + 1  # With the reward and the flag.
     setting = "agent.memory.memory_size"

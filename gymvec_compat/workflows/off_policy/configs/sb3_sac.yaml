@@ -4,7 +4,7 @@ seed: 42
 # auto: the task's own; without those, a radian for a joint's position target and 1 for the rest.
 action_bounds: auto
 policy: MlpPolicy
-policy_kwargs: {net_arch: [256, 256]}
+policy_kwargs: {net_arch: auto}  # Two layers, of 256 or 512 units by the size of the spaces.
 n_timesteps: 100000000  # Transitions, as is the size of the buffer.
 buffer_size: 2000000
 learning_starts: auto  # After 10 steps.

@@ -4,7 +4,7 @@ seed: 42
 # auto: the task's own; without those, a radian for a joint's position target and 1 for the rest.
 action_bounds: auto
 policy: MlpPolicy
-policy_kwargs: {net_arch: [256, 256]}
+policy_kwargs: {net_arch: auto}  # Two layers, of 256 or 512 units by the size of the spaces.
 n_timesteps: 100000000  # Transitions, as is the size of the buffer.
 buffer_size: 2000000
 learning_starts: auto  # After 10 steps.
@@ -14,7 +14,7 @@ train_freq: 1
 n_steps: 3  # Of a return.
 learning_rate: 1.0e-3
 gamma: 0.99
-tau: 0.1
+tau: 0.2  # Targets move only with every second update.
 noise_std: 0.2  # Of exploration, where the bounds are -1 and 1.
 target_policy_noise: 0.1
 normalize_input: True

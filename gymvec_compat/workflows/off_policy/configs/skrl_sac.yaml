@@ -2,7 +2,7 @@
 seed: 42
 # auto: the task's own; without those, a radian for a joint's position target and 1 for the rest.
 action_bounds: auto
-models:
+models:  # layers: auto is two, of 256 or 512 units by the size of the spaces.
   separate: True
   policy:
     class: GaussianMixin
@@ -10,13 +10,13 @@ models:
     initial_log_std: -1.0
     min_log_std: -5.0
     max_log_std: 0.0
-    network: [{name: net, input: OBSERVATIONS, layers: [256, 256], activations: relu}]
+    network: [{name: net, input: OBSERVATIONS, layers: auto, activations: relu}]
     output: tanh(ACTIONS)
   # STATES is the task's critic group. Without one, the critics get OBSERVATIONS.
   critic_1: &critic
     class: DeterministicMixin
     network:
-      - {name: net, input: "concatenate([STATES, ACTIONS])", layers: [256, 256], activations: relu}
+      - {name: net, input: "concatenate([STATES, ACTIONS])", layers: auto, activations: relu}
     output: ONE
   critic_2: {<<: *critic}
   target_critic_1: {<<: *critic}

@@ -2,18 +2,18 @@
 seed: 42
 # auto: the task's own; without those, a radian for a joint's position target and 1 for the rest.
 action_bounds: auto
-models:
+models:  # layers: auto is two, of 256 or 512 units by the size of the spaces.
   separate: True
   policy: &policy
     class: DeterministicMixin
-    network: [{name: net, input: OBSERVATIONS, layers: [256, 256], activations: relu}]
+    network: [{name: net, input: OBSERVATIONS, layers: auto, activations: relu}]
     output: tanh(ACTIONS)
   target_policy: {<<: *policy}
   # STATES is the task's critic group. Without one, the critics get OBSERVATIONS.
   critic_1: &critic
     class: DeterministicMixin
     network:
-      - {name: net, input: "concatenate([STATES, ACTIONS])", layers: [256, 256], activations: relu}
+      - {name: net, input: "concatenate([STATES, ACTIONS])", layers: auto, activations: relu}
     output: ONE
   critic_2: {<<: *critic}
   target_critic_1: {<<: *critic}
@@ -29,7 +29,7 @@ agent:
   learning_starts: 10  # In steps.
   learning_rate: 1.0e-3
   discount_factor: 0.99
-  polyak: 0.1
+  polyak: 0.2  # Targets move only with every second update.
   rewards_shaper_scale: 10.0  # Isaac Lab multiplies rewards by the time step, so they are small.
   exploration_noise: GaussianNoise
   exploration_noise_kwargs: {mean: 0.0, std: 0.2}

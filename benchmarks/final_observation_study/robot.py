@@ -99,6 +99,8 @@ def summary(runs: list[dict[str, Any]]) -> str:
     for limit in LIMITS:
         scores = {(r["seed"], r["arm"]): r["score"] for r in runs if r["limit"] == limit}
         seeds = [seed for seed, arm in scores if arm == ARMS[-1]]
+        if len(seeds) < 2:
+            continue
         final, *others = np.array([[scores[seed, arm] for seed in seeds] for arm in ARMS])
         rows.append([str(round(30 * limit)), str(len(seeds)), *comparison(final, others)])
     return table(["Limit", "Seeds", *(f"{arm.capitalize()} observation" for arm in ARMS)], rows)
@@ -110,12 +112,15 @@ def main() -> None:
         "scores", type=Path, help="one JSON line for each run; those there are kept"
     )
     parser.add_argument("--seeds", type=int, nargs="*", default=range(1, 6))
+    parser.add_argument("--limits", type=float, nargs="*", choices=LIMITS, default=LIMITS)
     arguments = parser.parse_args()
     path = arguments.scores.resolve()
     path.touch()
     runs = [json.loads(line) for line in path.read_text().splitlines()]
     done = {(run["seed"], run["limit"], run["arm"]) for run in runs}
-    todo = [(seed, limit, arm) for limit in LIMITS for seed in arguments.seeds for arm in ARMS]
+    todo = [
+        (seed, limit, arm) for limit in arguments.limits for seed in arguments.seeds for arm in ARMS
+    ]
     if todo := [each for each in todo if each not in done]:
         _prepare_physx()
     for seed, limit, arm in todo:

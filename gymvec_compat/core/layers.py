@@ -74,7 +74,7 @@ class OwnLayer:
         """
         raise AttributeError(
             "A Gymnasium VectorEnv has no is_async. For Tianshou's Collector, use the class "
-            "TianshouEnvs from the manual's page 'Other clients' (docs/clients.md)."
+            "TianshouEnvs from the manual's page 'Trainers' (docs/trainers.md)."
         )
 
     def __len__(self) -> int:

@@ -17,7 +17,7 @@ LENGTHS = (2, 3, 5)
 
 def collector(unadapted=None):
     manual = {}
-    exec(SCRIPTS["docs/clients.md"], manual)
+    exec(SCRIPTS["docs/trainers.md"], manual)
     envs = wrap(SameStepCounterEnv(), autoreset_mode="Disabled", array_type="numpy")
     net = Net(state_shape=(1,), hidden_sizes=[4])
     actor = ContinuousActorDeterministic(preprocess_net=net, action_shape=(1,))

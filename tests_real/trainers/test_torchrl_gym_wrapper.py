@@ -1,4 +1,4 @@
-"""A converted env with a log in TorchRL's own ``GymWrapper``, as docs/clients.md shows it."""
+"""A converted env with a log in TorchRL's own ``GymWrapper``, as docs/trainers.md shows it."""
 
 import numpy as np
 import pytest

@@ -225,6 +225,8 @@ class Observer:
                     self._draws_after_redo.restore()
         if others is not None:
             others.put_back(even_untouched=bool(journals))
+            if not self._resets_after_pass:
+                others.put_back_if_surely_changed()
         return result
 
     def _journal(self) -> Journal:

@@ -152,6 +152,22 @@ class SavedRows:
             if each.axis != UNKNOWN:
                 self._put(each, self._target(each, engine, even_untouched))
 
+    def put_back_if_surely_changed(self) -> None:
+        """Of what :meth:`put_back` left out, the arrays that differ whichever axis has the rows.
+
+        A reset cannot show the axis of a NumPy array, for one. Its rows are taken to be first.
+        """
+        engine, count = EngineMemory(self._saver.scope), self._saver.num_envs
+        for each in self._saved:
+            is_left_out = each.axis == UNKNOWN and self._may_have_rows_first(each)
+            if not is_left_out or (live := self._target(each, engine, True)) is None:
+                continue
+            axes = (axis for axis, length in enumerate(live.shape) if length == count)
+            pairs = ([_take(t, axis, each.rows) for t in (live, each.values)] for axis in axes)
+            if not any(torch.equal(*pair) for pair in pairs):
+                self._settle(each, 0)
+                self._put(each, live)
+
     def learning_axes(self, reset: Rows) -> AbstractContextManager[None]:
         """As :meth:`RowSaver.learning_axes`, if :meth:`put_back` has need of it."""
         is_needed = any(each.axis == UNKNOWN for each in self._saved)

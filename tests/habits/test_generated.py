@@ -75,6 +75,12 @@ def test_rows_of_two_reset_calls_are_both_put_back_where_no_reset_shows_the_axis
     Comparison(habits, rows, NEXT_STEP).run(Steps(5))
 
 
+def test_a_masked_reset_spares_other_rows_of_a_numpy_array_whose_axes_are_alike():
+    states = (KEEPS_ACTION, State("numpy_array", write="slice"), State(moment="before_pass"))
+    comparison = Comparison(Habits(states, frames=2, features=2), (Row(0, 2), Row(1, 2)), NEXT_STEP)
+    comparison.run(Steps(1), MaskedReset(running=frozenset({0})), Steps(3))
+
+
 def test_an_axis_that_a_reset_shows_too_late_has_to_be_declared():
     habits = Habits((State("frames_first", moment="before_reset", first_step=3),))
     with pytest.raises(UnsupportedError, match=r"Profile\(row_axes=\{'history_0': 1\}\)"):

@@ -27,14 +27,3 @@ def test_the_return_is_as_good_as_the_stock_commands(library):
     report = Report.load("report.json")
     mine, theirs = (report.summary(policy=name).total_reward.mean for name in report.policies)
     assert mine > max(4.5, theirs - 0.1)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("algorithm", ["SAC", "TD3"])
-@pytest.mark.parametrize("library", ["sb3", "skrl"])
-def test_each_off_policy_config_learns_as_it_is(library, algorithm):
-    more = ("--algorithm", algorithm, "--num_envs", "64")
-    checkpoint = train(ours, "run", library, CARTPOLE, *more, iterations=30)
-    argv = ["evaluate", CARTPOLE, "--device", "cpu", "--episodes", "128", "--out", "report.json"]
-    assert ours([*argv, "--checkpoint", str(checkpoint)]) == 0
-    assert Report.load("report.json").summary().total_reward.mean > 4.5

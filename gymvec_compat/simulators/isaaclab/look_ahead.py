@@ -119,7 +119,7 @@ class LookAhead:
         """
         if not (timers := self._event_timers()):
             return True, None
-        soon = 1.01 * self._env.step_dt + 2e-6
+        soon = 1.01 * self._env.step_dt + 2e-6  # past any rounding of Isaac Lab's own test
         commands = [] if self._commands is None else self._commands.timers()
         cfgs, events = [], []
         for cfg, timer in zip(interval_events(self._env).values(), timers, strict=True):

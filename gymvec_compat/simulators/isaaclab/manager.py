@@ -64,6 +64,7 @@ class ManagerTask(IsaacLabTask):
         return self._observes_by_manager and not self._terms.has_history
 
     def _compute(self, **keywords: bool) -> Tree:
+        """``step`` keeps the result too. After a look, its journal puts the old one back."""
         self.env.obs_buf = self.run_pass(**keywords)
         return self.env.obs_buf
 

@@ -146,12 +146,7 @@ class IsaacLabTask(ResetBufTask):
         compute_rewards = getattr(owner, name)
         is_button_pressed = getattr(env.sim, "consume_reset_request", do_nothing)
         computes_final_obs = getattr(env.cfg, "compute_final_obs", False)
-        # As a rule the reset point is the step's call of _reset_idx. It is earlier where the step
-        # does more before that call, such as the pass for compute_final_obs, which changes state.
-        if plan.reset_ended:
-            is_point_early = computes_final_obs
-        else:
-            is_point_early = not self.is_stock or self.acts_on_reset_ids()
+        is_point_early = self._is_reset_point_early(plan, computes_final_obs)
         recorder = self.recorder() if is_point_early and plan.reset_ended else None
 
         def rewards(*args: Any, **kwargs: Any) -> Any:
@@ -181,6 +176,12 @@ class IsaacLabTask(ResetBufTask):
             with self.inference_context():
                 hooks += self.before_filler(plan.restart)
         return hooks
+
+    def _is_reset_point_early(self, plan: ResetPlan, computes_final_obs: bool) -> bool:
+        """As a rule it is the call of ``_reset_idx``, unless ``step`` acts on the rows before."""
+        if plan.reset_ended:
+            return computes_final_obs  # The pass for that changes state.
+        return not self.is_stock or self.acts_on_reset_ids()
 
     def _check_reset_buf(self) -> None:
         terminated, truncated = self.native_flags()

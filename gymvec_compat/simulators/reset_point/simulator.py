@@ -105,7 +105,7 @@ class ResetPointSimulator(TaskSimulator):
         return step
 
     def _on_reset(self, call: ResetCall) -> Any:
-        """A hook, in place of the env's method that resets rows."""
+        """A hook, in place of the env's reset. In Same-Step: take the look, then run that reset."""
         task, now = self.task, self._now
         task.reset_call = call
         if call.is_empty and now.due is None:

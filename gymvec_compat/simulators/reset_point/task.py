@@ -132,14 +132,17 @@ class Task:
 
         def reset_hook(*args: Any, **kwargs: Any) -> Any:
             assert resets is not None
-            if self._is_nested_call():
+            if self.is_resetting or self.observer.is_observing:
                 return resets.function(*args, **kwargs)
+            self._note_inference_mode()
             return on_reset(self.call_with(*args, **kwargs))
 
         def pass_hook(*args: Any, **kwargs: Any) -> Any:
             assert passes is not None
-            if self._is_nested_call() or (call := self.as_pass(*args, **kwargs)) is None:
+            is_nested = self.is_resetting or self.observer.is_observing
+            if is_nested or (call := self.as_pass(*args, **kwargs)) is None:
                 return passes.function(*args, **kwargs)
+            self._note_inference_mode()
             self.before_pass()
             obs = on_pass(call)
             self.after_pass(obs)
@@ -152,12 +155,10 @@ class Task:
         with self.inference_context(), Hooks(hooks):
             return method()
 
-    def _is_nested_call(self) -> bool:
-        if self.is_resetting or self.observer.is_observing:
-            return True
-        if torch.is_inference_mode_enabled():  # The env has turned it on, so our calls need it too.
+    def _note_inference_mode(self) -> None:
+        """If the env has turned it on inside its own call, our later calls need it too."""
+        if torch.is_inference_mode_enabled():
             self.inference_context = torch.inference_mode
-        return False
 
     # The full reset.
 

@@ -61,6 +61,8 @@ TASK = register("Test-Off-Policy", "Isaac-Cartpole-Direct", Scripted)
 
 def quickly(library, algorithm, *more):
     own = {"sb3": "--log_interval=64", "skrl": "agent.agent.experiment.checkpoint_interval=0"}
+    if (library, algorithm.upper()) == ("sb3", "TD3"):  # It would warm up for longer than the test.
+        more = (f"agent.learning_starts={10 * NUM_ENVS}", *more)
     return ("--algorithm", algorithm, own[library], f"{PREFIX[library]}.gradient_steps=1", *more)
 
 

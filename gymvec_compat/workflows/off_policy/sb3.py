@@ -76,7 +76,8 @@ def make_agent(policy: str, env: Any, **cfg: Any) -> Any:
     if cfg.get("batch_size") == AUTO:
         cfg["batch_size"] = batch_size(env.num_envs)
     if cfg.get("learning_starts") == AUTO:
-        cfg["learning_starts"] = 10 * env.num_envs
+        # After only 10 steps, TD3's actor was driven to a bound, where it gets no gradient.
+        cfg["learning_starts"] = (50 if algorithm is stable_baselines3.TD3 else 10) * env.num_envs
 
     class Agent(algorithm):  # type: ignore[misc, valid-type]
         def load(self, path: str, env: Any, **kwargs: Any) -> Any:

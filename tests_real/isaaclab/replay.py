@@ -26,6 +26,7 @@ def forked(function, *arguments):
 
     def child():
         random.setstate(python_state)
+        torch.set_num_threads(1)  # rl_games starts more, and a fork would wait for them for ever.
         try:
             sender.send((function(*arguments), None))
         except BaseException:

@@ -233,9 +233,12 @@ def _difference(
 
 @once
 def _unrepeatable_entries(subject: Subject) -> set[str]:
-    one, other = ([s.log | s.info for s in replay(subject, _steps(subject))] for _ in range(2))
-    pairs = zip(one, other, strict=False)
-    return {p for a, b in pairs for p in a if not are_equal(a[p], b.get(p), subject.tolerance)}
+    pairs = list(zip(*(replay(subject, _steps(subject)) for _ in range(2)), strict=False))
+    # Where the runs repeat exactly, any difference counts: a large clock moves by a tiny share.
+    has_drift = any(difference(one.obs, other.obs) for one, other in pairs)
+    tolerance = subject.tolerance if has_drift else 0
+    entries = ((one.log | one.info, other.log | other.info) for one, other in pairs)
+    return {p for a, b in entries for p in a if not are_equal(a[p], b.get(p), tolerance)}
 
 
 def _time_outs_as_terminations(subject: Subject) -> Violation | None:

@@ -16,7 +16,7 @@ def env():
     ("mode", "endings", "operations", "waits"),
     [
         # The wait is the look's, which asks whether a command's or an event's timer ran out.
-        ("SameStep", 1, 76, 1),
+        ("SameStep", 1, 75, 1),
         ("NextStep", 1, 81, 0),
         # The wait is for the mask that the caller passes.
         ("Disabled", 1, 142, 1),

@@ -19,7 +19,7 @@ def go1():
     ("mode", "endings", "operations", "waits"),
     [
         # The waits are the command term's own, in the look.
-        ("SameStep", 1, 164, 4),
+        ("SameStep", 1, 135, 4),
         # The wait is for the ids of the rows that ended. Its reset gets a copy of our ids.
         ("NextStep", 1, 393, 1),
         # So is one here, and one is for the caller's mask. The rest are in mjlab's own reset().

@@ -25,6 +25,10 @@ _RANDOM_STATE = (
     *("_main_seed", "_main_rng", "_batched_main_rng"),
     *("_episode_seed", "_episode_rng", "_batched_episode_rng"),
 )
+_REQUIRED = (
+    *("elapsed_steps", "reconfiguration_freq", "scene._reset_mask"),
+    *("_init_raw_obs", "agent.controller", "single_action_space"),
+)
 
 
 class ManiSkillSimulator(Simulator):
@@ -49,9 +53,7 @@ class ManiSkillSimulator(Simulator):
         #: ManiSkill's flattening wrappers, innermost first.
         self._flatteners: list[Any] = []
         env = self._unwrap(env)
-        self.layout.require(env, (*_RANDOM_STATE, "elapsed_steps", "reconfiguration_freq"))
-        self.layout.require(env, ("_init_raw_obs", "agent.controller", "single_action_space"))
-        self.layout.require(env, ["scene._reset_mask"])
+        self.layout.require(env, (*_RANDOM_STATE, *_REQUIRED))
         self.layout.require_own_step(env)
         super().__init__(env)
         self.num_envs, self.device = int(env.num_envs), resolve_device(env.device)

@@ -1,6 +1,5 @@
 """Telling a simulator's own code, whose writes are known without watching, from a task's."""
 
-import functools
 import operator
 import types
 from abc import ABC, abstractmethod
@@ -27,12 +26,10 @@ def are_stock(
     objects: Iterable[Any], modules: tuple[str, ...], methods: Iterable[str] = ()
 ) -> bool:
     """Whether all are of classes from ``modules``, with none of ``methods`` replaced."""
-    for each in objects:
-        if not (
-            type(each).__module__.startswith(modules) and vars(each).keys().isdisjoint(methods)
-        ):
-            return False
-    return True
+    return all(
+        type(each).__module__.startswith(modules) and vars(each).keys().isdisjoint(methods)
+        for each in objects
+    )
 
 
 def is_function_of(function: Any, modules: tuple[str, ...]) -> bool:
@@ -99,7 +96,9 @@ class StockTerms(ABC):
         if not self.is_stock_pass():
             return None
         dicts = [vars(self._env), vars(self._manager), *self._buffers]
-        return State(dicts, tensors=_tensors_in(self._buffers), generators=self._generators[:])
+        return State(
+            dicts, tensors=_tensors_in(self._buffers), generators=[*torch_generators(self._device)]
+        )
 
     def written_by_commands(self) -> State | None:
         """With stock terms only, an update writes to their own tensors and never to the scene."""
@@ -108,14 +107,12 @@ class StockTerms(ABC):
         if not (self._is_stock_command_manager and are_all_stock):
             return None
         dicts = [each for term in terms for each in (vars(term), term.metrics)]
-        return State(dicts, tensors=_tensors_in(dicts), generators=self._generators[:])
+        return State(
+            dicts, tensors=_tensors_in(dicts), generators=[*torch_generators(self._device)]
+        )
 
     def command_terms(self) -> list[Any]:
         return list(getattr(self._env.command_manager, "_terms", {}).values())
-
-    @functools.cached_property
-    def _generators(self) -> list[Any]:
-        return list(torch_generators(self._device))
 
 
 def _tensors_in(dicts: list[dict[str, Any]]) -> list[torch.Tensor]:

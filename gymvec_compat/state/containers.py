@@ -211,6 +211,6 @@ def same_items(first: Any, second: Any) -> bool:
 
 def look_up(container: Any, key: Any) -> Any:
     """What a dict or a sequence holds under ``key``; ``None`` if nothing."""
-    if type(container) is dict or isinstance(container, dict | Slots):
+    if isinstance(container, dict | Slots):
         return container.get(key)
     return container[key] if not isinstance(container, set) and key < len(container) else None

@@ -240,10 +240,7 @@ class SavedRows:
             return
         target = live.detach() if live.requires_grad else live
         target = target.movedim(each.axis, 0) if each.axis else target
-        if not live.is_inference():
-            put_tensor_rows(target, each.rows.ids, each.values)
-            return
-        with torch.inference_mode():
+        with torch.inference_mode() if live.is_inference() else nullcontext():
             put_tensor_rows(target, each.rows.ids, each.values)
 
 

@@ -221,9 +221,8 @@ class ResetPointSimulator(TaskSimulator):
     def _on_pass(self, call: PassCall) -> None:
         """A hook before the pass. Rows that are still due or postponed are reset here."""
         task, watch, now = self.task, self._watch, self._now
-        if self._reset_buf_task is not None or watch.passes.count + 1 < (
-            watch.passes.usual_count or 0
-        ):
+        is_last_pass = watch.passes.count + 1 >= (watch.passes.usual_count or 0)
+        if self._reset_buf_task is not None or not is_last_pass:
             return
         if not now.plan.reset_ended and (now.due is not None or now.plan.cut is not None):
             self._reach_reset_point()

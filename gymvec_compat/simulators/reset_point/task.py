@@ -385,8 +385,7 @@ class Task:
         return final
 
     def copy_final(self, obs: Tree, ended: Rows | None) -> tuple[Tree, Info]:
-        extras = without_logs(self.extras)
-        info = ExtrasReader(self.device)(extras) if extras else {}
+        info = ExtrasReader(self.device)(without_logs(self.extras))
         return copy_tree(obs) if ended is None else take_rows(obs, ended.ids), info
 
     def learn_after_observe(self, names: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchmarks.floors import isaac_lab_floors
+from benchmarks.floors import Go2Floors
 from benchmarks.isaac_tasks import GO2, with_history, without_physics, zero_actions
 from benchmarks.measure import Result
 from benchmarks.staggered import bare, compare, conversions
@@ -18,5 +18,5 @@ def run(device: str) -> Iterator[Result]:
         with without_physics(task, device, configure) as env:
             actions = zero_actions(env)
             own = {"bare": bare(env, actions), "flag": bare(env, actions, compute_final_obs=True)}
-            own |= isaac_lab_floors(env, actions) if work == "Go2" else {}
+            own |= Go2Floors(env, actions).drivers() if work == "Go2" else {}
             yield from compare(work, env, own | conversions(env, actions))

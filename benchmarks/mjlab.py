@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.floors import mjlab_floors
+from benchmarks.floors import go1_floors
 from benchmarks.measure import Result
 from benchmarks.staggered import MODES, Turns, bare, compare, conversions
 from gymvec_compat.state.hooks import Hooks, do_nothing
@@ -40,7 +40,7 @@ def run(device: str) -> Iterator[Result]:
     with closing(env):
         drivers = {"bare": bare(env, actions)} | conversions(env, actions)
         with without_physics(env):
-            yield from compare("Go1", env, drivers | mjlab_floors(env, actions))
+            yield from compare("Go1", env, drivers | go1_floors(env, actions))
         seconds = Turns(env, {name: drivers[name] for name in ("bare", *MODES)}).seconds(rounds=5)
         for mode in MODES:
             yield Result(f"Go1 with physics, {mode}", seconds[mode] / seconds["bare"], "x bare")

@@ -6,11 +6,14 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
+import gymnasium as gym
 import torch
 
-from benchmarks.isaac_tasks import GO2, without_physics
+from benchmarks.floors import Go2Floors
+from benchmarks.isaac_tasks import GO2, without_physics, zero_actions
 from benchmarks.measure import Result
 from benchmarks.staggered import Driver, Turns
+from gymvec_compat.state.hooks import outside_inference_mode
 from gymvec_compat.workflows.final_obs_env import FinalObsEnv
 
 
@@ -20,11 +23,24 @@ def run(device: str) -> Iterator[Result]:
     with without_physics(GO2, device) as env:
         stock, ours = _runner(env, device), _runner(FinalObsEnv(env, marks_steps=True), device)
         drivers = {"isaaclab train": _collector(stock), "train": _collector(use_final_obs(ours))}
+        drivers["floor of train"] = _collector(_runner(_Floor(env), device))
         turns = Turns(env, drivers, endings=2)
         seconds = turns.seconds()
         for name in drivers:
             ratio = seconds[name] / seconds["isaaclab train"]
             yield Result(f"Collection, {name}", ratio, "x isaaclab train", str(turns.work(name)))
+
+
+class _Floor(gym.Wrapper[Any, Any, Any, Any]):
+    """It leaves inference mode too, where torch counts no writes for the layer's checks."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._same_step = Go2Floors(env, zero_actions(env)).same_step
+
+    @outside_inference_mode
+    def step(self, action: Any) -> Any:
+        return self._same_step(action)
 
 
 def _runner(env: Any, device: str) -> Any:

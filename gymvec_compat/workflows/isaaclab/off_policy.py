@@ -229,8 +229,6 @@ class Sb3OffPolicy(OffPolicy):
             self._record_bounds(self._task, env.action_space.low, env.action_space.high)
 
         self._training.before_start = record_bounds
-        if cfg.get("policy_kwargs", {}).get("net_arch") == off_policy.AUTO:
-            cfg["policy_kwargs"]["net_arch"] = self._cfg["policy_kwargs"]["net_arch"]
         return self._sb3.make_agent(policy, env, **cfg)
 
 

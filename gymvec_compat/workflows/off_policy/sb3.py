@@ -32,8 +32,6 @@ def fit(env: Any, cfg: dict[str, Any]) -> None:
         size = sum(leaf.size for leaf in _one_row(env.observation_space))
         env.observation_space = spaces.Box(-np.inf, np.inf, (size,))
         env._process_obs = _flat_policy_group
-    if cfg.get("policy_kwargs", {}).get("net_arch") == AUTO:
-        cfg["policy_kwargs"]["net_arch"] = hidden_layers(env)
     step_wait = env.step_wait
 
     def step_and_keep_final_obs() -> Any:
@@ -75,9 +73,10 @@ def make_agent(policy: str, env: Any, **cfg: Any) -> Any:
     cfg["buffer_size"] = int(cfg.get("buffer_size", _SB3S_BUFFER_SIZE))  # People write 1e6.
     if cfg.get("batch_size") == AUTO:
         cfg["batch_size"] = batch_size(env.num_envs)
-    if cfg.get("learning_starts") == AUTO:
-        # After only 10 steps, TD3's actor was driven to a bound, where it gets no gradient.
-        cfg["learning_starts"] = (50 if algorithm is stable_baselines3.TD3 else 10) * env.num_envs
+    if cfg.get("policy_kwargs", {}).get("net_arch") == AUTO:
+        cfg["policy_kwargs"]["net_arch"] = hidden_layers(env)
+    if "warm_up_steps" in cfg:
+        cfg.setdefault("learning_starts", cfg.pop("warm_up_steps") * env.num_envs)
 
     class Agent(algorithm):  # type: ignore[misc, valid-type]
         def load(self, path: str, env: Any, **kwargs: Any) -> Any:

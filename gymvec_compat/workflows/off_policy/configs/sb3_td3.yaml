@@ -7,7 +7,9 @@ policy: MlpPolicy
 policy_kwargs: {net_arch: auto}  # Two layers, of 256 or 512 units by the size of the spaces.
 n_timesteps: 100000000  # Transitions, as is the size of the buffer.
 buffer_size: 2000000
-learning_starts: auto  # After 50 steps.
+# Of each env, with random actions. learning_starts gives them in transitions. After only 10, the
+# actor was driven to a bound, where it gets no gradient.
+warm_up_steps: 50
 batch_size: auto  # The number of envs, and at least 256.
 gradient_steps: 2  # After each step.
 train_freq: 1

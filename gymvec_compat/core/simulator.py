@@ -48,7 +48,7 @@ class Simulator:
     Arrays are tensors on :attr:`device` with a first axis of :attr:`num_envs`, in the dicts and
     tuples that the spaces describe. An observation may be a buffer that the next call
     overwrites. Arguments have been checked, and are the adapter's to keep or change. An entry of
-    ``info["log"]`` is reported once each time that it is assigned, or changed by torch. Per-row
+    ``info["log"]`` is reported once each time that it is assigned, or changed in place. Per-row
     entries go into ``final_info``.
 
     A plugin is imported only when one of its envs is converted, and gets that env without the

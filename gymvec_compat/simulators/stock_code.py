@@ -11,6 +11,7 @@ import torch
 
 from gymvec_compat.arrays.transfer import resolve_device
 from gymvec_compat.state.discovery import State
+from gymvec_compat.state.hooks import Hook, do_nothing
 from gymvec_compat.state.rng import torch_generators
 
 _COMMAND_METHODS = (
@@ -110,6 +111,10 @@ class StockTerms(ABC):
         return State(
             dicts, tensors=_tensors_in(dicts), generators=[*torch_generators(self._device)]
         )
+
+    def sparing_metrics(self) -> list[Hook]:
+        """Hooks for a look with a stock pass, which reads none of the commands' costly metrics."""
+        return [(term, "_update_metrics", do_nothing) for term in self.command_terms()]
 
     def command_terms(self) -> list[Any]:
         return list(getattr(self._env.command_manager, "_terms", {}).values())

@@ -9,17 +9,15 @@ import numpy as np
 import torch
 
 from gymvec_compat.arrays.info import FINAL_KEYS, Info, copy_value, is_log
-from gymvec_compat.state.tensors import version_of
 
 #: The keys that lead to an entry of an info.
 Path = tuple[Any, ...]
+#: A value with its count of writes, or with a copy where nothing counts them.
+Mark = tuple[Any, Any]
 
 
 class _ReportedInt(int):
     """Takes the place of a small integer or a boolean, of which Python has only one copy."""
-
-
-_NEVER = (object(), -1)
 
 
 class ExtrasReader:
@@ -27,7 +25,7 @@ class ExtrasReader:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._reported: dict[tuple[str, ...], dict[str, tuple[Any, int]]] = {}
+        self._reported: dict[tuple[str, ...], dict[str, Mark]] = {}
 
     def __call__(self, extras: Mapping[str, Any]) -> Info:
         return self._fresh(extras, ()) if extras else {}
@@ -51,17 +49,15 @@ class ExtrasReader:
         scalars: dict[torch.dtype, dict[str, torch.Tensor]] = {}
         reported = self._reported.setdefault(path, {})
         for key, value in log.items():
-            last, last_version = reported.get(key, _NEVER)
-            if value is last and (last_version < 0 or value._version == last_version):
+            if is_unchanged(value, reported.get(key)):
                 continue
             if isinstance(value, dict):
                 if nested := self._new_entries(value, (*path, key)):
                     entries[key] = nested
                 continue
             is_tensor = isinstance(value, torch.Tensor)
-            version = version_of(value) if is_tensor else -1
-            log[key] = kept = value.detach() if is_tensor else _equal_copy(value)
-            reported[key] = kept, version
+            log[key] = kept = value.detach() if is_tensor else _equal_object(value)
+            reported[key] = _mark(kept)
             if is_tensor and not value.ndim and value.device == self._device:
                 entries[key] = scalars.setdefault(value.dtype, {})[key] = kept
             else:
@@ -100,15 +96,15 @@ def nested(flat: Mapping[Path, Any]) -> Info:
     return info
 
 
-def marks(info: Mapping[str, Any]) -> dict[Path, tuple[Any, Any]]:
-    """Each entry with its count of writes, or with a copy where nothing counts them."""
-    return {
-        path: (value, value._version if _counts_writes(value) else _copy_of(value))
-        for path, value in entries(info)
-    }
+def marks(info: Mapping[str, Any]) -> dict[Path, Mark]:
+    return {path: _mark(value) for path, value in entries(info)}
 
 
-def is_unchanged(value: Any, mark: tuple[Any, Any] | None) -> bool:
+def _mark(value: Any) -> Mark:
+    return value, value._version if _counts_writes(value) else _copy_of(value)
+
+
+def is_unchanged(value: Any, mark: Mark | None) -> bool:
     """Whether an entry has been neither replaced nor written to since its mark was taken."""
     if mark is None or mark[0] is not value:
         return False
@@ -123,7 +119,7 @@ class LateEntries:
     """
 
     def __init__(self) -> None:
-        self._marks: dict[Path, tuple[Any, Any]] | None = None
+        self._marks: dict[Path, Mark] | None = None
         self._written: set[Path] = set()
 
     def watch(self, extras: Mapping[str, Any]) -> None:
@@ -187,10 +183,10 @@ def _are_equal(one: Any, other: Any) -> bool:
     return isinstance(one, str | int | float) and one == other
 
 
-def _equal_copy(value: Any) -> Any:
-    """We leave this copy in the log, to notice when the task assigns the same value again."""
+def _equal_object(value: Any) -> Any:
+    """We leave this in the log, to notice when the task assigns the same value again."""
     if type(value) in (str, int, float) or isinstance(value, bool | np.generic):
         copied = pickle.loads(pickle.dumps(value))
         is_shared = copied is value and isinstance(value, int | np.bool_)
         return _ReportedInt(value) if is_shared else copied
-    return copy.copy(value)
+    return value.view() if isinstance(value, np.ndarray) else copy.copy(value)

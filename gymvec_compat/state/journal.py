@@ -19,6 +19,7 @@ from gymvec_compat.state.tensors import (
     address_of,
     is_external,
     is_writable,
+    may_have_changed,
     untracked,
     versions_of,
     write_mode,
@@ -83,8 +84,7 @@ class DeclaredJournal(Journal):
         finally:
             self._dicts.note_changes()
             if self._tensors is not None:
-                versions = zip(self._versions, versions_of(self.state.tensors), strict=True)
-                self._written = [old != new or old < 0 for old, new in versions]
+                self._written = list(map(may_have_changed, self.state.tensors, self._versions))
 
     def undo(self) -> None:
         self._dicts.undo()

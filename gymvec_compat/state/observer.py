@@ -116,7 +116,7 @@ class Observer:
         self.passes.append(Pass(call, journal, draws, is_read_only))
         return result
 
-    def look(self, call: Callable[[], T], journal: Journal | None = None) -> T:
+    def run_and_undo(self, call: Callable[[], T], journal: Journal | None = None) -> T:
         """Run ``call``, which must return copies, and take back all that it wrote and drew.
 
         Args:
@@ -151,7 +151,7 @@ class Observer:
     def probe(self, observe: Callable[[], Tree], scope: Scope | None = None) -> Tree:
         """A look that sees every operator, and so learns whether later ones have to."""
         journal = WatchingJournal(scope or self.scope, sees_operators=True)
-        return self.look(lambda: copy_tree(observe()), journal)
+        return self.run_and_undo(lambda: copy_tree(observe()), journal)
 
     @property
     def is_check_due(self) -> bool:

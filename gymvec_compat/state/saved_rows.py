@@ -14,7 +14,13 @@ from gymvec_compat.state.containers import look_up
 from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
 from gymvec_compat.state.journal import Journal
 from gymvec_compat.state.row_axes import UNKNOWN, ResetWatch, RowAxes, kind_of
-from gymvec_compat.state.tensors import address_of, is_external, is_writable, version_of
+from gymvec_compat.state.tensors import (
+    address_of,
+    is_external,
+    is_writable,
+    may_have_changed,
+    version_of,
+)
 
 T = TypeVar("T")
 
@@ -223,7 +229,7 @@ class SavedRows:
         """What now stands where ``each`` was saved from, if it has to be put back."""
         live = look_up(each.container, each.key)
         if live is each.array:
-            is_due = even_untouched or each.version < 0 or live._version != each.version
+            is_due = even_untouched or may_have_changed(live, each.version)
             return live if is_due and live not in engine else None
         if getattr(live, "shape", None) != each.array.shape:
             return None

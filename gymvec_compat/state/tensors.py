@@ -17,6 +17,11 @@ def versions_of(tensors: Iterable[torch.Tensor]) -> list[int]:
     return [-1 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
+def may_have_changed(tensor: torch.Tensor, version: int) -> bool:
+    """Since :func:`version_of` gave ``version``. An inference tensor always may have."""
+    return version < 0 or tensor._version != version
+
+
 def address_of(tensor: torch.Tensor) -> int:
     """Where the memory that ``tensor`` and all its views share begins; 0 if it has none."""
     return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0

@@ -209,6 +209,22 @@ def test_a_logged_tensor_is_copied_and_is_new_again_once_written_in_place():
     assert (first, read(extras)) == ({"log": {"total": 1}}, {"log": {"total": 2}})
 
 
+@pytest.mark.parametrize("make", [torch.tensor, np.array])
+def test_a_write_that_torch_does_not_count_is_reported_too(make):
+    read = ExtrasReader(CPU)
+    with torch.inference_mode():
+        own = make([1.0])
+        extras = {"log": {"total": own}}
+        logs = [read(extras), read(extras)]
+        own += 1  # through the task's own reference
+        logs += [read(extras), read(extras)]
+        extras["log"]["total"] += 1
+        logs += [read(extras), read(extras)]
+    assert logs[1::2] == [{}] * 3
+    assert [each["log"]["total"].item() for each in logs[::2]] == [1, 2, 3]
+    assert own.item() == 3
+
+
 def test_episode_statistics_and_other_dicts_are_no_logs():
     extras = {"episode": {"r": 1}, "_episode": True, "settings": {"gain": 2}}
     read = ExtrasReader(CPU)

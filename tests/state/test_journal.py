@@ -88,7 +88,7 @@ def test_a_probe_learns_of_writes_that_python_does_not_make():
     task = SimpleNamespace(total=torch.zeros(3))
     observer = Observer(Scope([task]), 3, CPU, "", "")
     observer.probe(lambda: add_unseen(task.total))
-    observer.look(lambda: add_unseen(task.total))
+    observer.run_and_undo(lambda: add_unseen(task.total))
     assert (task.total.tolist(), observer.why_unrepeatable) == ([0, 0, 0], None)
 
 
@@ -187,7 +187,7 @@ def test_two_looks_are_compared_whenever_observing_has_run_new_code():
 
     while observer.why_unrepeatable is None and task.steps <= 5000:
         task.steps += 1
-        observer.look(observe)
+        observer.run_and_undo(observe)
         observer.check(observe)
     assert (task.steps, len(calls)) == (5000, 5004)
 

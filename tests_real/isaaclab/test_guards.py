@@ -127,16 +127,19 @@ class TestDirectTasks(OneCartpole):
 
     @pytest.mark.parametrize("mode", MODES)
     @pytest.mark.parametrize("has_own_step", [False, True])
+    @pytest.mark.parametrize("in_inference_mode", [False, True])
     def test_a_reset_that_clears_reward_and_flags_does_not_reach_the_caller(
-        self, as_task, mode, has_own_step
+        self, as_task, mode, has_own_step, in_inference_mode
     ):
         class Task(CartpoleEnv):
             def _get_rewards(self):
-                return torch.ones(4)
+                with torch.inference_mode(in_inference_mode):
+                    return torch.ones(4)
 
             def _reset_idx(self, env_ids):
                 super()._reset_idx(env_ids)
-                getattr(self, "reward_buf", torch.ones(4))[env_ids] = 0
+                with torch.inference_mode(in_inference_mode):
+                    getattr(self, "reward_buf", torch.ones(4))[env_ids] = 0
                 self.reset_time_outs[env_ids] = False
 
         class Doubling(Task):

@@ -1,5 +1,7 @@
 """Tasks that take part in the ending of episodes in unusual ways: followed, or refused."""
 
+import inspect
+
 import pytest
 import torch
 from isaaclab.envs import DirectRLEnv, ManagerBasedEnv
@@ -50,6 +52,14 @@ class EndsRowInPlace(CartpoleEnv):
     def _get_rewards(self):
         self.reset_buf |= ROW_2
         return super()._get_rewards()
+
+
+class EndsRowInInferenceMode(EndsRowInPlace):
+    """Torch does not count the writes to a tensor that was made in that mode."""
+
+    @torch.inference_mode()
+    def step(self, action):
+        return super().step(action)
 
 
 class EndsRowByRebinding(CartpoleEnv):
@@ -105,6 +115,7 @@ class TestResetPoint(OneCartpole):
         ("task", "words"),
         [
             (EndsRowInPlace, "changed reset_buf while"),
+            (EndsRowInInferenceMode, "changed reset_buf while"),
             (EndsRowByRebinding, "changed reset_buf while"),
             (ChangesFlagsLate, "changed its terminated or truncated flags"),
             (ResetsTwice, "did not report as ended"),
@@ -113,8 +124,9 @@ class TestResetPoint(OneCartpole):
         ],
     )
     def test_an_ending_that_goes_round_the_flags_is_refused(self, as_task, task, words):
-        with pytest.raises(UnsupportedError, match=rf"{words}.*_get_dones"):
+        with pytest.raises(UnsupportedError, match=rf"{words}.*_get_dones") as refusal:
             step_through(self.staggered(as_task(task)), ACTIONS, 3)
+        assert inspect.getsourcefile(inspect.unwrap(task.step)) in str(refusal.value)
 
     def test_a_time_limit_needs_a_reset_that_leaves_the_physics_alone(self, as_task):
         env = as_task(StepsPhysicsInReset)

@@ -18,7 +18,7 @@ from gymvec_compat.simulators.isaaclab.scene import (
 from gymvec_compat.simulators.isaaclab.stock_terms import is_env_method
 from gymvec_compat.simulators.stock_code import StockTerms
 from gymvec_compat.state.discovery import State
-from gymvec_compat.state.hooks import Hooks, do_nothing
+from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
 from gymvec_compat.state.saved_rows import RowSaver
 
@@ -42,19 +42,20 @@ class Commands:
     def update(self) -> None:
         self._env.command_manager.compute(dt=self._env.step_dt)
 
-    def update_stock_terms(self, may_resample: bool, for_a_look: bool = True) -> None:
-        """Unless ``may_resample``, skip the look at the timers, which would wait for a GPU."""
-        terms = self._stock.command_terms()
-        # No stock observation reads the metrics, which are most of an update.
-        spared = terms if for_a_look and self._stock.is_stock_pass() else ()
-        with Hooks((term, "_update_metrics", do_nothing) for term in spared):
+    def update_for_look(self, may_resample: bool) -> None:
+        """For stock terms only."""
+        with Hooks(self._stock.sparing_metrics() if self._stock.is_stock_pass() else ()):
             if may_resample:
                 self.update()
-                return
-            for term in terms:
-                term._update_metrics()
-                term.time_left -= self._env.step_dt
-                term._update_command()
+            else:
+                self._update_without_resampling()
+
+    def _update_without_resampling(self) -> None:
+        """A stock term's update, less its test of the timers, which would wait for a GPU."""
+        for term in self._stock.command_terms():
+            term._update_metrics()
+            term.time_left -= self._env.step_dt
+            term._update_command()
 
     def update_rows(self, rows: Rows) -> None:
         """Update ``rows`` alone. If that would write, they start as they do after ``reset()``."""
@@ -68,7 +69,7 @@ class Commands:
         def update() -> None:
             shortest = (term.cfg.resampling_time_range[0] for term in terms)
             if written is not None and _outlast_a_step(self._env, shortest):
-                self.update_stock_terms(may_resample=False, for_a_look=False)
+                self._update_without_resampling()
                 return
             for timer in self.timers():
                 timer.masked_fill_(~rows.mask, torch.inf)

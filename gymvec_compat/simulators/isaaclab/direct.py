@@ -85,7 +85,7 @@ class DirectTask(IsaacLabTask):
 
         has_run = False
         with suppress(Exception):  # then a row's first ending will tell
-            self.observer.look(reset_all)
+            self.observer.run_and_undo(reset_all)
             has_run = True
         if has_run and not calls:
             raise UnsupportedError(

@@ -90,26 +90,23 @@ class LookAhead:
         ``already_run`` names the updates that a task's own ``step`` has made before its reset.
         """
         self._already_run = already_run
-        self._check_pass(observe)
-        self._observer.require_repeatable()
+        self._require_repeatable(observe)
+        may_resample, events = self._what_is_due(ended)
         # Sensors and assets cache what is read. Afterwards those caches count as unread again.
         with self._caches.refreshing_sensors_only_for(ended.mask):
-            final = self._try_with_retry(
-                ended.mask, lambda: copy(observe()), *self._what_is_due(ended)
-            )
-        self._check_pass(observe)  # The look itself may have been the first to run some code.
-        self._observer.require_repeatable()
+            final = self._try_with_retry(ended.mask, lambda: copy(observe()), may_resample, events)
+        self._require_repeatable(observe)  # The look may have been the first to run some code.
         return final
 
-    def _check_pass(self, observe: Callable[[], Tree]) -> None:
-        """Check that observing repeats. Sensors stay frozen: their one refresh is the look's."""
-        if self._observer.is_check_due:
+    def _require_repeatable(self, observe: Callable[[], Tree]) -> None:
+        """Refuse a pass that cannot be taken back. Only code that is new is tested for that."""
 
-            def observe_without_sensing() -> Tree:
-                with self._caches.refreshing_sensors_only_for(self._no_rows):
-                    return observe()
+        def observe_without_sensing() -> Tree:
+            with self._caches.refreshing_sensors_only_for(self._no_rows):
+                return observe()  # The sensors' one refresh is the look's.
 
-            self._observer.check(observe_without_sensing)
+        self._observer.check(observe_without_sensing)
+        self._observer.require_repeatable()
 
     def _what_is_due(self, ended: Rows) -> tuple[bool, EventTrial]:
         """Whether a command may be drawn anew in this step, and what to do about its events.
@@ -118,7 +115,7 @@ class LookAhead:
         either way.
         """
         if not (timers := self._event_timers()):
-            return True, None
+            return True, None  # The command's own test of its timers is then the one wait.
         soon = 1.01 * self._env.step_dt + 2e-6  # past any rounding of Isaac Lab's own test
         commands = [] if self._commands is None else self._commands.timers()
         cfgs, events = [], []
@@ -142,21 +139,29 @@ class LookAhead:
         return may_resample, trial
 
     def _try_with_retry(
-        self, rows: torch.Tensor, observe: Callable[[], T], may_resample: bool, events: EventTrial
+        self,
+        rows: torch.Tensor,
+        observe_and_copy: Callable[[], T],
+        may_resample: bool,
+        events: EventTrial,
     ) -> T:
         """If a command writes to the scene, try again with the scene saved, which is slow."""
         self._lasting = {}
         try:
-            result = self._update_and_observe(rows, observe, may_resample, events)
+            result = self._update_and_observe(rows, observe_and_copy, may_resample, events)
         except SimulationWrite:
             self._commands_write = True
-            result = self._update_and_observe(rows, observe, may_resample, events)
+            result = self._update_and_observe(rows, observe_and_copy, may_resample, events)
         for name, deed in self._lasting.items():
             self._report(name, deed)
         return result
 
     def _update_and_observe(
-        self, rows: torch.Tensor, observe: Callable[[], T], may_resample: bool, events: EventTrial
+        self,
+        rows: torch.Tensor,
+        observe_and_copy: Callable[[], T],
+        may_resample: bool,
+        events: EventTrial,
     ) -> T:
         commands = None if "commands" in self._already_run else self._commands
         if self._commands_write and "commands" in self._allowed:
@@ -175,11 +180,11 @@ class LookAhead:
                 self._try_events(trial)
             elif events == "draw only":
                 self._draw_for_events(trial)
-            return self._observer.look(observe)
+            return self._observer.run_and_undo(observe_and_copy)
 
     def _try_commands(self, trial: ExitStack, commands: Commands, may_resample: bool) -> None:
         if (written := commands.written()) is not None:
-            update = functools.partial(commands.update_stock_terms, may_resample)
+            update = functools.partial(commands.update_for_look, may_resample)
             trial.enter_context(self._observer.trying(DeclaredJournal(written), update))
             return
         may_write = self._commands_write

@@ -11,10 +11,10 @@ from gymnasium.vector import AutoresetMode
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.arrays.spaces import Space, fit_space
-from gymvec_compat.arrays.trees import Tree, copy_tree, tree_leaves
+from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.core.options import Approximations
-from gymvec_compat.core.profile import Profile, combined
+from gymvec_compat.core.profile import Profile
 from gymvec_compat.core.reset_arguments import check_seed_limit, refuse_options
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.isaaclab.after_reset import (
@@ -27,9 +27,10 @@ from gymvec_compat.simulators.isaaclab.look_ahead import LookAhead
 from gymvec_compat.simulators.isaaclab.scene import task_scope
 from gymvec_compat.simulators.isaaclab.stock_terms import is_env_method
 from gymvec_compat.simulators.reset_point.calls import ResetCall
-from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask, describes_own_step
+from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
+from gymvec_compat.state.extras import entries, is_unchanged, marks
 from gymvec_compat.state.hooks import Hook, call_after, do_nothing
-from gymvec_compat.state.tensors import version_of
+from gymvec_compat.state.tensors import may_have_changed, version_of
 
 TESTED_VERSIONS = "2.3.2 and 3.0.0"
 EPISODE_MANAGERS = tuple(
@@ -61,12 +62,10 @@ class IsaacLabTask(ResetBufTask):
             )
         if not hasattr(env.sim, "consume_reset_request"):
             self.id_dtype = torch.int64  # Isaac Lab 2
-        profile = combined(Profile(reset_rows="_reset_idx", observe=self.pass_path), user_profile)
         observing, episodes = (
             task_scope(env, m) for m in (["observation_manager"], EPISODE_MANAGERS)
         )
-        super().__init__(env, profile, observing, episodes, outer)
-        self.has_own_profile = describes_own_step(user_profile)
+        super().__init__(env, self.pass_path, user_profile, observing, episodes, outer)
         self._caches = Caches(env)
         #: The caches as they were before the last pass, which a masked reset takes back.
         self._unread: Unread = []
@@ -101,7 +100,7 @@ class IsaacLabTask(ResetBufTask):
         for warm_up in (lambda: None, lambda: env._get_dones(), lambda: env._reset_idx(ids)):
             unread, journal = self._caches.unread(), self.observer.watching(whole_task)
             try:
-                obs = self.observer.look(functools.partial(sample, warm_up), journal)
+                obs = self.observer.run_and_undo(functools.partial(sample, warm_up), journal)
             except Exception as error:
                 failure = error
             else:
@@ -139,7 +138,8 @@ class IsaacLabTask(ResetBufTask):
     def step_hooks(self, plan: ResetPlan, reach_reset_point: Callable[[], None]) -> list[Hook]:
         """Isaac Lab's step runs: physics, flags, rewards, reset, commands, events, observation.
 
-        The main hook follows the rewards. In plain Same-Step it only records the flags.
+        The main hook follows the rewards. In plain Same-Step it only keeps copies of the flags:
+        ``reset_buf`` stays as it is, and the look waits for the step's call of ``_reset_idx``.
         """
         env, (manager, name) = self.env, self.rewards_path
         owner = env if manager is None else getattr(env, manager)
@@ -154,10 +154,16 @@ class IsaacLabTask(ResetBufTask):
                 return compute_rewards(*args, **kwargs)
             asked, version = env.reset_buf, version_of(env.reset_buf)
             reward = compute_rewards(*args, **kwargs)
-            if env.reset_buf is not asked or version_of(asked) != version:
+            if env.reset_buf is not asked or may_have_changed(asked, version):
                 self._check_reset_buf()
-            names_held_rows = not (plan.reset_ended or is_point_early)
-            self._apply_plan(plan, names_held_rows, bool(is_button_pressed()))
+            terminated, truncated = self.native_flags()
+            # A visualiser's reset button ends every running episode, as it does in the bare env.
+            if is_pressed := bool(is_button_pressed()):
+                terminated = terminated | ~truncated
+            includes_held_rows = not (plan.reset_ended or is_point_early)
+            flags = self.record_flags(plan, terminated, truncated, includes_held_rows, is_pressed)
+            if is_pressed or plan.cut is not None or plan.end_together:
+                self.raise_flags(*flags)
             if is_point_early and recorder is None:
                 reach_reset_point()
             return reward
@@ -188,15 +194,6 @@ class IsaacLabTask(ResetBufTask):
         if not torch.equal(self.env.reset_buf.bool(), terminated | truncated):
             raise self.flags_refusal("changed reset_buf while it computed rewards")
 
-    def _apply_plan(self, plan: ResetPlan, names_held_rows: bool, is_button_pressed: bool) -> None:
-        terminated, truncated = self.native_flags()
-        # A visualiser's reset button ends every running episode, as it does in the bare env.
-        if is_button_pressed:
-            terminated = terminated | ~truncated
-        flags = self.record_flags(plan, terminated, truncated, names_held_rows, is_button_pressed)
-        if is_button_pressed or plan.cut is not None or plan.end_together:
-            self.raise_flags(*flags)
-
     def before_filler(self, rows: Rows) -> list[Hook]:
         # Or the filler step would time out, and some tasks log or act on a time-out as it comes.
         self.env.episode_length_buf.masked_fill_(rows.mask, 0)
@@ -214,8 +211,9 @@ class IsaacLabTask(ResetBufTask):
         self.env.reset_time_outs |= truncated
 
     def look(self, ended: Rows | None, observe: Callable[[], Tree]) -> tuple[Tree, Info]:
+        """The ``ended`` rows of the final observation, and the extras as they are then."""
         assert ended is not None
-        copy = functools.partial(self.copy_final, ended=ended)
+        copy = functools.partial(self.copy_obs_and_info, ended=ended)
         final = self._look_ahead.look(ended, observe, copy, self._already_run)
         self._outdate_images()
         return final
@@ -233,12 +231,12 @@ class IsaacLabTask(ResetBufTask):
         # Some resets clear the buffers that step() is about to return. We have copies of the
         # flags, so only a task's own step needs those kept.
         names = self.outcome_names + (() if self.is_stock else self.flag_names)
-        outcome = [(name, getattr(env, name)) for name in (names if self.flags else ())]
-        before = [(name, _marks(value), copy_tree(value)) for name, value in outcome]
+        outcome = {name: getattr(env, name) for name in (names if self.flags else ())}
+        before, copies = marks(outcome), copy_tree(outcome)
         result = super().run_reset(call)
-        for name, marks, value in before:
-            if _marks(getattr(env, name)) != marks:
-                setattr(env, name, value)
+        for path, value in entries({name: getattr(env, name) for name in outcome}):
+            if not is_unchanged(value, before.get(path)):
+                setattr(env, path[0], copies[path[0]])
         self.physics.has_stepped |= self._physics_clock() != clock
         return result
 
@@ -278,7 +276,7 @@ class IsaacLabTask(ResetBufTask):
             rows, lengths = self._held_lengths
             if (self.env.episode_length_buf[rows.ids] < lengths).any():
                 raise self.flags_refusal(f"reset rows {rows} without _reset_idx()")
-        if plan.reset_ended:
+        if plan.reset_ended:  # So that a task whose look cannot be exact is refused at once.
             self._look_ahead.rehearse_once(observe)
 
     # A masked reset.
@@ -347,8 +345,3 @@ def column_for_discrete(space: Space, actions: Tree) -> Tree:
     if isinstance(space, spaces.Tuple):
         return tuple(map(column_for_discrete, space, actions))
     return actions.unsqueeze(1) if isinstance(space, spaces.Discrete) else actions
-
-
-def _marks(tree: Tree) -> list[tuple[int, int]]:
-    """What changes when a tensor of ``tree`` is replaced, or written to by torch."""
-    return [(id(leaf), version_of(leaf)) for leaf in tree_leaves(tree)]

@@ -13,7 +13,7 @@ from gymvec_compat.arrays.rows import Rows, per_row
 from gymvec_compat.arrays.spaces import Space, fit_space
 from gymvec_compat.arrays.trees import Tree
 from gymvec_compat.core.autoreset import ResetPlan
-from gymvec_compat.core.profile import Profile, combined
+from gymvec_compat.core.profile import Profile
 from gymvec_compat.simulators.layout import (
     CONFIG_LINKS,
     MANAGER_ATTRIBUTES,
@@ -25,10 +25,10 @@ from gymvec_compat.simulators.layout import (
 from gymvec_compat.simulators.mjlab.physics import Physics
 from gymvec_compat.simulators.mjlab.stock_terms import MjlabTerms
 from gymvec_compat.simulators.reset_point.calls import PassCall
-from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask, describes_own_step
+from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
 from gymvec_compat.simulators.stock_code import is_function_of
 from gymvec_compat.state.discovery import Scope
-from gymvec_compat.state.hooks import Hook, Hooks, call_after, do_nothing
+from gymvec_compat.state.hooks import Hook, Hooks, call_after
 from gymvec_compat.state.isolation import without_images
 from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
 from gymvec_compat.state.observer import NEXT_STEP_OBSERVES_ONCE, Observer
@@ -77,13 +77,11 @@ class MjlabTask(ResetBufTask):
         self._isolation = isolation = LAYOUT.isolation(
             env, [(env.observation_manager, "compute")], terms, command_terms(env), episodes
         )
-        profile = combined(Profile(reset_rows="_reset_idx", observe=_PASS), user_profile)
-        super().__init__(env, profile, isolation.observer.scope, episodes)
+        super().__init__(env, _PASS, user_profile, isolation.observer.scope, episodes)
         isolation.deferred = self.deferred
         self._terms = MjlabTerms(env)
         isolation.is_read_only = self.is_read_only_pass
         isolation.intercept(env.observation_manager, "_check_and_handle_nans", self._handle_nans)
-        self._has_own_profile = describes_own_step(user_profile)
         self._actuator_delays = self._find_actuator_delays()
         #: The rows whose observation mjlab's own autoreset would never have made.
         self._past_their_end: torch.Tensor | None = None
@@ -96,11 +94,11 @@ class MjlabTask(ResetBufTask):
     def find_methods(self) -> None:
         super().find_methods()
         self._terms.inspect_managers()
-        self.is_stock = not self._has_own_profile and is_function_of(self.env.step, _ENV_MODULES)
+        self.is_stock = not self.has_own_profile and is_function_of(self.env.step, _ENV_MODULES)
 
     def spaces(self, observe: Callable[[], Tree]) -> tuple[Space, Space]:
         observations = _gym_space(self.env.single_observation_space)
-        if self._has_own_profile:
+        if self.has_own_profile:
             observations = fit_space(None, self.observer.probe(observe, self.look_scope))
         return observations, self.profile.action_space or _gym_space(self.env.single_action_space)
 
@@ -157,18 +155,16 @@ class MjlabTask(ResetBufTask):
 
         def look() -> tuple[Tree, Info]:
             finish_step()
-            return self.copy_final(observe(), ended)
+            return self.copy_obs_and_info(observe(), ended)
 
         written = self._terms.written_by_look() if self.is_stock else None
-        # No stock observation reads a command's metrics, which are half of its update.
-        spared = [] if written is None else self._terms.command_terms()
-        hooks: list[Hook] = [(term, "_update_metrics", do_nothing) for term in spared]
+        hooks = [] if written is None else self._terms.sparing_metrics()
         # The real pass sees to the NaNs of running rows.
         with Hooks([*hooks, (self, "_past_their_end", self._all_rows)]):
             check()
             journal = DeclaredJournal(written) if written else observer.watching(self.look_scope)
             with self._physics.put_back_afterwards():
-                final = observer.look(look, journal)
+                final = observer.run_and_undo(look, journal)
             check()
         observer.require_repeatable(NEXT_STEP_OBSERVES_ONCE)
         return final

@@ -1,4 +1,4 @@
-"""Resetting a task between two steps: all its rows, or some of them."""
+"""A task's spaces, and its resets between two steps: of all its rows, or of some."""
 
 import functools
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class TaskSimulator(Simulator):
     def __init__(self, task: Task) -> None:
         super().__init__(task.native)
         self.task, self.num_envs, self.device = task, task.num_envs, task.device
-        #: Sees what a task's own ``step`` and ``reset`` do. It is left out of stock ones.
+        #: Sees what a task's own ``step`` and ``reset`` do. Stock ones run unwatched.
         self._watch = Watch(task)
         with task.inference_context():
             self.single_observation_space, self.single_action_space = task.spaces(self._observe)
@@ -159,7 +159,7 @@ class TaskSimulator(Simulator):
         return self._watch.postprocess(self.task.observe(self._pass_call))
 
     def _look_now(self) -> Tree:
-        return self.task.observer.look(lambda: copy_tree(self._observe()))
+        return self.task.observer.run_and_undo(lambda: copy_tree(self._observe()))
 
 
 def _is_reused(obs: Tree, before: Tree) -> bool:

@@ -36,7 +36,7 @@ class Method:
         return bool(inspect.signature(self.function).parameters)
 
     def __str__(self) -> str:
-        code = getattr(self.function, "__code__", None)
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
         place = f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
         return f"{type(self.owner).__name__}.{self.name}(){place}"
 

@@ -141,6 +141,6 @@ class NeverResetsSimulator(TaskSimulator):
                 task.reset(None, {"reset_mask": mask})
 
         with task.inference_context(), suppress(Exception):
-            task.observer.look(reset_by_mask)
+            task.observer.run_and_undo(reset_by_mask)
             return address_of(mask) in map(address_of, uses)
         return False

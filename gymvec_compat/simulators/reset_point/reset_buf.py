@@ -1,13 +1,26 @@
 """A task whose ``step`` resets the rows of ``reset_buf``, as in Isaac Lab and mjlab."""
 
+from typing import Any
+
 import torch
 
 from gymvec_compat.arrays.rows import Rows
 from gymvec_compat.core.autoreset import ResetPlan
-from gymvec_compat.core.profile import Profile, given_fields
+from gymvec_compat.core.profile import Profile, combined, given_fields
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.simulators.reset_point.calls import ResetCall
 from gymvec_compat.simulators.reset_point.task import Task
+from gymvec_compat.state.discovery import Scope
+
+_PARTS_OF_A_STEP = {
+    "step",
+    "reset_rows",
+    "after_reset",
+    "observe",
+    "read_observation",
+    "postprocess",
+    "after_observe",
+}
 
 
 class ResetBufTask(Task):
@@ -16,32 +29,46 @@ class ResetBufTask(Task):
     The simulator then resets the planned rows by its own code, with all that goes with a reset.
     """
 
-    #: Of the step under way, with the plan applied, once its rewards are computed.
+    #: Of the step under way, with the plan applied. ``None`` until its rewards are computed.
     flags: tuple[torch.Tensor, torch.Tensor] | None = None
     #: The rows whose flags are raised, and those that ``reset_buf`` was told to hold.
     ended_mask: torch.Tensor
     mask_to_reset: torch.Tensor
+
+    def __init__(
+        self,
+        env: Any,
+        pass_path: str,
+        user_profile: Profile,
+        observing: Scope,
+        episodes: Scope,
+        native: Any = None,
+    ) -> None:
+        profile = combined(Profile(reset_rows="_reset_idx", observe=pass_path), user_profile)
+        super().__init__(env, profile, observing, episodes, native)
+        #: Whether the user's profile says that ``step`` is not the simulator's own.
+        self.has_own_profile = not _PARTS_OF_A_STEP.isdisjoint(given_fields(user_profile))
 
     def record_flags(
         self,
         plan: ResetPlan,
         terminated: torch.Tensor,
         truncated: torch.Tensor,
-        names_held_rows: bool = False,
+        includes_held_rows: bool = False,
         changes_flags: bool = False,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Also rewrite ``reset_buf``, if the plan resets other rows than the flags mark.
+        """Keep copies of the flags. If the plan resets other rows, put those in ``reset_buf``.
 
         Args:
-            names_held_rows: Also name the ended rows whose reset is held back. The step then
-                finds their ids, which spares us a wait of our own for the GPU.
+            includes_held_rows: Add to ``reset_buf`` the ended rows whose reset is held back. The
+                step then finds their ids, which spares us a wait of our own for the GPU.
         """
         self.flags = terminated, truncated = plan.flags(terminated, truncated)
         self.ended_mask = named = terminated | truncated
         if not plan.reset_ended:
             named = self.no_rows if plan.restart is None else plan.restart.mask
         self.mask_to_reset = named
-        if names_held_rows:
+        if includes_held_rows:
             self.env.reset_buf = self.ended_mask | named
         elif plan.moves_resets or changes_flags:
             self.env.reset_buf = named.clone()
@@ -93,9 +120,3 @@ class ResetBufTask(Task):
             f"{self.profile.reset_rows}(). If step() only returns its flags in another form, read "
             "them with gymvec_compat.Profile(step=...).",
         )
-
-
-def describes_own_step(user_profile: Profile) -> bool:
-    """Whether the user's profile says that ``step`` is not the simulator's own."""
-    parts = {"reset_rows", "after_reset", "observe", "postprocess", "after_observe"}
-    return bool(given_fields(user_profile).keys() & {*parts, "read_observation", "step"})

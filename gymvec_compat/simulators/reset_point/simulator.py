@@ -60,7 +60,7 @@ class ResetPointSimulator(TaskSimulator):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        #: The task, if it resets just the rows of a ``reset_buf``, as every stock ``step`` does.
+        #: ``task`` itself, if its ``step`` resets the rows of ``reset_buf``, as a stock one does.
         self._reset_buf_task = task if isinstance(task, ResetBufTask) else None
         self._mode = AutoresetMode.SAME_STEP
         # These serve a step of the task's own:
@@ -80,86 +80,93 @@ class ResetPointSimulator(TaskSimulator):
 
     def _step(self, actions: Tree, plan: ResetPlan) -> Step:
         task, restart = self.task, plan.restart
-        now = self._now = _Progress(plan, restart, restart.mask if restart else task.no_rows)
+        handled = restart.mask if restart else task.no_rows
+        progress = self._progress = _Progress(plan, due=restart, handled=handled)
         call_step = functools.partial(task.step, actions)
         hooks = task.step_hooks(plan, self._reach_reset_point)
         if task.is_stock:
-            # The env's step runs here, with _on_reset in place of its reset. Its pass is as bare.
+            # The env's own step runs here, and calls _on_reset in place of its reset. Its pass
+            # runs unchanged, but under a journal, in case a masked reset has to take it back.
             obs, reward, _, _, extras = task.call_hooked(
-                call_step, self._on_reset, task.run_native_pass, hooks
+                call_step, on_reset=self._on_reset, on_pass=task.run_native_pass, other_hooks=hooks
             )
             assert self._reset_buf_task is not None
-            flags = self._reset_buf_task.recorded_flags()  # A reset may clear those it returned.
+            # The reset may have cleared the flags that step returned. These are copies from before.
+            flags = self._reset_buf_task.recorded_flags()
         else:
             obs, reward, flags, extras = self._call_own_step(call_step, hooks)
         if restart is not None:
             self._verify_restart(restart)
 
         info = self.info_from_extras(extras)  # a copy, as the reward and the flags are
-        step = Step(task.as_groups(obs), plan.reward(reward), *flags, info, now.ended)
+        step = Step(task.as_groups(obs), plan.reward(reward), *flags, info, progress.ended)
         with task.inference_context():
-            task.end_step(plan, self._observe, info, now.final_info)
-        if now.ended is not None and now.final_info is not None:
-            step.final_obs = task.as_groups(now.final_obs)
-            step.final_info = select_rows(now.final_info, now.ended.mask)
+            task.end_step(plan, self._observe, info, progress.final_info)
+        if progress.ended is not None and progress.final_info is not None:
+            step.final_obs = task.as_groups(progress.final_obs)
+            step.final_info = select_rows(progress.final_info, progress.ended.mask)
         return step
 
     def _on_reset(self, call: ResetCall) -> Any:
         """A hook, in place of the env's reset. In Same-Step: take the look, then run that reset."""
-        task, now = self.task, self._now
+        task, progress = self.task, self._progress
         task.reset_call = call
-        if call.is_empty and now.due is None:
+        if call.is_empty and progress.due is None:
             return task.run_reset(call)
-        now.calls.append(call)
+        progress.calls.append(call)
         if self._reset_buf_task is not None:
-            self._reset_buf_task.check_call(call, is_first=len(now.calls) == 1)
-        elif now.plan.reset_ended and self._must_wait_for_pass():
-            now.postponed.append(call)
+            self._reset_buf_task.check_call(call, is_first=len(progress.calls) == 1)
+        elif progress.plan.reset_ended and self._must_wait_for_pass():
+            progress.postponed.append(call)
             return None
         self._reach_reset_point(call)
-        return self._reset_ended(call) if now.plan.reset_ended else self._restart()
+        return self._reset_now(call) if progress.plan.reset_ended else self._restart()
 
     def _reach_reset_point(self, call: ResetCall | None = None) -> None:
         """Take the final observation, or save the ended rows for a later reset.
 
         A step that calls its reset several times gets here each time.
         """
-        now = self._now
-        is_first, now.has_reached_reset_point = not now.has_reached_reset_point, True
+        progress = self._progress
+        is_first, progress.has_reached_reset_point = not progress.has_reached_reset_point, True
         if self._reset_buf_task is None:
             self._reach_without_reset_buf(call, is_first)
         elif is_first:
-            now.ended = self._reset_buf_task.ended_rows(call, now.plan)
-            if not now.plan.reset_ended:
-                self.task.hold_resets(now.plan.restart, now.ended)
-            elif now.ended is not None:
-                self._look(now.ended)
+            progress.ended = self._reset_buf_task.ended_rows(call, progress.plan)
+            if not progress.plan.reset_ended:  # Next-Step and Disabled
+                self.task.hold_resets(progress.plan.restart, progress.ended)
+            elif progress.ended is not None:
+                self._look(progress.ended)
 
     def _look(self, ended: Rows) -> None:
         """Same-Step: observe as the step would without its reset, and leave no trace."""
-        task, now = self.task, self._now
-        if task.is_stock:  # Its call of the pass is known, such as compute(update_history=True).
-            observe = functools.partial(task.observe, self._pass_call)
-            now.final_obs, now.final_info = task.look(ended, observe)
+        task, progress = self.task, self._progress
+        if task.is_stock:
+            progress.final_obs, progress.final_info = task.look(ended, task.observe_as_stock_step)
         else:
             self._looks.take(ended)
 
-    def _reset_ended(self, call: ResetCall | None) -> Any:
+    def _reset_now(self, call: ResetCall | None) -> Any:
         """Same-Step: the env's own call, untouched unless we have to add rows to it."""
-        task, now = self.task, self._now
-        if call is not None and (now.plan.cut is None or self._reset_buf_task is not None):
-            return self._run_reset(task.run_reset, call)
+        task, progress = self.task, self._progress
+        if call is not None and (progress.plan.cut is None or self._reset_buf_task is not None):
+            return self._keeping_results(task.run_reset, call)
         named = task.no_rows if call is None else call.mask
-        named = named if now.due is None else named | now.due.mask
-        rows, now.due, now.handled = Rows.where(named & ~now.handled), None, now.handled | named
-        return rows and self._run_reset(task.reset_rows, rows, call)
+        named = named if progress.due is None else named | progress.due.mask
+        rows, progress.due, progress.handled = (
+            Rows.where(named & ~progress.handled),
+            None,
+            progress.handled | named,
+        )
+        return rows and self._keeping_results(task.reset_rows, rows, call)
 
     def _restart(self) -> Any:
         """Next-Step: reset the rows that ended a step ago, for which this step is filler."""
-        rows, self._now.due = self._now.due, None
-        return rows and self._run_reset(self.task.reset_late, rows)
+        rows, self._progress.due = self._progress.due, None
+        return rows and self._keeping_results(self.task.reset_late, rows)
 
-    def _run_reset(self, reset: Callable[..., Any], *arguments: Any) -> Any:
+    def _keeping_results(self, reset: Callable[..., Any], *arguments: Any) -> Any:
+        """Run ``reset``. A task's own step may go on to return buffers that it clears."""
         if self.task.is_stock:
             return reset(*arguments)
         with self._results.resetting(), self._held.keeping_logs():
@@ -167,7 +174,7 @@ class ResetPointSimulator(TaskSimulator):
 
     def _verify_restart(self, rows: Rows) -> None:
         task = self.task
-        if self._now.due is not None or not (task.is_stock or self._watch.has_observed):
+        if self._progress.due is not None or not (task.is_stock or self._watch.has_observed):
             raise refusals.no_first_observation(task, rows)
         if rows.is_partial and (reason := task.why_no_partial_reset()):
             raise UnsupportedError(reason)
@@ -175,12 +182,12 @@ class ResetPointSimulator(TaskSimulator):
     # A step of the task's own is watched, and may have no reset_buf to tell it which rows to reset.
 
     def _call_own_step(self, call_step: Callable[[], Any], hooks: list[Hook]) -> tuple[Any, ...]:
-        task, watch, now, plan = self.task, self._watch, self._now, self._now.plan
+        task, watch, progress, plan = self.task, self._watch, self._progress, self._progress.plan
         if self._reset_buf_task is None and plan.reset_ended and plan.cut is not None:
-            now.due = Rows.where(plan.cut)
+            progress.due = Rows.where(plan.cut)
 
         def on_reset(call: ResetCall) -> Any:
-            has_rows = not call.is_empty or now.due is not None
+            has_rows = not call.is_empty or progress.due is not None
             result = self._on_reset(call)
             watch.resume_after_reset(has_rows)
             return result
@@ -190,14 +197,16 @@ class ResetPointSimulator(TaskSimulator):
         obs, reward, *flags, extras = watch.call(call_step, True, on_reset, self._on_pass, hooks)
         terminated, truncated = self._read_flags(*flags)
         self._verify_own_step(is_first)
-        if plan.reset_ended and now.ended is not None:
+        if plan.reset_ended and progress.ended is not None:
             with task.inference_context():
                 # Without a reset_buf, the look came before the ended rows were known.
-                now.final_obs, info = self._looks.final(None if self._reset_buf_task else now.ended)
+                progress.final_obs, info = self._looks.final(
+                    None if self._reset_buf_task else progress.ended
+                )
                 if not watch.has_observed_since_reset:
                     # This env observes first, and so shows no new episode's start.
-                    obs = copy_rows(copy_tree(obs), now.ended.ids, self._look_now())
-                now.final_info = self._results.final_info(info, extras, truncated)
+                    obs = copy_rows(copy_tree(obs), progress.ended.ids, self._look_now())
+                progress.final_info = self._results.final_info(info, extras, truncated)
         return obs, reward, (terminated, truncated), extras
 
     def _must_wait_for_pass(self) -> bool:
@@ -205,28 +214,30 @@ class ResetPointSimulator(TaskSimulator):
         if self.task.profile.after_reset is not None:
             return False
         passes = self._watch.passes
-        return not (passes.are_known or passes.count or self._now.has_reached_reset_point)
+        return not (passes.are_known or passes.count or self._progress.has_reached_reset_point)
 
     def _reach_without_reset_buf(self, call: ResetCall | None, is_first: bool) -> None:
         """Here only the env's calls of its reset tell which rows have ended."""
-        task, now, plan = self.task, self._now, self._now.plan
+        task, progress, plan = self.task, self._progress, self._progress.plan
         if plan.reset_ended and is_first:
             self._looks.take(None)
         elif self._mode is AutoresetMode.NEXT_STEP:
             mask = task.no_rows if call is None else call.mask
             mask = mask if plan.cut is None else mask | plan.cut
-            ended, now.handled = Rows.where(mask & ~now.handled), now.handled | mask
+            ended, progress.handled = Rows.where(mask & ~progress.handled), progress.handled | mask
             task.hold_resets(plan.restart if is_first else None, ended)
 
     def _on_pass(self, call: PassCall) -> None:
         """A hook before the pass. Rows that are still due or postponed are reset here."""
-        task, watch, now = self.task, self._watch, self._now
+        task, watch, progress = self.task, self._watch, self._progress
         is_last_pass = watch.passes.count + 1 >= (watch.passes.usual_count or 0)
         if self._reset_buf_task is not None or not is_last_pass:
             return
-        if not now.plan.reset_ended and (now.due is not None or now.plan.cut is not None):
+        if not progress.plan.reset_ended and (
+            progress.due is not None or progress.plan.cut is not None
+        ):
             self._reach_reset_point()
-        rows, postponed, now.postponed = now.due, now.postponed, []
+        rows, postponed, progress.postponed = progress.due, progress.postponed, []
         if rows is None and not postponed:
             return
         # What the env ran between its reset and here would now come before the reset.
@@ -234,13 +245,13 @@ class ResetPointSimulator(TaskSimulator):
         if names := names_of(passed_over) if postponed else watch.undeclared_between:
             raise refusals.code_after_moved_reset(task, names)
 
-        if now.plan.reset_ended:
-            now.has_reached_reset_point = True
+        if progress.plan.reset_ended:
+            progress.has_reached_reset_point = True
             self._looks.take(None, call)
             for each in postponed:
-                self._reset_ended(each)
-            if now.due is not None:
-                self._reset_ended(None)
+                self._reset_now(each)
+            if progress.due is not None:
+                self._reset_now(None)
         else:
             self._restart()
         if rows is not None and not postponed:
@@ -249,27 +260,29 @@ class ResetPointSimulator(TaskSimulator):
 
     def _read_flags(self, *returned: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The step's flags with the plan applied."""
-        task, now, plan = self.task, self._now, self._now.plan
+        task, progress, plan = self.task, self._progress, self._progress.plan
         if self._reset_buf_task is not None:
-            return self._reset_buf_task.checked_flags(plan, now.calls, *returned)
+            return self._reset_buf_task.checked_flags(plan, progress.calls, *returned)
         if not plan.reset_ended:
             if plan.cut is not None:  # The env calls its reset only if its own rows end.
                 self._reach_reset_point()
-            task.held_calls = now.calls or task.held_calls
-        terminated, truncated = checks.checked_flags(task, plan, now.calls, *returned)
-        if now.calls or plan.cut is not None:  # Otherwise no row has ended, and no GPU is asked.
-            now.ended = Rows.where(terminated | truncated)
+            task.held_calls = progress.calls or task.held_calls
+        terminated, truncated = checks.checked_flags(task, plan, progress.calls, *returned)
+        if (
+            progress.calls or plan.cut is not None
+        ):  # Otherwise no row has ended, and no GPU is asked.
+            progress.ended = Rows.where(terminated | truncated)
         return terminated, truncated
 
     def _verify_own_step(self, is_first: bool) -> None:
-        watch, now, plan = self._watch, self._now, self._now.plan
+        watch, progress, plan = self._watch, self._progress, self._progress.plan
         if refusal := watch.refusal or (plan.reset_ended and watch.why_no_postprocess):
             raise refusal
         moves_resets, ids = self._mode is AutoresetMode.NEXT_STEP, []
         if self._reset_buf_task is None:  # With one, the step's own ids are those of the plan.
             moves_resets |= plan.cut is not None
-            ids = [each.given for each in now.calls if isinstance(each.given, torch.Tensor)]
-        must_not_act = moves_resets and (is_first or bool(now.calls))
+            ids = [each.given for each in progress.calls if isinstance(each.given, torch.Tensor)]
+        must_not_act = moves_resets and (is_first or bool(progress.calls))
         checks.check_code_after_reset(self.task, watch, self._results.own_flags, ids, must_not_act)
 
     def _own_step_in_disabled(self, actions: Tree, plan: ResetPlan) -> Step:
@@ -280,7 +293,8 @@ class ResetPointSimulator(TaskSimulator):
         watch.watches_after_pass = not self._holds_starts
         if self._holds_starts or not watch.has_stepped:
             step = self._held.step(
-                lambda resetting: (self._step(actions, resetting), self._now.final_info or {}), plan
+                lambda resetting: (self._step(actions, resetting), self._progress.final_info or {}),
+                plan,
             )
             self.has_held_starts |= step.ended is not None
             return step

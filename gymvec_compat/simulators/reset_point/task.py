@@ -104,7 +104,7 @@ class Task:
     def sample(self, observe: Callable[[], Tree]) -> Tree:
         with suppress(Exception):  # Many tasks can observe only once a reset has made buffers.
             return self.observer.probe(lambda: self.physics.noting_inputs(observe))
-        return self.observer.look(lambda: tree_map(_copy_leaf, self.reset(None, {})[0]))
+        return self.observer.run_and_undo(lambda: tree_map(_copy_leaf, self.reset(None, {})[0]))
 
     @property
     def attributes(self) -> Any:
@@ -364,6 +364,10 @@ class Task:
         """Run a pass of ours, as ``step`` runs its own."""
         return self.read_observation(call())
 
+    def observe_as_stock_step(self) -> Tree:
+        """Call the pass as the simulator's own ``step`` does, whose arguments are known."""
+        return self.observe(self.first_pass_calls(None)[0])
+
     def read_observation(self, result: Any) -> Tree:
         """The observation of a pass that has just returned ``result``."""
         read = self.profile.read_observation
@@ -379,12 +383,13 @@ class Task:
         The look leaves no trace in the task. It keeps the ``ended`` rows, or else all.
         """
         self.observer.check(observe)
-        final = self.observer.look(lambda: self.copy_final(observe(), ended))
+        final = self.observer.run_and_undo(lambda: self.copy_obs_and_info(observe(), ended))
         self.observer.check(observe)  # The look itself may have been the first to run some code.
         self.observer.require_repeatable()
         return final
 
-    def copy_final(self, obs: Tree, ended: Rows | None) -> tuple[Tree, Info]:
+    def copy_obs_and_info(self, obs: Tree, ended: Rows | None) -> tuple[Tree, Info]:
+        """The ``ended`` rows of ``obs``, or else all, and the task's extras without logs."""
         info = ExtrasReader(self.device)(without_logs(self.extras))
         return copy_tree(obs) if ended is None else take_rows(obs, ended.ids), info
 

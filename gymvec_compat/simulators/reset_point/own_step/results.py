@@ -17,7 +17,7 @@ from gymvec_compat.state.containers import look_up
 from gymvec_compat.state.discovery import Binding
 from gymvec_compat.state.extras import entries, without_logs
 from gymvec_compat.state.hooks import Hook
-from gymvec_compat.state.tensors import address_of, version_of
+from gymvec_compat.state.tensors import address_of, may_have_changed, version_of
 
 
 class Results:
@@ -42,7 +42,7 @@ class Results:
         yield
         for container, key, old, version, before in self._saved:
             live = look_up(container, key)
-            is_changed = live is not old or version < 0 or version_of(live) != version
+            is_changed = live is not old or may_have_changed(live, version)
             if is_changed and isinstance(live, torch.Tensor) and live.shape == before.shape:
                 self._changes[address_of(live)] = (live, before, live != before)
 

@@ -192,7 +192,7 @@ class Watch:
         """A copy of the last pass's, after any declared ``postprocess``."""
         if self._task.profile.postprocess is None:
             return copy_tree(self._obs)
-        return self._task.observer.look(
+        return self._task.observer.run_and_undo(
             lambda: copy_tree(self.run_declared("postprocess", copy_tree(self._obs)))
         )
 
@@ -256,7 +256,7 @@ class Watch:
                     self.run_declared("after_reset", task.env)
             return copy_tree(task.observe(call))
 
-        return task.observer.look(observe, task.observer.watching(task.look_scope))
+        return task.observer.run_and_undo(observe, task.observer.watching(task.look_scope))
 
     def _verify_between(self, between: Changes, predicted: Tree) -> None:
         task = self._task

@@ -153,11 +153,8 @@ class ResetPointSimulator(TaskSimulator):
             return self._keeping_results(task.run_reset, call)
         named = task.no_rows if call is None else call.mask
         named = named if progress.due is None else named | progress.due.mask
-        rows, progress.due, progress.handled = (
-            Rows.where(named & ~progress.handled),
-            None,
-            progress.handled | named,
-        )
+        rows = Rows.where(named & ~progress.handled)
+        progress.due, progress.handled = None, progress.handled | named
         return rows and self._keeping_results(task.reset_rows, rows, call)
 
     def _restart(self) -> Any:

@@ -177,7 +177,8 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         reason = self._why_mode_is_inexact()
         plan.end_together = reason is not None and "full_reset" in self._approximations
 
-        self._needs_full_reset, self._is_mid_run = _INTERRUPTED, True
+        self._needs_full_reset = _INTERRUPTED  # Cleared below, unless the step raises.
+        self._is_mid_run = True
         plan.cut = self._cut
         if self._step_limit is not None:
             due = self._elapsed.add_(1) >= min(self._step_limit, MOST_STEPS)

@@ -34,7 +34,8 @@ from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.rng import torch_generators
 
 T = TypeVar("T")
-#: What a look does about interval events. A stock push of running rows alone needs only its draws.
+#: What a look does about interval events. A stock push of running rows cannot show in an ended
+#: row's observation, but its random draws decide that observation's noise.
 EventTrial = Literal["apply and undo", "draw only", None]
 
 _EFFECTS = {
@@ -82,19 +83,21 @@ class LookAhead:
         self,
         ended: Rows,
         observe: Callable[[], Tree],
-        copy: Callable[[Tree], T],
+        keep: Callable[[Tree], T],
         already_run: Collection[str],
     ) -> T:
-        """A ``copy`` of what the ``ended`` rows would observe if the step went on without a reset.
+        """What the ``ended`` rows would observe if the step went on without a reset.
 
-        ``already_run`` names the updates that a task's own ``step`` has made before its reset.
+        Args:
+            keep: Copies what is wanted from the observation and the task, before all is taken back.
+            already_run: The updates that a task's own ``step`` has made before its reset.
         """
         self._already_run = already_run
         self._require_repeatable(observe)
         may_resample, events = self._what_is_due(ended)
         # Sensors and assets cache what is read. Afterwards those caches count as unread again.
         with self._caches.refreshing_sensors_only_for(ended.mask):
-            final = self._try_with_retry(ended.mask, lambda: copy(observe()), may_resample, events)
+            final = self._try_with_retry(ended.mask, lambda: keep(observe()), may_resample, events)
         self._require_repeatable(observe)  # The look may have been the first to run some code.
         return final
 
@@ -111,11 +114,11 @@ class LookAhead:
     def _what_is_due(self, ended: Rows) -> tuple[bool, EventTrial]:
         """Whether a command may be drawn anew in this step, and what to do about its events.
 
-        One wait for a GPU answers all of it. A timer that is nearly due counts: a trial is exact
-        either way.
+        The timers and the ended rows come to the host together, so a GPU is waited for once. A
+        timer that is nearly due counts: a trial is exact either way.
         """
         if not (timers := self._event_timers()):
-            return True, None  # The command's own test of its timers is then the one wait.
+            return True, None  # With no event to ask about, the command may test its own timers.
         soon = 1.01 * self._env.step_dt + 2e-6  # past any rounding of Isaac Lab's own test
         commands = [] if self._commands is None else self._commands.timers()
         cfgs, events = [], []
@@ -169,7 +172,9 @@ class LookAhead:
             self._allowed.use(
                 "commands", "A command term writes to the simulation.", _EFFECTS["commands"]
             )
-        with ExitStack() as trial:  # All that enters it is taken back as it ends.
+        # The pass is taken back as soon as it has run. The events, the commands and the scene
+        # follow in that order, when this block ends.
+        with ExitStack() as trial:
             if events == "apply and undo":
                 trial.enter_context(self._engine.put_back_afterwards(rows, self._whole_task))
             elif commands is not None and self._commands_write:

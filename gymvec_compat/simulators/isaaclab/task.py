@@ -150,7 +150,7 @@ class IsaacLabTask(ResetBufTask):
         recorder = self.recorder() if is_point_early and plan.reset_ended else None
 
         def rewards(*args: Any, **kwargs: Any) -> Any:
-            if self.is_resetting or self.flags is not None:
+            if self.is_resetting or self.flags is not None:  # It is not the step's own call.
                 return compute_rewards(*args, **kwargs)
             asked, version = env.reset_buf, version_of(env.reset_buf)
             reward = compute_rewards(*args, **kwargs)
@@ -160,8 +160,10 @@ class IsaacLabTask(ResetBufTask):
             # A visualiser's reset button ends every running episode, as it does in the bare env.
             if is_pressed := bool(is_button_pressed()):
                 terminated = terminated | ~truncated
-            includes_held_rows = not (plan.reset_ended or is_point_early)
-            flags = self.record_flags(plan, terminated, truncated, includes_held_rows, is_pressed)
+            flags = self.record_flags(plan, terminated, truncated)  # Copies, kept in self.flags.
+            # The rest is for other modes, time limits, compute_final_obs and that button.
+            if is_pressed or plan.moves_resets:
+                self.rewrite_reset_buf(includes_held_rows=not (plan.reset_ended or is_point_early))
             if is_pressed or plan.cut is not None or plan.end_together:
                 self.raise_flags(*flags)
             if is_point_early and recorder is None:
@@ -186,7 +188,8 @@ class IsaacLabTask(ResetBufTask):
     def _is_reset_point_early(self, plan: ResetPlan, computes_final_obs: bool) -> bool:
         """As a rule it is the call of ``_reset_idx``, unless ``step`` acts on the rows before."""
         if plan.reset_ended:
-            return computes_final_obs  # The pass for that changes state.
+            # With that setting Isaac Lab observes before its reset, and observing changes state.
+            return computes_final_obs
         return not self.is_stock or self.acts_on_reset_ids()
 
     def _check_reset_buf(self) -> None:
@@ -213,9 +216,9 @@ class IsaacLabTask(ResetBufTask):
     def look(self, ended: Rows | None, observe: Callable[[], Tree]) -> tuple[Tree, Info]:
         """The ``ended`` rows of the final observation, and the extras as they are then."""
         assert ended is not None
-        copy = functools.partial(self.copy_obs_and_info, ended=ended)
-        final = self._look_ahead.look(ended, observe, copy, self._already_run)
-        self._outdate_images()
+        keep = functools.partial(self.copy_obs_and_info, ended=ended)
+        final = self._look_ahead.look(ended, observe, keep, self._already_run)
+        self._make_cameras_render_again()  # The look has used this step's frame.
         return final
 
     def hold_resets(self, restart: Rows | None, ended: Rows | None) -> None:
@@ -227,9 +230,9 @@ class IsaacLabTask(ResetBufTask):
             self._held_lengths = ended, self.env.episode_length_buf[ended.ids]
 
     def run_reset(self, call: ResetCall) -> Any:
+        """Run the env's reset, and put the reward back if the reset has changed it."""
         env, clock = self.env, self._physics_clock()
-        # Some resets clear the buffers that step() is about to return. We have copies of the
-        # flags, so only a task's own step needs those kept.
+        # The flags too for a task's own step, which may read them. Otherwise our copies serve.
         names = self.outcome_names + (() if self.is_stock else self.flag_names)
         outcome = {name: getattr(env, name) for name in (names if self.flags else ())}
         before, copies = marks(outcome), copy_tree(outcome)
@@ -276,7 +279,7 @@ class IsaacLabTask(ResetBufTask):
             rows, lengths = self._held_lengths
             if (self.env.episode_length_buf[rows.ids] < lengths).any():
                 raise self.flags_refusal(f"reset rows {rows} without _reset_idx()")
-        if plan.reset_ended:  # So that a task whose look cannot be exact is refused at once.
+        if plan.reset_ended:  # Try a look after the first step, so that a refusal comes early.
             self._look_ahead.rehearse_once(observe)
 
     # A masked reset.
@@ -301,7 +304,7 @@ class IsaacLabTask(ResetBufTask):
         """The env's ``reset`` would also run every row's actuator models again."""
         self.reset_rows(rows)
         self.env.sim.forward()
-        self._outdate_images()
+        self._make_cameras_render_again()
         for _ in range(self._renders_after_reset()):
             self.env.sim.render()
 
@@ -323,8 +326,8 @@ class IsaacLabTask(ResetBufTask):
         has_rtx = getattr(env.sim, "has_rtx_sensors", lambda: getattr(env, "has_rtx_sensors", 0))
         return count if has_rtx() else 0
 
-    def _outdate_images(self) -> None:
-        """RTX draws once for each physics step and generation, and a pass has used that up."""
+    def _make_cameras_render_again(self) -> None:
+        """RTX keeps its frame until the physics steps, or until this counter moves."""
         sim = self.env.sim
         if self.env.scene.sensors and hasattr(sim, "_render_generation"):
             sim._render_generation += 1

@@ -116,6 +116,8 @@ class MjlabTask(ResetBufTask):
 
         def choose_rows() -> None:
             flags = self.record_flags(plan, env.reset_terminated, env.reset_time_outs)
+            if plan.moves_resets:
+                self.rewrite_reset_buf()
             if plan.cut is not None or plan.end_together:
                 env.reset_time_outs |= flags[1]
 

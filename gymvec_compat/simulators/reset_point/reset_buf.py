@@ -31,7 +31,7 @@ class ResetBufTask(Task):
 
     #: Of the step under way, with the plan applied. ``None`` until its rewards are computed.
     flags: tuple[torch.Tensor, torch.Tensor] | None = None
-    #: The rows whose flags are raised, and those that ``reset_buf`` was told to hold.
+    #: The rows whose flags are raised, and those that the plan resets in this step.
     ended_mask: torch.Tensor
     mask_to_reset: torch.Tensor
 
@@ -50,29 +50,24 @@ class ResetBufTask(Task):
         self.has_own_profile = not _PARTS_OF_A_STEP.isdisjoint(given_fields(user_profile))
 
     def record_flags(
-        self,
-        plan: ResetPlan,
-        terminated: torch.Tensor,
-        truncated: torch.Tensor,
-        includes_held_rows: bool = False,
-        changes_flags: bool = False,
+        self, plan: ResetPlan, terminated: torch.Tensor, truncated: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Keep copies of the flags. If the plan resets other rows, put those in ``reset_buf``.
+        """Keep copies of the flags, with the plan applied."""
+        self.flags = terminated, truncated = plan.flags(terminated, truncated)
+        self.ended_mask = self.mask_to_reset = terminated | truncated
+        if not plan.reset_ended:
+            self.mask_to_reset = self.no_rows if plan.restart is None else plan.restart.mask
+        return terminated, truncated
+
+    def rewrite_reset_buf(self, includes_held_rows: bool = False) -> None:
+        """Make the env reset the plan's rows, and not those that its flags mark.
 
         Args:
-            includes_held_rows: Add to ``reset_buf`` the ended rows whose reset is held back. The
-                step then finds their ids, which spares us a wait of our own for the GPU.
+            includes_held_rows: Add the ended rows whose reset is held back. The step then finds
+                their ids, which spares us a wait of our own for the GPU.
         """
-        self.flags = terminated, truncated = plan.flags(terminated, truncated)
-        self.ended_mask = named = terminated | truncated
-        if not plan.reset_ended:
-            named = self.no_rows if plan.restart is None else plan.restart.mask
-        self.mask_to_reset = named
-        if includes_held_rows:
-            self.env.reset_buf = self.ended_mask | named
-        elif plan.moves_resets or changes_flags:
-            self.env.reset_buf = named.clone()
-        return terminated, truncated
+        rows = self.mask_to_reset
+        self.env.reset_buf = rows | self.ended_mask if includes_held_rows else rows.clone()
 
     def ended_rows(self, call: ResetCall | None, plan: ResetPlan) -> Rows | None:
         """A stock step's ``call`` has their ids, and finding them anew would wait for a GPU."""

@@ -61,7 +61,7 @@ class ResetPointSimulator(TaskSimulator):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         #: ``task`` itself, if its ``step`` resets the rows of ``reset_buf``, as a stock one does.
-        self._reset_buf_task = task if isinstance(task, ResetBufTask) else None
+        self._as_reset_buf_task = task if isinstance(task, ResetBufTask) else None
         self._mode = AutoresetMode.SAME_STEP
         # These serve a step of the task's own:
         self._results = Results(task, self._watch)
@@ -85,14 +85,14 @@ class ResetPointSimulator(TaskSimulator):
         call_step = functools.partial(task.step, actions)
         hooks = task.step_hooks(plan, self._reach_reset_point)
         if task.is_stock:
-            # The env's own step runs here, and calls _on_reset in place of its reset. Its pass
-            # runs unchanged, but under a journal, in case a masked reset has to take it back.
+            # For this one call of its step, the env's reset method is replaced by _on_reset. Its
+            # pass runs unchanged, but under a journal, in case a masked reset has to take it back.
             obs, reward, _, _, extras = task.call_hooked(
                 call_step, on_reset=self._on_reset, on_pass=task.run_native_pass, other_hooks=hooks
             )
-            assert self._reset_buf_task is not None
+            assert self._as_reset_buf_task is not None
             # The reset may have cleared the flags that step returned. These are copies from before.
-            flags = self._reset_buf_task.recorded_flags()
+            flags = self._as_reset_buf_task.recorded_flags()
         else:
             obs, reward, flags, extras = self._call_own_step(call_step, hooks)
         if restart is not None:
@@ -114,13 +114,13 @@ class ResetPointSimulator(TaskSimulator):
         if call.is_empty and progress.due is None:
             return task.run_reset(call)
         progress.calls.append(call)
-        if self._reset_buf_task is not None:
-            self._reset_buf_task.check_call(call, is_first=len(progress.calls) == 1)
+        if self._as_reset_buf_task is not None:
+            self._as_reset_buf_task.check_call(call, is_first=len(progress.calls) == 1)
         elif progress.plan.reset_ended and self._must_wait_for_pass():
             progress.postponed.append(call)
             return None
         self._reach_reset_point(call)
-        return self._reset_now(call) if progress.plan.reset_ended else self._restart()
+        return self._reset_now(call) if progress.plan.reset_ended else self._reset_waiting_rows()
 
     def _reach_reset_point(self, call: ResetCall | None = None) -> None:
         """Take the final observation, or save the ended rows for a later reset.
@@ -129,10 +129,10 @@ class ResetPointSimulator(TaskSimulator):
         """
         progress = self._progress
         is_first, progress.has_reached_reset_point = not progress.has_reached_reset_point, True
-        if self._reset_buf_task is None:
+        if self._as_reset_buf_task is None:
             self._reach_without_reset_buf(call, is_first)
         elif is_first:
-            progress.ended = self._reset_buf_task.ended_rows(call, progress.plan)
+            progress.ended = self._as_reset_buf_task.ended_rows(call, progress.plan)
             if not progress.plan.reset_ended:  # Next-Step and Disabled
                 self.task.hold_resets(progress.plan.restart, progress.ended)
             elif progress.ended is not None:
@@ -141,7 +141,7 @@ class ResetPointSimulator(TaskSimulator):
     def _look(self, ended: Rows) -> None:
         """Same-Step: observe as the step would without its reset, and leave no trace."""
         task, progress = self.task, self._progress
-        if task.is_stock:
+        if task.is_stock:  # A manager-based env's pass is compute(update_history=True).
             progress.final_obs, progress.final_info = task.look(ended, task.observe_as_stock_step)
         else:
             self._looks.take(ended)
@@ -149,7 +149,7 @@ class ResetPointSimulator(TaskSimulator):
     def _reset_now(self, call: ResetCall | None) -> Any:
         """Same-Step: the env's own call, untouched unless we have to add rows to it."""
         task, progress = self.task, self._progress
-        if call is not None and (progress.plan.cut is None or self._reset_buf_task is not None):
+        if call is not None and (progress.plan.cut is None or self._as_reset_buf_task is not None):
             return self._keeping_results(task.run_reset, call)
         named = task.no_rows if call is None else call.mask
         named = named if progress.due is None else named | progress.due.mask
@@ -157,7 +157,7 @@ class ResetPointSimulator(TaskSimulator):
         progress.due, progress.handled = None, progress.handled | named
         return rows and self._keeping_results(task.reset_rows, rows, call)
 
-    def _restart(self) -> Any:
+    def _reset_waiting_rows(self) -> Any:
         """Next-Step: reset the rows that ended a step ago, for which this step is filler."""
         rows, self._progress.due = self._progress.due, None
         return rows and self._keeping_results(self.task.reset_late, rows)
@@ -180,7 +180,7 @@ class ResetPointSimulator(TaskSimulator):
 
     def _call_own_step(self, call_step: Callable[[], Any], hooks: list[Hook]) -> tuple[Any, ...]:
         task, watch, progress, plan = self.task, self._watch, self._progress, self._progress.plan
-        if self._reset_buf_task is None and plan.reset_ended and plan.cut is not None:
+        if self._as_reset_buf_task is None and plan.reset_ended and plan.cut is not None:
             progress.due = Rows.where(plan.cut)
 
         def on_reset(call: ResetCall) -> Any:
@@ -198,7 +198,7 @@ class ResetPointSimulator(TaskSimulator):
             with task.inference_context():
                 # Without a reset_buf, the look came before the ended rows were known.
                 progress.final_obs, info = self._looks.final(
-                    None if self._reset_buf_task else progress.ended
+                    None if self._as_reset_buf_task else progress.ended
                 )
                 if not watch.has_observed_since_reset:
                     # This env observes first, and so shows no new episode's start.
@@ -228,7 +228,7 @@ class ResetPointSimulator(TaskSimulator):
         """A hook before the pass. Rows that are still due or postponed are reset here."""
         task, watch, progress = self.task, self._watch, self._progress
         is_last_pass = watch.passes.count + 1 >= (watch.passes.usual_count or 0)
-        if self._reset_buf_task is not None or not is_last_pass:
+        if self._as_reset_buf_task is not None or not is_last_pass:
             return
         if not progress.plan.reset_ended and (
             progress.due is not None or progress.plan.cut is not None
@@ -250,7 +250,7 @@ class ResetPointSimulator(TaskSimulator):
             if progress.due is not None:
                 self._reset_now(None)
         else:
-            self._restart()
+            self._reset_waiting_rows()
         if rows is not None and not postponed:
             self._run_for_rows("after_reset", rows, task.env)
             watch.note_reset_of_ours()
@@ -258,8 +258,8 @@ class ResetPointSimulator(TaskSimulator):
     def _read_flags(self, *returned: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The step's flags with the plan applied."""
         task, progress, plan = self.task, self._progress, self._progress.plan
-        if self._reset_buf_task is not None:
-            return self._reset_buf_task.checked_flags(plan, progress.calls, *returned)
+        if self._as_reset_buf_task is not None:
+            return self._as_reset_buf_task.checked_flags(plan, progress.calls, *returned)
         if not plan.reset_ended:
             if plan.cut is not None:  # The env calls its reset only if its own rows end.
                 self._reach_reset_point()
@@ -276,7 +276,7 @@ class ResetPointSimulator(TaskSimulator):
         if refusal := watch.refusal or (plan.reset_ended and watch.why_no_postprocess):
             raise refusal
         moves_resets, ids = self._mode is AutoresetMode.NEXT_STEP, []
-        if self._reset_buf_task is None:  # With one, the step's own ids are those of the plan.
+        if self._as_reset_buf_task is None:  # With one, the step's own ids are those of the plan.
             moves_resets |= plan.cut is not None
             ids = [each.given for each in progress.calls if isinstance(each.given, torch.Tensor)]
         must_not_act = moves_resets and (is_first or bool(progress.calls))
@@ -308,7 +308,7 @@ class ResetPointSimulator(TaskSimulator):
         if self._watch.takes_looks:
             if task.pass_method is None:
                 raise refusals.no_pass(task)
-            if self._reset_buf_task is None:  # Isaac Lab and mjlab verify it themselves.
+            if self._as_reset_buf_task is None:  # Isaac Lab and mjlab verify it themselves.
                 self._verify_pass()
             task.observer.require_repeatable()
         task.prepare_mode(mode, approximations)

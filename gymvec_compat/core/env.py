@@ -171,7 +171,7 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         self._check_open("step")
         self._check_running("step")
         plan = plan_step(self.autoreset_mode, self._waiting)
-        actions = self._read_actions(actions, plan.restart)
+        actions = self._read_actions(actions, plan.restart)  # Only Next-Step has rows to restart.
         if plan.restart is not None:
             self._counter_watch.check(plan.restart)
         reason = self._why_mode_is_inexact()
@@ -328,9 +328,8 @@ class ConvertedEnv(OwnLayer, VectorEnv[Any, Any, Any]):
         info = step.info
         if step.ended and plan.reset_ended:
             # An env may write its episodes' statistics only as it resets them.
-            statistics = episode_entries(info)
-            final_info = step.final_info | (statistics and select_rows(statistics, step.ended.mask))
-            info["final_info"], info["_final_info"] = final_info, step.ended.mask
+            statistics = select_rows(episode_entries(info), step.ended.mask)
+            info["final_info"], info["_final_info"] = step.final_info | statistics, step.ended.mask
         if step.ended and plan.own_time_outs is not None and getattr(self, "finite_horizon", False):
             # The task's own time-outs end its return, but trainers must bootstrap from ours.
             cut_short = step.truncated & ~plan.own_time_outs

@@ -138,7 +138,7 @@ class Observer:
         return WatchingJournal(scope or self.scope, self.needs_operators)
 
     @contextmanager
-    def trying(self, journal: Journal, update: Callable[[], Any]) -> Iterator[None]:
+    def run_and_undo_on_exit(self, journal: Journal, update: Callable[[], Any]) -> Iterator[None]:
         """Run ``update`` now, and take back what it wrote and drew when the context ends."""
         draws = GeneratorStates(journal.generators(self.device))
         try:

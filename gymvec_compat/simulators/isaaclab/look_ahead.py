@@ -34,8 +34,8 @@ from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.rng import torch_generators
 
 T = TypeVar("T")
-#: What a look does about interval events. A stock push of running rows cannot show in an ended
-#: row's observation, but its random draws decide that observation's noise.
+#: What a look does about interval events. One that only pushes running rows cannot move an ended
+#: row. It still draws random numbers, which shifts that row's noise.
 EventTrial = Literal["apply and undo", "draw only", None]
 
 _EFFECTS = {
@@ -106,7 +106,7 @@ class LookAhead:
 
         def observe_without_sensing() -> Tree:
             with self._caches.refreshing_sensors_only_for(self._no_rows):
-                return observe()  # The sensors' one refresh is the look's.
+                return observe()  # Only the look itself may refresh a sensor.
 
         self._observer.check(observe_without_sensing)
         self._observer.require_repeatable()
@@ -118,7 +118,7 @@ class LookAhead:
         timer that is nearly due counts: a trial is exact either way.
         """
         if not (timers := self._event_timers()):
-            return True, None  # With no event to ask about, the command may test its own timers.
+            return True, None  # No events. The full command update then tests its own timers.
         soon = 1.01 * self._env.step_dt + 2e-6  # past any rounding of Isaac Lab's own test
         commands = [] if self._commands is None else self._commands.timers()
         cfgs, events = [], []
@@ -172,25 +172,26 @@ class LookAhead:
             self._allowed.use(
                 "commands", "A command term writes to the simulation.", _EFFECTS["commands"]
             )
-        # The pass is taken back as soon as it has run. The events, the commands and the scene
-        # follow in that order, when this block ends.
-        with ExitStack() as trial:
+        # Commands, events and the pass run in that order. All is undone in reverse.
+        with ExitStack() as undo:
             if events == "apply and undo":
-                trial.enter_context(self._engine.put_back_afterwards(rows, self._whole_task))
+                undo.enter_context(self._engine.put_back_afterwards(rows, self._whole_task))
             elif commands is not None and self._commands_write:
-                trial.enter_context(self._engine.put_back_afterwards(rows, commands.scope))
+                undo.enter_context(self._engine.put_back_afterwards(rows, commands.scope))
             if commands is not None:
-                self._try_commands(trial, commands, may_resample)
+                self._try_commands(undo, commands, may_resample)
             if events == "apply and undo":
-                self._try_events(trial)
+                self._try_events(undo)
             elif events == "draw only":
-                self._draw_for_events(trial)
+                self._draw_for_events(undo)
             return self._observer.run_and_undo(observe_and_copy)
 
-    def _try_commands(self, trial: ExitStack, commands: Commands, may_resample: bool) -> None:
+    def _try_commands(self, undo: ExitStack, commands: Commands, may_resample: bool) -> None:
         if (written := commands.written()) is not None:
             update = functools.partial(commands.update_for_look, may_resample)
-            trial.enter_context(self._observer.trying(DeclaredJournal(written), update))
+            undo.enter_context(
+                self._observer.run_and_undo_on_exit(DeclaredJournal(written), update)
+            )
             return
         may_write = self._commands_write
         journal = WatchingJournal(
@@ -201,26 +202,28 @@ class LookAhead:
         )
         guard = self._noting_lasting("commands", "A command term") if may_write else None
         with guard or commands.read_only:
-            trial.enter_context(self._observer.trying(journal, commands.update))
+            undo.enter_context(self._observer.run_and_undo_on_exit(journal, commands.update))
         if journal.irreversible:
             self._lasting["commands"] = f"A command term {journal.irreversible}"
 
-    def _try_events(self, trial: ExitStack) -> None:
+    def _try_events(self, undo: ExitStack) -> None:
         own = [*_own_events(self._env)]
         subject = f"One of the events {own or [*interval_events(self._env)]}"
         journal = WatchingJournal(self._whole_task, sees_operators=True, saves_all=True)
         with self._noting_lasting("interval_events", subject), ExitStack() as listening:
             if own:
                 listening.enter_context(self._noting_stage_edits(subject))
-            trial.enter_context(self._observer.trying(journal, self._apply_events))
+            undo.enter_context(self._observer.run_and_undo_on_exit(journal, self._apply_events))
         if journal.irreversible:
             self._lasting["interval_events"] = f"{subject} {journal.irreversible}"
 
-    def _draw_for_events(self, trial: ExitStack) -> None:
+    def _draw_for_events(self, undo: ExitStack) -> None:
         """Make a push's random draws without its writes, so that the look's noise matches."""
         written = State(tensors=self._event_timers(), generators=[*torch_generators(self._device)])
         with self._held_writes:
-            trial.enter_context(self._observer.trying(DeclaredJournal(written), self._apply_events))
+            undo.enter_context(
+                self._observer.run_and_undo_on_exit(DeclaredJournal(written), self._apply_events)
+            )
 
     def _apply_events(self) -> None:
         self._env.event_manager.apply(mode="interval", dt=self._env.step_dt)
@@ -247,7 +250,9 @@ class LookAhead:
                 timer.zero_()
 
         def trial() -> Tree:
-            with self._observer.trying(DeclaredJournal(State(tensors=timers)), run_out):
+            with self._observer.run_and_undo_on_exit(
+                DeclaredJournal(State(tensors=timers)), run_out
+            ):
                 return self._try_with_retry(
                     self._no_rows, lambda: copy_tree(observe()), True, events
                 )

@@ -150,7 +150,7 @@ class IsaacLabTask(ResetBufTask):
         recorder = self.recorder() if is_point_early and plan.reset_ended else None
 
         def rewards(*args: Any, **kwargs: Any) -> Any:
-            if self.is_resetting or self.flags is not None:  # It is not the step's own call.
+            if self.is_resetting or self.flags is not None:  # inside a reset, or a second call
                 return compute_rewards(*args, **kwargs)
             asked, version = env.reset_buf, version_of(env.reset_buf)
             reward = compute_rewards(*args, **kwargs)

@@ -152,7 +152,10 @@ class MjlabTask(ResetBufTask):
             """On a GPU, two forward passes differ. So only the Python pass is repeated."""
             if observer.is_check_due:
                 journal = WatchingJournal(self.look_scope, sees_operators=True)
-                with self._physics.put_back_afterwards(), observer.trying(journal, finish_step):
+                with (
+                    self._physics.put_back_afterwards(),
+                    observer.run_and_undo_on_exit(journal, finish_step),
+                ):
                     observer.check(lambda: without_images(observe()), self.look_scope)
 
         def look() -> tuple[Tree, Info]:

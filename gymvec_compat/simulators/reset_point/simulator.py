@@ -83,6 +83,7 @@ class ResetPointSimulator(TaskSimulator):
         handled = restart.mask if restart else task.no_rows
         progress = self._progress = _Progress(plan, due=restart, handled=handled)
         call_step = functools.partial(task.step, actions)
+        # In plain Same-Step these hooks only copy the flags, and _on_reset reaches the reset point.
         hooks = task.step_hooks(plan, self._reach_reset_point)
         if task.is_stock:
             # For this one call of its step, the env's reset method is replaced by _on_reset. Its
@@ -100,7 +101,7 @@ class ResetPointSimulator(TaskSimulator):
 
         info = self.info_from_extras(extras)  # a copy, as the reward and the flags are
         step = Step(task.as_groups(obs), plan.reward(reward), *flags, info, progress.ended)
-        with task.inference_context():
+        with task.inference_context():  # Isaac Lab observes here after the first step only.
             task.end_step(plan, self._observe, info, progress.final_info)
         if progress.ended is not None and progress.final_info is not None:
             step.final_obs = task.as_groups(progress.final_obs)
@@ -141,7 +142,8 @@ class ResetPointSimulator(TaskSimulator):
     def _look(self, ended: Rows) -> None:
         """Same-Step: observe as the step would without its reset, and leave no trace."""
         task, progress = self.task, self._progress
-        if task.is_stock:  # A manager-based env's pass is compute(update_history=True).
+        if task.is_stock:
+            # In a manager-based env this calls observation_manager.compute(update_history=True).
             progress.final_obs, progress.final_info = task.look(ended, task.observe_as_stock_step)
         else:
             self._looks.take(ended)
@@ -149,6 +151,7 @@ class ResetPointSimulator(TaskSimulator):
     def _reset_now(self, call: ResetCall | None) -> Any:
         """Same-Step: the env's own call, untouched unless we have to add rows to it."""
         task, progress = self.task, self._progress
+        # With a reset_buf, the call already names the rows that our time limit ends.
         if call is not None and (progress.plan.cut is None or self._as_reset_buf_task is not None):
             return self._keeping_results(task.run_reset, call)
         named = task.no_rows if call is None else call.mask

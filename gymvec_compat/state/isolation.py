@@ -52,8 +52,9 @@ class RowIsolation:
         )
         self._device, self._all_observing = device, all_observing
         self._episodes = episodes or observing
-        self.deferred = DeferredResets(RowSaver(self._episodes, num_envs))
-        self._save_commands = commands and RowSaver(commands, num_envs)
+        axes = self.observer.save_rows.axes
+        self.deferred = DeferredResets(RowSaver(self._episodes, axes))
+        self._save_commands = commands and RowSaver(commands, axes)
         # An env that was built in inference mode can only run in it.
         self.inference_context = write_mode(self._episodes.find().tensors)
         #: Whether the next pass is known to write nothing that has to be taken back.

@@ -14,6 +14,7 @@ from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.discovery import Scope, State
 from gymvec_compat.state.journal import DeclaredJournal, Journal, WatchingJournal
 from gymvec_compat.state.rng import GeneratorStates, process_generators, seeded_once
+from gymvec_compat.state.row_axes import RowAxes
 from gymvec_compat.state.saved_rows import RowSaver
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class Observer:
     ) -> None:
         self.scope, self.device, self._subject, self._remedy = scope, device, subject, remedy
         self._written_by_pass, self._resets_after_pass = written_by_pass, resets_after_pass
-        self.save_rows = RowSaver(scope, num_envs)
+        self.save_rows = RowSaver(scope, RowAxes(num_envs))
         self._call_sites: set[tuple[Any, int]] = set()
         self._has_run_new_code = True
         self.needs_operators = False

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gymvec_compat.arrays.rows import Rows
-from gymvec_compat.state.tensors import address_of, version_of
+from gymvec_compat.state.tensors import address_of, may_have_changed, version_of
 from gymvec_compat.state.torch_modes import Operators, tensors_in, written_by_operator
 
 UNKNOWN = -1
@@ -41,13 +41,18 @@ class RowAxes:
         is_first = shape[:1] == (self.num_envs,)
         if self.num_envs not in shape[1:] or (is_first and self.num_envs == 1):
             return 0 if is_first else None
-        kind = kind_of(key, tensor)
-        if kind in self.learnt:
-            return self.learnt[kind]
-        # Such as motion data, which nothing has written to and which is never copied.
-        first, version = self._first_seen.setdefault(kind, (tensor, version_of(tensor)))
-        is_constant = first is tensor and version == version_of(tensor) >= 0
-        return None if is_constant and not is_first else UNKNOWN
+        return self.learnt.get(kind_of(key, tensor), UNKNOWN)
+
+    def is_constant(self, key: Any, tensor: torch.Tensor) -> bool:
+        """Such as motion data: its rows are not first, and it has not been written to."""
+        first, version = self._first_seen.setdefault(
+            kind_of(key, tensor), (tensor, version_of(tensor))
+        )
+        return (
+            len(tensor) != self.num_envs
+            and first is tensor
+            and not may_have_changed(tensor, version)
+        )
 
 
 class ResetWatch(Operators):  # type: ignore[no-untyped-call,unused-ignore]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from gymvec_compat.arrays.compare import agree
 from gymvec_compat.arrays.rows import Rows, put_tensor_rows, take_tensor_rows
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.containers import look_up
@@ -41,14 +42,16 @@ class RowSaver:
     """Saves rows of the per-row arrays in ``scope``.
 
     Args:
+        axes: One for all savers of a task, so that each knows what is declared or learnt.
         is_wrapped: A wrapper outside the scope may keep the tensors that a step makes, so those are
             replaced and not written to.
     """
 
-    def __init__(self, scope: Scope, num_envs: int, is_wrapped: bool = False) -> None:
-        self.scope, self.num_envs, self.is_wrapped = scope, num_envs, is_wrapped
-        self.axes = RowAxes(num_envs)
-        self.of_unknown_axis()  # Notes which tensors have been written to so far.
+    def __init__(self, scope: Scope, axes: RowAxes, is_wrapped: bool = False) -> None:
+        self.scope, self.axes, self.is_wrapped = scope, axes, is_wrapped
+        self.num_envs = axes.num_envs
+        for key, array in self._of_unknown_axis():
+            axes.is_constant(key, array)  # Notes how often it has been written to so far.
 
     def __call__(
         self, rows: Rows, written_in: list[Journal] | None = None, state: State | None = None
@@ -70,6 +73,8 @@ class RowSaver:
             array = self._as_tensor(key, held)
             if array is None or (axis := self.axes.of(key, array)) is None:
                 continue
+            if axis == UNKNOWN and self.axes.is_constant(key, array):
+                continue
             if axis == 0:
                 values = take_tensor_rows(array, rows.ids)
                 whole.add(id(array))
@@ -80,10 +85,10 @@ class RowSaver:
 
     def learning_axes(self, rows: Rows, given: Iterable[Any] = ()) -> AbstractContextManager[None]:
         """Within this, reset ``rows``. That shows where an array has its rows."""
-        unknown = self.of_unknown_axis()
+        unknown = self._of_unknown_axis()
         return ResetWatch(self.axes, rows, given, unknown) if unknown else nullcontext()
 
-    def of_unknown_axis(self) -> list[tuple[Any, torch.Tensor]]:
+    def _of_unknown_axis(self) -> list[tuple[Any, torch.Tensor]]:
         """Each such array of the scope, after its key."""
         bindings = (each for each in self.scope.find().bindings() if self.num_envs in each[2].shape)
         arrays = ((key, self._as_tensor(key, held)) for _, key, held in bindings)
@@ -183,7 +188,7 @@ class SavedRows:
         """Run the reset of ``rows``, and put back what ``put_back`` left out, also of ``more``.
 
         Each such array is put back as the reset first indexes it by its rows. One that the reset
-        only reads, or leaves alone, is taken to have them along its first axis.
+        only reads, or leaves alone, is taken to have them along its first axis, or else none.
         """
         engine, axes = EngineMemory(self._saver.scope), self._saver.axes
         unknown = (each for part in (self, *more) for each in part._saved if each.axis == UNKNOWN)
@@ -192,17 +197,22 @@ class SavedRows:
         if not unsettled:
             return reset()
 
+        read_as_changed: set[int] = set()
+
         def put(place: int, axis: int | None) -> None:
+            """Call before the reset uses that array. Only indexing by rows shows its ``axis``."""
             each, live = unsettled[place]
-            if each.axis == UNKNOWN and (axis is not None or self._may_have_rows_first(each)):
-                self._settle(each, axis or 0)
-                self._put(each, live)
-            elif axis not in (None, each.axis):
+            if each.axis == UNKNOWN and axis is None and not agree(live, each.values):
+                read_as_changed.add(place)
+            if place in read_as_changed and axis not in (None, each.axis):
                 raise UnsupportedError(
                     f"The task's reset read {each.key!r} before it showed that its rows lie along "
                     f"axis {axis}, and its shape {tuple(live.shape)} does not tell. Pass "
                     f"profile=gymvec_compat.Profile(row_axes={{{each.key!r}: {axis}}})."
                 )
+            if each.axis == UNKNOWN and (axis is not None or self._may_have_rows_first(each)):
+                self._settle(each, axis or 0)
+                self._put(each, live)
 
         for place, (each, _) in enumerate(unsettled):
             if isinstance(look_up(each.container, each.key), np.ndarray):

@@ -17,7 +17,7 @@ from tests.habits.comparison import (
 )
 from tests.habits.env import MOMENTS, NOISES, Habits, Row, State
 from tests.habits.strategies import calls, envs, time_limits
-from tests.helpers import MODES, NEXT_STEP, SAME_STEP
+from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
 
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
 
@@ -52,6 +52,9 @@ RARE = {
     "frames first, and no reset shows it": Habits(
         (State("frames_first", moment="before_reset", outlives_reset=True),), frames=1
     ),
+    "frames first, which the reset reads before it clears them": Habits(
+        (State("frames_first", moment="before_reset"),), frames=3
+    ),
     "frames first, and written late": Habits(
         (State("frames_first", moment="before_reset", first_step=3),), frames=1
     ),
@@ -81,13 +84,14 @@ def test_a_masked_reset_spares_other_rows_of_a_numpy_array_whose_axes_are_alike(
     comparison.run(Steps(1), MaskedReset(running=frozenset({0})), Steps(3))
 
 
-def test_an_axis_that_a_reset_shows_too_late_has_to_be_declared():
-    habits = Habits((State("frames_first", moment="before_reset", first_step=3),))
+@pytest.mark.parametrize("frames", [2, 3])
+def test_an_axis_that_a_reset_shows_too_late_has_to_be_declared(frames):
+    habits = Habits((State("frames_first", moment="before_reset", first_step=3),), frames=frames)
+    rows = (Row(0, 4), Row(1, 5))
+    Comparison(habits, rows, DISABLED, profile=None).run(Steps(12))  # No filler step writes.
     with pytest.raises(UnsupportedError, match=r"Profile\(row_axes=\{'history_0': 1\}\)"):
-        Comparison(habits, TWO_ROWS, NEXT_STEP, profile=None).run(Steps(8))
-    Comparison(habits, TWO_ROWS, NEXT_STEP, profile=Profile(row_axes={"history_0": 1})).run(
-        Steps(8)
-    )
+        Comparison(habits, rows, NEXT_STEP, profile=None).run(Steps(12))
+    Comparison(habits, rows, NEXT_STEP, profile=Profile(row_axes={"history_0": 1})).run(Steps(12))
 
 
 def test_masked_resets_do_not_use_up_the_check_of_the_first_look():

@@ -17,6 +17,7 @@ from gymvec_compat.state.hooks import Hooks
 from gymvec_compat.state.journal import WatchingJournal
 from gymvec_compat.state.observer import Observer
 from gymvec_compat.state.rng import GeneratorStates, process_generators, seed_own_generators
+from gymvec_compat.state.row_axes import RowAxes
 from gymvec_compat.state.saved_rows import RowSaver
 from gymvec_compat.state.tensors import memory_of
 
@@ -24,7 +25,7 @@ CPU = torch.device("cpu")
 
 
 def saver_of(task, **scope):
-    return RowSaver(Scope([task], **scope), 3)
+    return RowSaver(Scope([task], **scope), RowAxes(3))
 
 
 def undone(task, change, scope=None, **options):
@@ -202,7 +203,7 @@ def test_a_view_of_the_engines_buffer_is_neither_restored_nor_put_back():
         task.own += 1
 
     undone(task, change, scope)
-    saved = RowSaver(scope, 3)(rows(0, 1, 2))
+    saved = RowSaver(scope, RowAxes(3))(rows(0, 1, 2))
     change()
     saved.put_back()
     assert (engine.tolist(), task.own.tolist()) == ([[2, 2]] * 3, [0, 0, 0])

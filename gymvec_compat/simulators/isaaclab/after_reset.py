@@ -27,7 +27,6 @@ class Commands:
     def __init__(self, env: Any, stock: StockTerms) -> None:
         self._env, self._stock = env, stock
         self.scope = task_scope(env, ["command_manager"])
-        self._save_rows = RowSaver(self.scope, env.num_envs)
         writes = asset_writes(env) + lasting_writes(env)
         #: A context in which a write to the scene raises ``SimulationWrite``.
         self.read_only = Hooks((*method, SimulationWrite.throw) for method in writes)
@@ -57,7 +56,7 @@ class Commands:
             term.time_left -= self._env.step_dt
             term._update_command()
 
-    def update_rows(self, rows: Rows) -> None:
+    def update_rows(self, rows: Rows, save_rows: RowSaver) -> None:
         """Update ``rows`` alone. If that would write, they start as they do after ``reset()``."""
         written, terms = self.written(), self._stock.command_terms()
         journal = (
@@ -78,7 +77,7 @@ class Commands:
 
         try:
             journal.run(update, rows.mask.device)
-            updated = self._save_rows(rows, [journal], self.written())
+            updated = save_rows(rows, [journal], self.written())
         except SimulationWrite:
             return
         finally:

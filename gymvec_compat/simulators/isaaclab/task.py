@@ -30,6 +30,7 @@ from gymvec_compat.simulators.reset_point.calls import ResetCall
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
 from gymvec_compat.state.extras import entries, is_unchanged, marks
 from gymvec_compat.state.hooks import Hook, call_after, do_nothing
+from gymvec_compat.state.saved_rows import RowSaver
 from gymvec_compat.state.tensors import may_have_changed, version_of
 
 TESTED_VERSIONS = "2.3.2 and 3.0.0"
@@ -297,8 +298,13 @@ class IsaacLabTask(ResetBufTask):
         self.deferred.reset(functools.partial(self.reset_as_step_does, rows), rows)
         if late is not None:
             if self.commands is not None:
-                self.commands.update_rows(late)
+                self.commands.update_rows(late, self._save_commands)
             advance_interval_events(self.env, late)
+
+    @functools.cached_property
+    def _save_commands(self) -> RowSaver:
+        assert self.commands is not None
+        return RowSaver(self.commands.scope, self.observer.save_rows.axes)
 
     def reset_as_step_does(self, rows: Rows) -> None:
         """The env's ``reset`` would also run every row's actuator models again."""

@@ -69,9 +69,9 @@ class Task:
         saver, owner = self.observer.save_rows, getattr(self.reset_method, "owner", env)
         # Behind a forwarding wrapper, a late reset rewinds only the task, and not the wrapper.
         if episodes is not None or owner is not env:
-            saver = RowSaver(episodes or observing.of(owner), self.num_envs, episodes is None)
+            saver = RowSaver(episodes or observing.of(owner), saver.axes, episodes is None)
         self.deferred = DeferredResets(saver, even_untouched=episodes is None)
-        saver.axes.declared = self.observer.save_rows.axes.declared = profile.row_axes or {}
+        saver.axes.declared = profile.row_axes or {}
         #: Tensors that were made in inference mode can only be changed in it.
         self.inference_context = write_mode(saver.scope.find().tensors)
 

@@ -34,6 +34,7 @@ _TRAIN = [
     # For a CPU: PhysX, one step of physics for each of the task's, and a small learner.
     *["physics=ovphysx", "env.decimation=1", f"env.sim.dt={1 / 30}"],
     *["agent.policy_kwargs.net_arch=[64,64]", "agent.gamma=0.98", "agent.tau=0.05"],
+    "agent.gradient_steps=2",
     # The stand-in's drives have no stiffness, and its hand's frame is not the real robot's.
     "env.scene.robot.actuators.panda_arm.stiffness=400.0",
     "env.rewards.end_effector_orientation_tracking.weight=0.0",

@@ -10,7 +10,7 @@ import typing
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NoReturn, TypeAlias
 
 import gymnasium as gym
@@ -57,9 +57,9 @@ class State:
     #: Where the walk stopped at the engine: Warp arrays, views of PhysX and the like.
     engine_objects: list[Any] = field(default_factory=list)
 
-    def bindings(self) -> Iterator[Binding]:
-        """Each place that holds one of the tensors or arrays."""
-        is_found = {*map(id, self.tensors), *map(id, self.arrays)}.__contains__
+    def bindings(self, also: Iterable[Any] = ()) -> Iterator[Binding]:
+        """Each place that holds one of the tensors or NumPy arrays, or one of ``also``."""
+        is_found = set(map(id, chain(self.tensors, self.arrays, also))).__contains__
         contents = (
             *((each, each.items(), each.values()) for each in self.dicts),
             *(

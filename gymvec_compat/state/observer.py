@@ -208,7 +208,7 @@ class Observer:
         for journal in reversed(journals):
             journal.undo()
         if ending is not None:
-            ending.put_back(even_untouched=True, assumes_rows_first=True)
+            ending.put_back(assumes_rows_first=True)
 
         self._draws_to_repeat, self._draws_after_redo = draws, None
         with seeded_once(seed, self.device, lambda: self.scope.find().generators):
@@ -225,7 +225,7 @@ class Observer:
                 if self._draws_after_redo is not None:
                     self._draws_after_redo.restore()
         if others is not None:
-            others.put_back(even_untouched=bool(journals))
+            others.put_back()
             if not self._resets_after_pass:
                 others.put_back_if_surely_changed()
         return result

@@ -1,8 +1,9 @@
 """Some rows of a task's per-row arrays, kept to be put back."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,16 +13,10 @@ from gymvec_compat.arrays.compare import agree
 from gymvec_compat.arrays.rows import Rows, put_tensor_rows, take_tensor_rows
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.containers import look_up
-from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
+from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State, is_warp_array
 from gymvec_compat.state.journal import Journal
 from gymvec_compat.state.row_axes import UNKNOWN, ResetWatch, RowAxes, kind_of
-from gymvec_compat.state.tensors import (
-    address_of,
-    is_external,
-    is_writable,
-    may_have_changed,
-    version_of,
-)
+from gymvec_compat.state.tensors import address_of, is_external, is_writable
 
 T = TypeVar("T")
 
@@ -30,8 +25,9 @@ T = TypeVar("T")
 class _Saved:
     container: Any
     key: Any
-    array: Any
-    version: int
+    #: What the task holds there, and that as a tensor.
+    held: Any
+    array: torch.Tensor
     rows: Rows
     #: Where the rows are. While that is ``UNKNOWN``, ``values`` is the whole array.
     axis: int
@@ -60,15 +56,16 @@ class RowSaver:
 
         Given ``written_in``, just the arrays that were written or made since those began.
         """
-        bindings = (state or self.scope.find()).bindings()
+        found = state or self.scope.find()
+        bindings = found.bindings(also=filter(is_warp_array, found.engine_objects))
         if written_in is not None:
             bindings = _written(bindings, written_in)
-        saved, whole = [], set()
+        saved, taken = [], dict[int, torch.Tensor]()  # Some tensors are held in several places.
         for container, key, held in bindings:
             if self.num_envs not in held.shape:
                 continue
             # Isaac Lab keeps each reward term's sum as a column of one matrix.
-            if id(getattr(held, "_base", None)) in whole and _is_column(held):
+            if id(getattr(held, "_base", None)) in taken and _is_column(held):
                 continue
             array = self._as_tensor(key, held)
             if array is None or (axis := self.axes.of(key, array)) is None:
@@ -76,11 +73,11 @@ class RowSaver:
             if axis == UNKNOWN and self.axes.is_constant(key, array):
                 continue
             if axis == 0:
-                values = take_tensor_rows(array, rows.ids)
-                whole.add(id(array))
+                if (values := taken.get(id(array))) is None:
+                    values = taken[id(array)] = take_tensor_rows(array, rows.ids)
             else:
                 values = array.detach().clone() if axis == UNKNOWN else _take(array, axis, rows)
-            saved.append(_Saved(container, key, array, version_of(array), rows, axis, values))
+            saved.append(_Saved(container, key, held, array, rows, axis, values))
         return SavedRows(self, saved, rows, may_be_engines=state is None)
 
     def learning_axes(self, rows: Rows, given: Iterable[Any] = ()) -> AbstractContextManager[None]:
@@ -97,8 +94,8 @@ class RowSaver:
     def _as_tensor(self, key: Any, held: Any) -> torch.Tensor | None:
         """``held`` as a tensor, if it can hold state for each row."""
         if type(held) is not torch.Tensor:
-            if isinstance(held, np.ndarray):
-                has_rows = len(held) == self.num_envs or key in self.axes.declared
+            if not isinstance(held, torch.Tensor):
+                has_rows = held.shape[0] == self.num_envs or key in self.axes.declared
                 return _view_of(held) if has_rows else None
             if isinstance(held, torch.nn.Parameter):
                 return None
@@ -110,6 +107,13 @@ def _is_column(tensor: torch.Tensor) -> bool:
 
 
 def _view_of(array: Any) -> torch.Tensor | None:
+    """Of a NumPy or a Warp array, if torch can write to it."""
+    if is_warp_array(array):
+        with suppress(RuntimeError):  # an array of structs
+            view: torch.Tensor = sys.modules["warp"].to_torch(array, requires_grad=False)
+            return view if is_writable(view) else None
+    if not isinstance(array, np.ndarray):
+        return None
     is_plain = array.dtype.kind in "biuf" and array.dtype.isnative and min(array.strides) >= 0
     return torch.from_numpy(array) if is_plain and array.flags.writeable else None
 
@@ -149,19 +153,22 @@ class SavedRows:
 
         return SavedRows(self._saver, list(map(narrowed, self._saved)), rows)
 
-    def put_back(self, even_untouched: bool = False, assumes_rows_first: bool = False) -> None:
-        """Write the rows into whatever holds them now, if torch has written to it since.
+    def put_back(self, assumes_rows_first: bool = False) -> None:
+        """Write the rows into whatever holds them now.
 
+        None is skipped as unchanged, since torch counts no write through NumPy, Warp or ``data``.
         An array whose rows could lie along several axes is left out, unless told otherwise.
         """
         engine = EngineMemory(self._saver.scope) if self._may_be_engines else ()
-        axes = self._saver.axes
+        axes, done = self._saver.axes, dict[int, torch.Tensor]()
         for each in self._saved:
             if each.axis == UNKNOWN:
                 assumed = 0 if assumes_rows_first and self._may_have_rows_first(each) else None
                 self._settle(each, axes.learnt.get(kind_of(each.key, each.array), assumed))
-            if each.axis != UNKNOWN:
-                self._put(each, self._target(each, engine, even_untouched))
+            live = None if each.axis == UNKNOWN else self._target(each, engine)
+            if live is not None and id(live) not in done:
+                done[id(live)] = live
+                self._put(each, live)
 
     def put_back_if_surely_changed(self) -> None:
         """Of what :meth:`put_back` left out, the arrays that differ whichever axis has the rows.
@@ -171,7 +178,7 @@ class SavedRows:
         engine, count = EngineMemory(self._saver.scope), self._saver.num_envs
         for each in self._saved:
             is_left_out = each.axis == UNKNOWN and self._may_have_rows_first(each)
-            if not is_left_out or (live := self._target(each, engine, True)) is None:
+            if not is_left_out or (live := self._target(each, engine)) is None:
                 continue
             axes = (axis for axis, length in enumerate(live.shape) if length == count)
             pairs = ([_take(t, axis, each.rows) for t in (live, each.values)] for axis in axes)
@@ -192,7 +199,7 @@ class SavedRows:
         """
         engine, axes = EngineMemory(self._saver.scope), self._saver.axes
         unknown = (each for part in (self, *more) for each in part._saved if each.axis == UNKNOWN)
-        targets = ((each, self._target(each, engine, True)) for each in unknown)
+        targets = ((each, self._target(each, engine)) for each in unknown)
         unsettled = [(each, live) for each, live in targets if live is not None]
         if not unsettled:
             return reset()
@@ -215,7 +222,7 @@ class SavedRows:
                 self._put(each, live)
 
         for place, (each, _) in enumerate(unsettled):
-            if isinstance(look_up(each.container, each.key), np.ndarray):
+            if not isinstance(each.held, torch.Tensor):
                 put(place, None)  # what a reset does with it cannot be seen
         watch = ResetWatch(axes, rows, (), [(each.key, live) for each, live in unsettled], put)
         with watch:
@@ -235,25 +242,19 @@ class SavedRows:
         if axis is not None:
             each.axis, each.values = axis, _take(each.values, axis, each.rows)
 
-    def _target(self, each: _Saved, engine: Container[Any], even_untouched: bool) -> Any:
-        """What now stands where ``each`` was saved from, if it has to be put back."""
-        live = look_up(each.container, each.key)
-        if live is each.array:
-            is_due = even_untouched or may_have_changed(live, each.version)
-            return live if is_due and live not in engine else None
-        if getattr(live, "shape", None) != each.array.shape:
+    def _target(self, each: _Saved, engine: Container[Any]) -> torch.Tensor | None:
+        """What now stands where ``each`` was saved from, unless that is the engine's."""
+        held = look_up(each.container, each.key)
+        if held is each.held:
+            return None if each.array in engine else each.array
+        live = held if isinstance(held, torch.Tensor) else _view_of(held)
+        if live is None or live.shape != each.array.shape:
             return None
-        if not isinstance(live, torch.Tensor):
-            return _view_of(live) if isinstance(live, np.ndarray) else None
-        is_torchs = not is_external(live)  # Other memory is an engine's, as a rule.
-        if self._saver.is_wrapped and is_torchs and isinstance(each.container, dict):
+        if self._saver.is_wrapped and not is_external(live) and isinstance(each.container, dict):
             live = each.container[each.key] = live.clone()
-        is_due = (is_torchs or even_untouched) and is_writable(live)
-        return live if is_due and live not in engine else None
+        return live if is_writable(live) and live not in engine else None
 
-    def _put(self, each: _Saved, live: Any) -> None:
-        if live is None:
-            return
+    def _put(self, each: _Saved, live: torch.Tensor) -> None:
         target = live.detach() if live.requires_grad else live
         target = target.movedim(each.axis, 0) if each.axis else target
         with torch.inference_mode() if live.is_inference() else nullcontext():
@@ -261,14 +262,10 @@ class SavedRows:
 
 
 class DeferredResets:
-    """Shows a late reset the episodes as they ended, without what the step did to them after.
+    """Shows a late reset the episodes as they ended, without what the step did to them after."""
 
-    Args:
-        even_untouched: Also put back tensors that torch has not been seen to write to.
-    """
-
-    def __init__(self, save_rows: RowSaver, even_untouched: bool = False) -> None:
-        self._save_rows, self._even_untouched = save_rows, even_untouched
+    def __init__(self, save_rows: RowSaver) -> None:
+        self.save_rows = save_rows
         self._waiting: list[SavedRows] = []
         self._due: list[SavedRows] = []
 
@@ -277,13 +274,13 @@ class DeferredResets:
 
     def add(self, rows: Rows) -> None:
         """Call where the env would have reset ``rows``."""
-        self._waiting.append(self._save_rows(rows))
+        self._waiting.append(self.save_rows(rows))
 
     def put_back(self, rows: Rows) -> Rows | None:
         """Put back those of ``rows`` that were waiting, and say which they are."""
         due = self._due = self.drop(rows)
         for saved in due:
-            saved.put_back(self._even_untouched)
+            saved.put_back()
         if len(due) < 2:
             return due[0].rows if due else None
         return Rows.where(torch.stack([each.rows.mask for each in due]).any(0))

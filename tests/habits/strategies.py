@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 
 from tests.habits.comparison import MaskedReset, Steps
@@ -9,6 +10,15 @@ from tests.habits.env import MOMENTS, PASS_CALLS, RESET_ARGUMENTS, RESET_CALLS, 
 from tests.habits.histories import PLACES, WRITES
 
 MAX_ROWS = 5
+
+
+def share_of_examples(share):
+    """An example runs several envs, so take a part of what the loaded profile allows."""
+    return settings(
+        max_examples=int(share * settings().max_examples),
+        phases=(Phase.generate, Phase.shrink),
+        report_multiple_bugs=False,
+    )
 
 
 @st.composite

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
-from hypothesis import Phase, assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gymvec_compat import Profile, UnsupportedError
@@ -16,19 +16,10 @@ from tests.habits.comparison import (
     assert_default_run_is_bare,
 )
 from tests.habits.env import MOMENTS, NOISES, Habits, Row, State
-from tests.habits.strategies import calls, envs, time_limits
+from tests.habits.strategies import calls, envs, share_of_examples, time_limits
 from tests.helpers import DISABLED, MODES, NEXT_STEP, SAME_STEP
 
 in_each_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.value)
-
-
-def share_of_examples(share):
-    """An example runs several envs, so take a part of what the loaded profile allows."""
-    return settings(
-        max_examples=int(share * settings().max_examples),
-        phases=(Phase.generate, Phase.shrink),
-        report_multiple_bugs=False,
-    )
 
 
 @contextmanager

@@ -273,7 +273,6 @@ def test_saved_rows_skip_what_has_no_rows_or_is_something_else_by_now():
     replaced = {
         "reshaped": torch.ones(3, 2),
         "expanded": torch.ones(1).expand(3),
-        "engine": torch.from_numpy(np.ones(3, np.float32)),
         "number": 1,
     }
     vars(task).update({name: torch.zeros(3) for name in replaced})
@@ -334,13 +333,11 @@ def test_what_no_reset_touches_has_its_rows_first_or_none():
     assert (task.peaks.sum(1).tolist(), task.shared.all()) == ([3, 0, 3], True)
 
 
-def test_an_untraced_write_is_taken_back_only_on_request():
+def test_a_write_that_torch_does_not_count_is_taken_back():
     task = SimpleNamespace(total=torch.zeros(3))
     saved = saver_of(task)(rows(1))
     task.total.data += 1
     saved.put_back()
-    assert task.total.tolist() == [1, 1, 1]
-    saved.put_back(even_untouched=True)
     assert task.total.tolist() == [1, 0, 1]
 
 

@@ -1,4 +1,7 @@
-"""Both commands learn Cartpole, whose best return is 5. ``-s`` shows the manual's table."""
+"""The commands learn Cartpole, whose best return is 5. ``-s`` shows the manual's tables."""
+
+import os
+from pathlib import Path
 
 import pytest
 
@@ -27,3 +30,25 @@ def test_the_return_is_as_good_as_the_stock_commands(library):
     report = Report.load("report.json")
     mine, theirs = (report.summary(policy=name).total_reward.mean for name in report.policies)
     assert mine > max(4.5, theirs - 0.1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("algorithm", ["SAC", "TD3"])
+@pytest.mark.parametrize("library", ["skrl", "sb3"])
+def test_an_off_policy_default_learns(library, algorithm):
+    """The best checkpoint is judged on other episodes than those that chose it."""
+
+    def returns(seed, episodes, *checkpoints):
+        options = (
+            f"--device cpu --num-envs 256 --episodes {episodes} --seed {seed} --out {seed}.json"
+        )
+        assert ours(["evaluate", CARTPOLE, *options.split(), "--checkpoint", *checkpoints]) == 0
+        report = Report.load(f"{seed}.json")
+        return [report.summary(policy=name).total_reward.mean for name in report.policies]
+
+    more = ("--algorithm", algorithm, "--num_envs", "256", "--seed", "1")
+    train(ours, "run", library, CARTPOLE, *more, iterations=200)
+    found = Path("run").rglob({"sb3": "model*.zip", "skrl": "agent_*.pt"}[library])
+    checkpoints = sorted(map(str, found), key=os.path.getmtime)
+    _, best = max(zip(returns(1, 256, *checkpoints), checkpoints, strict=True))
+    assert returns(2, 1024, best)[0] >= 4.5

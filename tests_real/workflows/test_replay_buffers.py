@@ -18,7 +18,7 @@ from tests_real.robots.isaaclab.tasks import GO2, config
 from tests_real.robots.runs import replay_of
 from tests_real.workflows.commands import arguments, ours, register
 
-ROWS, STEPS, GAMMA = 4, 12, 0.99
+ROWS, STEPS, GAMMA = 4, 12, 0.97
 #: A radian, at Go2's scale of 0.25.
 BOUND = 4
 

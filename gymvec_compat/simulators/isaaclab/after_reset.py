@@ -82,7 +82,7 @@ class Commands:
             return
         finally:
             journal.undo()
-        updated.put_back(even_untouched=True, assumes_rows_first=True)
+        updated.put_back(assumes_rows_first=True)
 
 
 def _outlast_a_step(env: Any, shortest: Iterable[float]) -> bool:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
+from gymnasium.vector import AutoresetMode
 
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows, copy_rows
@@ -27,6 +28,7 @@ class TaskSimulator(Simulator):
     """What all tasks share, whether or not their ``step`` resets rows."""
 
     device: torch.device
+    _mode = AutoresetMode.SAME_STEP
 
     def __init__(self, task: Task) -> None:
         super().__init__(task.native)
@@ -124,15 +126,18 @@ class TaskSimulator(Simulator):
         shared = (each for each in changes if self.num_envs not in getattr(each[2], "shape", ()))
         if names := names_of(shared):
             raise refusals.shared_state(task, field, names)
-        saved.put_back(even_untouched=True, assumes_rows_first=True)
+        saved.put_back(assumes_rows_first=True)
         return result
 
     def _run_native_reset(self, call: ResetCall) -> Any:
         """Run a reset as the env calls it, and learn from it along which axes the rows lie."""
-        task, saver = self.task, self.task.observer.save_rows
+        task = self.task
+        # A stock step needs the axes only for a late reset, which puts its episodes' state back.
+        saver = task.deferred.save_rows if task.is_stock else task.observer.save_rows
         if task.reset_call is None or not task.reset_call.names_rows:
             task.reset_call = call
-        rows = None if task.is_stock else Rows.where(call.mask)
+        needs_axes = self._mode is AutoresetMode.NEXT_STEP or not task.is_stock
+        rows = Rows.where(call.mask) if needs_axes else None
         saver.axes.ids_are_plain = call.names_rows and not isinstance(call.given, torch.Tensor)
         with saver.learning_axes(rows, [call.given]) if rows else nullcontext():
             result = task.run_reset(call)

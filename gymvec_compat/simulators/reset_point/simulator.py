@@ -62,7 +62,6 @@ class ResetPointSimulator(TaskSimulator):
         super().__init__(task)
         #: ``task`` itself, if its ``step`` resets the rows of ``reset_buf``, as a stock one does.
         self._as_reset_buf_task = task if isinstance(task, ResetBufTask) else None
-        self._mode = AutoresetMode.SAME_STEP
         # These serve a step of the task's own:
         self._results = Results(task, self._watch)
         self._held = HeldStarts(task, self.info_from_extras)

@@ -70,7 +70,7 @@ class Task:
         # Behind a forwarding wrapper, a late reset rewinds only the task, and not the wrapper.
         if episodes is not None or owner is not env:
             saver = RowSaver(episodes or observing.of(owner), saver.axes, episodes is None)
-        self.deferred = DeferredResets(saver, even_untouched=episodes is None)
+        self.deferred = DeferredResets(saver)
         saver.axes.declared = profile.row_axes or {}
         #: Tensors that were made in inference mode can only be changed in it.
         self.inference_context = write_mode(saver.scope.find().tensors)

@@ -17,9 +17,10 @@ def env():
     [
         # The wait is the look's, which asks whether a command's or an event's timer ran out.
         ("SameStep", 1, 75, 1),
-        ("NextStep", 1, 81, 0),
-        # The wait is for the mask that the caller passes.
-        ("Disabled", 1, 142, 1),
+        ("NextStep", 1, 80, 0),
+        # The wait is for the caller's mask. Every saved array is put back, as a kernel's writes
+        # to it cannot be seen.
+        ("Disabled", 1, 162, 1),
         ("SameStep", 0, 7, 0),
         ("NextStep", 0, 7, 0),
         ("Disabled", 0, 11, 1),

@@ -21,9 +21,9 @@ def go1():
         # The waits are the command term's own, in the look.
         ("SameStep", 1, 135, 4),
         # The wait is for the ids of the rows that ended. Its reset gets a copy of our ids.
-        ("NextStep", 1, 393, 1),
+        ("NextStep", 1, 399, 1),
         # So is one here, and one is for the caller's mask. The rest are in mjlab's own reset().
-        ("Disabled", 1, 635, 6),
+        ("Disabled", 1, 718, 6),
         ("SameStep", 0, 8, 0),
         ("NextStep", 0, 11, 1),
         ("Disabled", 0, 16, 2),

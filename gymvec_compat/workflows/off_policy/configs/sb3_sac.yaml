@@ -9,12 +9,12 @@ n_timesteps: 100000000  # Transitions, as is the size of the buffer.
 buffer_size: 2000000
 warm_up_steps: 10  # Of each env, with random actions. learning_starts gives them in transitions.
 batch_size: auto  # The number of envs, and at least 256.
-gradient_steps: 2  # After each step.
+gradient_steps: 4  # After each step.
 train_freq: 1
 n_steps: 3  # Of a return.
 learning_rate: 1.0e-3
-gamma: 0.99
-tau: 0.1
+gamma: 0.97
+tau: 0.05
 ent_coef: auto_0.003
 normalize_input: True
 normalize_value: True  # Isaac Lab multiplies rewards by the time step, so they are small.

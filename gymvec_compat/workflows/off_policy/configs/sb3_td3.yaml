@@ -11,12 +11,12 @@ buffer_size: 2000000
 # actor was driven to a bound, where it gets no gradient.
 warm_up_steps: 50
 batch_size: auto  # The number of envs, and at least 256.
-gradient_steps: 2  # After each step.
+gradient_steps: 4  # After each step.
 train_freq: 1
 n_steps: 3  # Of a return.
-learning_rate: 1.0e-3
-gamma: 0.99
-tau: 0.2  # Targets move only with every second update.
+learning_rate: 3.0e-4
+gamma: 0.97
+tau: 0.05
 noise_std: 0.2  # Of exploration, where the bounds are -1 and 1.
 target_policy_noise: 0.1
 normalize_input: True

@@ -28,11 +28,11 @@ memory:
 agent:
   class: SAC
   batch_size: auto  # The number of envs, and at least 256.
-  gradient_steps: 2  # After each step.
+  gradient_steps: 4  # After each step.
   learning_starts: 10  # In steps.
   learning_rate: 1.0e-3
-  discount_factor: 0.99
-  polyak: 0.1
+  discount_factor: 0.97
+  polyak: 0.05
   rewards_shaper_scale: 10.0  # Isaac Lab multiplies rewards by the time step, so they are small.
   initial_entropy_value: 0.01
   observation_preprocessor: RunningStandardScaler

@@ -25,11 +25,11 @@ memory:
 agent:
   class: TD3
   batch_size: auto  # The number of envs, and at least 256.
-  gradient_steps: 2  # After each step.
+  gradient_steps: 4  # After each step.
   learning_starts: 10  # In steps.
-  learning_rate: 1.0e-3
-  discount_factor: 0.99
-  polyak: 0.2  # Targets move only with every second update.
+  learning_rate: 3.0e-4
+  discount_factor: 0.97
+  polyak: 0.05
   rewards_shaper_scale: 10.0  # Isaac Lab multiplies rewards by the time step, so they are small.
   exploration_noise: GaussianNoise
   exploration_noise_kwargs: {mean: 0.0, std: 0.2}

@@ -155,3 +155,10 @@ class Comparison:
 
     def _check_log(self, name, info, expected):
         assert_same(info.get("log", {}), expected, f"step {self.step_count}, {name}")
+
+
+class StockComparison(Comparison):
+    """Under a simulator's stock step, Disabled never holds a start back."""
+
+    def _holds_starts(self):
+        return False

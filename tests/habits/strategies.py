@@ -63,6 +63,25 @@ def envs(draw, *, refusable=False, outliving_moments=("before_reset",)):
     return habits, rows
 
 
+@st.composite
+def stock_habits(draw):
+    """Those that leave a simulator's own step as it is."""
+    drawn, _ = draw(envs())
+    moments = st.sampled_from(["before_reset", "in_pass"])
+    states = tuple(
+        state if state.moment == "before_reset" else replace(state, moment=draw(moments))
+        for state in drawn.states
+    )
+    sizes = st.integers(1, 4)
+    return Habits(
+        states,
+        frames=draw(sizes),
+        features=draw(sizes),
+        reset_clears_outcome=drawn.reset_clears_outcome,
+        counts_resets=drawn.counts_resets,
+    )
+
+
 def calls(*, ended_rows_only=False):
     some_rows = st.frozensets(st.integers(0, MAX_ROWS - 1))
     resets = st.builds(MaskedReset, some_rows)

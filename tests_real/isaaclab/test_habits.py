@@ -1,7 +1,6 @@
 """The generated habits of ``tests/habits``, as the methods of a task under Isaac Lab's own step."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 import torch
@@ -15,9 +14,9 @@ from isaaclab_tasks.core.cartpole.cartpole_direct_env import CartpoleEnv
 import tests.conftest  # noqa: F401  It loads Hypothesis's profile.
 from gymvec_compat import wrap
 from gymvec_compat.state.hooks import do_nothing
-from tests.habits.comparison import THREE_ROWS, Comparison, Steps
+from tests.habits.comparison import THREE_ROWS, Steps, StockComparison
 from tests.habits.env import HabitEnv, Habits, State
-from tests.habits.strategies import calls, envs, share_of_examples, time_limits
+from tests.habits.strategies import calls, share_of_examples, stock_habits, time_limits
 from tests.helpers import MODES, NEXT_STEP, step_through
 from tests_real.isaaclab.features import DIRECT, Case
 from tests_real.isaaclab.subclassing import ACTIONS, OneCartpole
@@ -47,11 +46,6 @@ class HabitTask(DirectRLEnv, HabitEnv):
         return {"policy": HabitEnv._get_observations(self)}
 
 
-class OnIsaacLab(Comparison):
-    def _holds_starts(self):
-        return False
-
-
 @pytest.fixture(scope="class")
 def compare():
     """Building an env is slow, so one takes on each set of habits in turn."""
@@ -66,29 +60,12 @@ def compare():
             return env
 
         def comparison(habits, rows, mode, limit=None):
-            return OnIsaacLab(habits, rows, mode, limit, env_class=with_habits, obs_group="policy")
+            return StockComparison(
+                habits, rows, mode, limit, env_class=with_habits, obs_group="policy"
+            )
 
         yield comparison
         env.__class__, env.__dict__ = cls, built
-
-
-@st.composite
-def stock_habits(draw):
-    """Those that leave Isaac Lab's step as it is."""
-    drawn, _ = draw(envs())
-    moments = st.sampled_from(["before_reset", "in_pass"])
-    states = tuple(
-        state if state.moment == "before_reset" else replace(state, moment=draw(moments))
-        for state in drawn.states
-    )
-    sizes = st.integers(1, 4)
-    return Habits(
-        states,
-        frames=draw(sizes),
-        features=draw(sizes),
-        reset_clears_outcome=drawn.reset_clears_outcome,
-        counts_resets=drawn.counts_resets,
-    )
 
 
 class TestHabits:

@@ -36,9 +36,14 @@ class Method:
         return bool(inspect.signature(self.function).parameters)
 
     def __str__(self) -> str:
-        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        code = getattr(inspect.unwrap(self.function, stop=_is_not_torchs), "__code__", None)
         place = f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
         return f"{type(self.owner).__name__}.{self.name}(){place}"
+
+
+def _is_not_torchs(function: Any) -> bool:
+    """A decorator such as ``torch.no_grad`` is not where a user has to look. Their own may be."""
+    return not getattr(function, "__globals__", {}).get("__name__", "").startswith("torch.")
 
 
 def attribute(env: Any, path: str) -> Any:

@@ -20,6 +20,7 @@ import torch
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.containers import Items, Records, Slots, slot_names
 from gymvec_compat.state.rng import is_generator_type
+from gymvec_compat.state.warp_arrays import is_warp_array
 
 #: A container, a key in it, and what it holds there.
 Binding: TypeAlias = tuple[Any, Any, Any]
@@ -249,10 +250,6 @@ class Scope:
         if slot_names(cls):  # type: ignore[arg-type]
             return _SLOTTED
         return _OBJECT if cls.__dictoffset__ else 0
-
-
-def is_warp_array(value: Any) -> bool:
-    return type(value).__name__ == "array" and type(value).__module__.startswith("warp")
 
 
 class EngineMemory:

@@ -11,7 +11,7 @@ import torch
 
 from gymvec_compat.state.containers import SavedCollections, SavedDicts
 from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
-from gymvec_compat.state.hooks import TemporaryChange, do_nothing
+from gymvec_compat.state.hooks import Hooks, TemporaryChange, do_nothing
 from gymvec_compat.state.numpy_arrays import SavedArrays
 from gymvec_compat.state.rng import GeneratorStates, process_generators
 from gymvec_compat.state.tensors import (
@@ -29,8 +29,10 @@ from gymvec_compat.state.torch_modes import (
     PythonCalls,
     Unwatched,
     is_compiler_loaded,
+    tensors_in,
     written_by_operator,
 )
+from gymvec_compat.state.warp_arrays import before_launches, torch_view
 
 T = TypeVar("T")
 
@@ -139,7 +141,7 @@ class WatchingJournal(Journal, TemporaryChange):
         ]
         if sees_operators:
             self._modes.append(Operators(self._before_operator, self._after_operator))
-        self._is_open = False
+        self._is_open, self._launches = False, Hooks(())
 
     def generators(self, device: torch.device) -> Iterable[Any]:
         return (*process_generators(device), *self.state.generators)
@@ -164,12 +166,15 @@ class WatchingJournal(Journal, TemporaryChange):
             for tensor in (*self.state.exposed, *(compiled if unseen else ())):
                 self._save(tensor)
         self._is_open = True
+        self._launches = Hooks(before_launches(self._before_kernel))
+        self._launches.apply()
         for mode in self._modes:
             mode.apply()
 
     def revert(self) -> None:
         for mode in reversed(self._modes):
             mode.revert()
+        self._launches.revert()
         if self._is_open:
             self._is_open = False
             self._note_changes()
@@ -209,6 +214,15 @@ class WatchingJournal(Journal, TemporaryChange):
             self._scope.written_unseen |= {address_of(tensor)} & self._own_memory.keys()
         elif self._scope.written_unseen:
             self._scope.written_unseen.discard(address_of(tensor))
+
+    def _before_kernel(self, arrays: Iterable[Any]) -> None:
+        """It may write to any of its arrays. One without rows, such as a map, is not copied."""
+        if self._scope.is_simulator_running():
+            return
+        with Unwatched():
+            per_row = (each for each in arrays if each.shape[0] == self._scope.num_envs)
+            for view in tensors_in(*map(torch_view, per_row)):
+                self._save(view)
 
     def _save(self, tensor: torch.Tensor) -> None:
         address = address_of(tensor)

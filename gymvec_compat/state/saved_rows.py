@@ -1,9 +1,8 @@
 """Some rows of a task's per-row arrays, kept to be put back."""
 
 import dataclasses
-import sys
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,10 +12,11 @@ from gymvec_compat.arrays.compare import agree
 from gymvec_compat.arrays.rows import Rows, put_tensor_rows, take_tensor_rows
 from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.containers import look_up
-from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State, is_warp_array
+from gymvec_compat.state.discovery import Binding, EngineMemory, Scope, State
 from gymvec_compat.state.journal import Journal
 from gymvec_compat.state.row_axes import UNKNOWN, ResetWatch, RowAxes, kind_of
 from gymvec_compat.state.tensors import address_of, is_external, is_writable
+from gymvec_compat.state.warp_arrays import is_warp_array, torch_view
 
 T = TypeVar("T")
 
@@ -109,9 +109,8 @@ def _is_column(tensor: torch.Tensor) -> bool:
 def _view_of(array: Any) -> torch.Tensor | None:
     """Of a NumPy or a Warp array, if torch can write to it."""
     if is_warp_array(array):
-        with suppress(RuntimeError):  # an array of structs
-            view: torch.Tensor = sys.modules["warp"].to_torch(array, requires_grad=False)
-            return view if is_writable(view) else None
+        view = torch_view(array)
+        return view if view is not None and is_writable(view) else None
     if not isinstance(array, np.ndarray):
         return None
     is_plain = array.dtype.kind in "biuf" and array.dtype.isnative and min(array.strides) >= 0

@@ -32,11 +32,12 @@ class Caches:
         for asset in self._assets:
             attributes = getattr(data := vars(asset).get("_data"), "__dict__", {})
             if (names := self._names.get(key := (type(data), len(attributes)))) is None:
-                names = self._names[key] = [k for k, v in attributes.items() if _can_be_buffer(v)]
+                # Some are None until they are first read.
+                names = [k for k, v in attributes.items() if v is None or _is_buffer(v)]
+                self._names[key] = names
             now = attributes.get("_sim_timestamp", math.inf)
-            for each in map(attributes.get, names):
-                if each is not None and (timestamp := getattr(each, "timestamp", now)) < now:
-                    found.append((each, timestamp))
+            buffers: Iterator[Any] = filter(_is_buffer, map(attributes.get, names))
+            found += [(each, each.timestamp) for each in buffers if each.timestamp < now]
         return found
 
     @contextmanager
@@ -72,6 +73,5 @@ def mark_unread(buffers: Unread) -> None:
         buffer.timestamp = timestamp
 
 
-def _can_be_buffer(value: Any) -> bool:
-    """Some are ``None`` until they are first read."""
-    return value is None or type(value).__name__ == "TimestampedBuffer"
+def _is_buffer(value: Any) -> bool:
+    return type(value).__name__ == "TimestampedBuffer"

@@ -16,10 +16,11 @@ import torch
 from gymvec_compat.simulators.isaaclab.scene import asset_scope, asset_views, methods_of
 from gymvec_compat.simulators.isaaclab.stock_terms import resolved
 from gymvec_compat.state.containers import SavedCollections, SavedDicts
-from gymvec_compat.state.discovery import Scope, State, is_warp_array
+from gymvec_compat.state.discovery import Scope, State
 from gymvec_compat.state.hooks import Hook, Hooks, do_nothing
 from gymvec_compat.state.tensors import Snapshot, is_writable
 from gymvec_compat.state.torch_modes import Unwatched
+from gymvec_compat.state.warp_arrays import is_warp_array
 
 _PHYSX_VIEW_MODULES = ("omni.physics.tensors", "isaaclab_ov.sim.views.ovphysx_view")
 

@@ -259,18 +259,19 @@ class LookAhead:
 
         try:
             with self._caches.refreshing_sensors_only_for(self._no_rows):
-                first = trial() if timers else None
-                repeats = events is None or agree(first, trial())
+                repeats = not timers or agree(trial(), trial())
         except UnsupportedError:
             raise
         except Exception:  # A term need not work out of turn. Its real call will tell.
             repeats = True
-        if not repeats:
-            self._report(
-                "interval_events",
-                f"One of the events {[*_own_events(env)]} keeps state out of reach (it gives "
-                "another result when repeated; an attribute would do)",
+        deed = "keeps state out of reach (a repeat gives another result; an attribute would do)"
+        if not repeats and events is None:  # No approximation would spare it the first trial.
+            raise UnsupportedError(
+                f"One of the command terms {env.command_manager.active_terms} {deed}, so a final "
+                "observation would advance it twice. autoreset_mode='NextStep' is exact."
             )
+        if not repeats:
+            self._report("interval_events", f"One of the events {[*_own_events(env)]} {deed}")
         self._has_rehearsed = True
 
     def _noting_lasting(self, name: str, subject: str) -> Hooks:

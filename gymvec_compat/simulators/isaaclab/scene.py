@@ -9,6 +9,7 @@ import torch
 from gymvec_compat.state.containers import same_items
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.tensors import memory_of
+from gymvec_compat.state.warp_arrays import is_warp_array
 
 _MANAGERS = (
     "action",
@@ -161,7 +162,11 @@ class _SceneMemory:
         self._places = [table for table, _ in places], [key for _, key in places]
         self._held = self._read_places()
         tensors = (each for each in self._held if issubclass(type(each), torch.Tensor))
-        self._ranges = list(map(memory_of, tensors))
+        arrays = (each for each in self._held if is_warp_array(each) and each.ptr)
+        self._ranges = [
+            *map(memory_of, tensors),
+            *(range(a.ptr, a.ptr + a.capacity) for a in arrays),
+        ]
 
     def _read_places(self) -> list[Any]:
         return list(map(dict.get, *self._places))

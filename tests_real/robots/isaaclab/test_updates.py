@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import warp as wp
 from isaaclab.envs import mdp
 from pxr import Sdf
 
@@ -44,6 +45,42 @@ class Settles(Clip):
         super().compute(dt)
 
 
+@wp.kernel
+def _advance(phase: wp.array(dtype=float), level: wp.array2d(dtype=float)):
+    phase[wp.tid()] += 1.0
+    level[wp.tid(), 0] = phase[wp.tid()]
+
+
+class PhaseInWarp(SlowsInPlace):
+    """Its state is in no tensor, and its own kernel advances it."""
+
+    def __init__(self, cfg, env):
+        super().__init__(cfg, env)
+        self.phase = wp.zeros(self.num_envs, device="cpu")
+
+    def _update_command(self):
+        wp.launch(_advance, self.num_envs, [self.phase, wp.from_torch(self._env.level)])
+
+
+@wp.kernel
+def _halve(speeds: wp.array2d(dtype=float)):
+    row, joint = wp.tid()
+    speeds[row, joint] = 0.5 * speeds[row, joint]
+
+
+class SlowsInWarp(SlowsInPlace):
+    def _update_command(self):
+        speeds = self._env.scene["robot"].data.joint_vel
+        wp.launch(_halve, speeds.shape, [speeds])
+
+
+class CountsOutOfReach(SlowsInPlace):
+    calls = itertools.count()
+
+    def _update_command(self):
+        self._env.level.fill_(next(self.calls))
+
+
 def settle(env, env_ids):
     env.sim.step(render=False)
 
@@ -73,8 +110,36 @@ def env():
 
 
 class TestOnNewton(UpdateTests):
-    def test_a_command_that_writes_to_a_view_of_the_engine(self, env):
-        updates.assert_exact(env, command(SlowsInPlace))
+    @pytest.mark.parametrize("term", [SlowsInPlace, SlowsInWarp])
+    def test_a_command_that_writes_to_a_view_of_the_engine(self, env, term):
+        updates.assert_exact(env, command(term))
+
+    def test_a_command_whose_kernel_advances_a_warp_array(self, env):
+        updates.assert_exact(env, command(PhaseInWarp))
+
+    def test_an_observation_whose_kernel_advances_a_warp_array(self, env):
+        def phase(env):
+            level = torch.zeros(env.num_envs, 1)
+            wp.launch(_advance, env.num_envs, inputs=[env.phase], outputs=[wp.from_torch(level)])
+            return updates.body_states(env) + level
+
+        def change(env):
+            env.phase = wp.zeros(env.num_envs, device="cpu")
+            env.observation_manager._group_obs_term_cfgs["policy"][-1].func = phase
+
+        updates.assert_exact(env, change)
+
+    def test_a_command_with_state_out_of_reach_is_refused_in_the_first_step(self, env):
+        def first_step(mode):
+            command(CountsOutOfReach)(env)
+            event(mdp.push_by_setting_velocity, velocity_range={})(env)  # not the task's own
+            envs = wrap(env, autoreset_mode=mode)
+            envs.reset(seed=0)
+            envs.step(ACTIONS)
+
+        with pytest.raises(AssertionError, match=r"UnsupportedError: .*out of reach.*NextStep"):
+            forked(first_step, "SameStep")
+        forked(first_step, "NextStep")
 
     def test_a_stock_event_that_writes_to_the_model(self, env):
         def slippery(env):

@@ -229,6 +229,9 @@ class Sb3OffPolicy(OffPolicy):
             self._record_bounds(self._task, env.action_space.low, env.action_space.high)
 
         self._training.before_start = record_bounds
+        # The script made this copy of the config before fit() had settled the network's size.
+        if cfg.get("policy_kwargs", {}).get("net_arch") == off_policy.AUTO:
+            cfg["policy_kwargs"]["net_arch"] = self._cfg["policy_kwargs"]["net_arch"]
         return self._sb3.make_agent(policy, env, **cfg)
 
 

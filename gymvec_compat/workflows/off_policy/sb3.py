@@ -32,6 +32,8 @@ def fit(env: Any, cfg: dict[str, Any]) -> None:
         size = sum(leaf.size for leaf in _one_row(env.observation_space))
         env.observation_space = spaces.Box(-np.inf, np.inf, (size,))
         env._process_obs = _flat_policy_group
+    if cfg.get("policy_kwargs", {}).get("net_arch") == AUTO:  # evaluate reads it from the saved cfg
+        cfg["policy_kwargs"]["net_arch"] = hidden_layers(env)
     step_wait = env.step_wait
 
     def step_and_keep_final_obs() -> Any:
@@ -73,8 +75,6 @@ def make_agent(policy: str, env: Any, **cfg: Any) -> Any:
     cfg["buffer_size"] = int(cfg.get("buffer_size", _SB3S_BUFFER_SIZE))  # People write 1e6.
     if cfg.get("batch_size") == AUTO:
         cfg["batch_size"] = batch_size(env.num_envs)
-    if cfg.get("policy_kwargs", {}).get("net_arch") == AUTO:
-        cfg["policy_kwargs"]["net_arch"] = hidden_layers(env)
     if "warm_up_steps" in cfg:
         cfg.setdefault("learning_starts", cfg.pop("warm_up_steps") * env.num_envs)
 

@@ -102,6 +102,7 @@ def test_skrl(algorithm, monkeypatch):
 def test_sb3(algorithm, n_steps, monkeypatch):
     """The normaliser clips nearly everything, which must not reach the buffer."""
     more = (f"agent.n_steps={n_steps}", f"agent.n_timesteps={STEPS * ROWS}", "agent.clip_obs=0.1")
+    more += (f"agent.gamma={GAMMA}",)
     argv = arguments("train", "sb3", TASK, "--algorithm", algorithm, *more)
     agent, truth = train_beside_the_oracle(monkeypatch, OffPolicyAlgorithm, "learn", *argv)
     samples, ended = agent.replay_buffer.sample(1000), truth.timed_out | truth.terminated

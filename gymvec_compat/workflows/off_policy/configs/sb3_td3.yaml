@@ -15,7 +15,7 @@ gradient_steps: 4  # After each step.
 train_freq: 1
 n_steps: 3  # Of a return.
 learning_rate: 3.0e-4
-gamma: 0.97
+gamma: 0.98  # With 0.97, Cartpole's return stalled near 4.4.
 tau: 0.05
 noise_std: 0.2  # Of exploration, where the bounds are -1 and 1.
 target_policy_noise: 0.1

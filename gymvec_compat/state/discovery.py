@@ -269,6 +269,7 @@ class EngineMemory:
     def __contains__(self, tensor: Any) -> bool:
         storage = tensor.untyped_storage()
         address = storage.data_ptr()
-        if storage.resizable():  # torch allocated it, so no range can begin before it and reach in
-            return address in self._starts
-        return any(address in each for each in self._ranges)
+        if address in self._starts:
+            return True
+        # If torch allocated it, no range can begin before it and reach in.
+        return not storage.resizable() and any(address in each for each in self._ranges)

@@ -52,7 +52,8 @@ def oldest(session: nox.Session) -> None:
 
 @nox.session(python="3.13")
 def lint(session: nox.Session) -> None:
-    session.install("-e", ".[test]", "ruff==0.17.8", "mypy", "import-linter")
+    # With NumPy 2.6's types, mypy spends over ten minutes on Gymnasium's GrayscaleObservation.
+    session.install("-e", ".[test]", "ruff==0.17.8", "mypy", "import-linter", "numpy<2.6")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.env["MYPY_CACHE_DIR"] = str(Path(session.virtualenv.location) / "mypy")

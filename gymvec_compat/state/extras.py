@@ -25,7 +25,8 @@ class ExtrasReader:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._reported: dict[tuple[str, ...], dict[str, Mark]] = {}
+        #: By its path, each log as it was last read, and the entries that were reported of it.
+        self._logs: dict[Path, tuple[dict[str, Any], dict[str, Mark]]] = {}
 
     def __call__(self, extras: Mapping[str, Any]) -> Info:
         return self._fresh(extras, ()) if extras else {}
@@ -47,9 +48,12 @@ class ExtrasReader:
     def _new_entries(self, log: dict[str, Any], path: tuple[str, ...]) -> Info:
         entries: Info = {}
         scalars: dict[torch.dtype, dict[str, torch.Tensor]] = {}
-        reported = self._reported.setdefault(path, {})
+        last_log, reported = self._logs.get(path, (log, {}))
+        self._logs[path] = log, reported
         for key, value in log.items():
-            if is_unchanged(value, reported.get(key)):
+            # A list stays in the log itself, so only a new log shows that it was assigned again.
+            is_assigned = last_log is not log and isinstance(value, list)
+            if not is_assigned and is_unchanged(value, reported.get(key)):
                 continue
             if isinstance(value, dict):
                 if nested := self._new_entries(value, (*path, key)):
@@ -189,4 +193,6 @@ def _equal_object(value: Any) -> Any:
         copied = pickle.loads(pickle.dumps(value))
         is_shared = copied is value and isinstance(value, int | np.bool_)
         return _ReportedInt(value) if is_shared else copied
+    if isinstance(value, list):  # The task may still append to it, by either name.
+        return value
     return value.view() if isinstance(value, np.ndarray) else copy.copy(value)

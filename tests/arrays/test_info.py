@@ -225,6 +225,21 @@ def test_a_write_that_torch_does_not_count_is_reported_too(make):
     assert own.item() == 3
 
 
+def test_a_logged_list_stays_the_tasks_own():
+    own, read = [1], ExtrasReader(CPU)
+    extras = {"log": {"levels": own}}
+    logs = [read(extras), read(extras)]
+    own.append(2)
+    logs += [read(extras), read(extras)]
+    extras["log"]["levels"].append(3)
+    logs += [read(extras), read(extras)]
+    extras["log"] = {"levels": own}
+    logs += [read(extras), read(extras)]
+    assert logs[1::2] == [{}] * 4
+    assert [each["log"]["levels"] for each in logs[::2]] == [[1], [1, 2], [1, 2, 3], [1, 2, 3]]
+    assert own == [1, 2, 3]
+
+
 def test_episode_statistics_and_other_dicts_are_no_logs():
     extras = {"episode": {"r": 1}, "_episode": True, "settings": {"gain": 2}}
     read = ExtrasReader(CPU)

@@ -152,6 +152,56 @@ class TestDirectTasks(OneCartpole):
         assert reward.tolist() == [2 if has_own_step else 1] * 4
         assert truncated.tolist() == [True, False, False, False]
 
+    @pytest.mark.parametrize("mode", MODES)
+    @pytest.mark.parametrize("has_own_step", [False, True])
+    @pytest.mark.parametrize("shows_a_view", [False, True])
+    def test_the_task_itself_sees_the_reward_that_its_reset_has_cleared(
+        self, as_task, mode, has_own_step, shows_a_view
+    ):
+        rewards = torch.ones(4)
+
+        class Task(CartpoleEnv):
+            def _get_rewards(self):
+                return rewards.fill_(1)
+
+            def _reset_idx(self, env_ids):
+                super()._reset_idx(env_ids)
+                rewards[env_ids] = 0
+
+            def _get_observations(self):
+                last_reward = getattr(self, "reward_buf", rewards)[:, None].expand(4, 4)
+                return {"policy": last_reward if shows_a_view else last_reward.clone()}
+
+        class Subclass(Task):
+            def step(self, action):
+                return super().step(action)
+
+        env = as_task(Subclass if has_own_step else Task)
+        envs = self.staggered(env, mode)
+        obs, reward, *_ = step_through(envs, ACTIONS, 3)[-1]
+        assert reward.tolist() == [1] * 4
+        if mode is not SAME_STEP:
+            obs = (envs.step(ACTIONS) if mode is NEXT_STEP else envs.reset(options=ROW_0))[0]
+        assert obs["policy"][:, 0].tolist() == [0, 1, 1, 1]
+        assert env.reward_buf is rewards
+        assert rewards.tolist() == [0, 1, 1, 1]
+
+    def test_what_the_pass_adds_to_the_running_rows_reward_is_kept(self, as_task):
+        class Task(CartpoleEnv):
+            def _get_rewards(self):
+                return torch.ones(4)
+
+            def _reset_idx(self, env_ids):
+                super()._reset_idx(env_ids)
+                getattr(self, "reward_buf", torch.ones(4))[env_ids] = 0
+
+            def _get_observations(self):
+                getattr(self, "reward_buf", torch.ones(4)).add_(2)
+                return super()._get_observations()
+
+        reward = step_through(self.staggered(as_task(Task)), ACTIONS, 3)[-1][1]
+        assert reward[1:].tolist() == [3] * 3
+
     def test_a_reset_that_steps_physics_only_for_some_rows_is_refused_at_once(self, as_task):
         class Task(CartpoleEnv):
             def _reset_idx(self, env_ids):

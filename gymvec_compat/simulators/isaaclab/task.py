@@ -23,12 +23,12 @@ from gymvec_compat.simulators.isaaclab.after_reset import (
     interval_events,
 )
 from gymvec_compat.simulators.isaaclab.caches import Caches, Unread, mark_unread
+from gymvec_compat.simulators.isaaclab.cleared import ClearedBuffers
 from gymvec_compat.simulators.isaaclab.look_ahead import LookAhead
 from gymvec_compat.simulators.isaaclab.scene import task_scope
 from gymvec_compat.simulators.isaaclab.stock_terms import is_env_method
 from gymvec_compat.simulators.reset_point.calls import ResetCall
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
-from gymvec_compat.state.extras import entries, is_unchanged, marks
 from gymvec_compat.state.hooks import Hook, call_after, do_nothing
 from gymvec_compat.state.saved_rows import RowSaver
 from gymvec_compat.state.tensors import may_have_changed, version_of
@@ -67,7 +67,7 @@ class IsaacLabTask(ResetBufTask):
             task_scope(env, m) for m in (["observation_manager"], EPISODE_MANAGERS)
         )
         super().__init__(env, self.pass_path, user_profile, observing, episodes, outer)
-        self._caches = Caches(env)
+        self._caches, self._cleared = Caches(env), ClearedBuffers(env)
         #: The caches as they were before the last pass, which a masked reset takes back.
         self._unread: Unread = []
         #: The updates that a task's own ``step`` has run before its reset, in this step.
@@ -132,7 +132,7 @@ class IsaacLabTask(ResetBufTask):
 
     def forget_episodes(self) -> None:
         super().forget_episodes()
-        self.flags, self._owes_final_obs = None, False
+        self._leave_step()  # An exception may have cut it short.
 
     # The step, in the order in which things happen.
 
@@ -232,17 +232,19 @@ class IsaacLabTask(ResetBufTask):
 
     def run_reset(self, call: ResetCall) -> Any:
         """Run the env's reset, and put the reward back if the reset has changed it."""
-        env, clock = self.env, self._physics_clock()
+        clock = self._physics_clock()
         # The flags too for a task's own step, which may read them. Otherwise our copies serve.
         names = self.outcome_names + (() if self.is_stock else self.flag_names)
-        outcome = {name: getattr(env, name) for name in (names if self.flags else ())}
-        before, copies = marks(outcome), copy_tree(outcome)
-        result = super().run_reset(call)
-        for path, value in entries({name: getattr(env, name) for name in outcome}):
-            if not is_unchanged(value, before.get(path)):
-                setattr(env, path[0], copies[path[0]])
+        with self._cleared.resetting(names if self.flags else ()):
+            result = super().run_reset(call)
         self.physics.has_stepped |= self._physics_clock() != clock
         return result
+
+    def run_pass(self, *args: Any, **kwargs: Any) -> Any:
+        self._cleared.show(cleared=True)
+        obs = super().run_pass(*args, **kwargs)
+        self._cleared.show(cleared=False)
+        return obs
 
     def updates_after_reset(self) -> Iterator[Hook]:
         """A task's own step may run them before its reset, and then the look must not."""
@@ -275,13 +277,17 @@ class IsaacLabTask(ResetBufTask):
     def end_step(
         self, plan: ResetPlan, observe: Callable[[], Tree], info: Info, final_info: Info | None
     ) -> None:
-        self.flags, self._owes_final_obs = None, False
+        self._leave_step()
         if self._held_lengths is not None:
             rows, lengths = self._held_lengths
             if (self.env.episode_length_buf[rows.ids] < lengths).any():
                 raise self.flags_refusal(f"reset rows {rows} without _reset_idx()")
         if plan.reset_ended:  # Try a look after the first step, so that a refusal comes early.
             self._look_ahead.rehearse_once(observe)
+
+    def _leave_step(self) -> None:
+        self.flags, self._owes_final_obs = None, False
+        self._cleared.end_step()
 
     # A masked reset.
 

@@ -10,14 +10,16 @@ from typing import Any
 import torch
 
 from gymvec_compat.arrays.transfer import resolve_device
+from gymvec_compat.errors import UnsupportedError
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hook, do_nothing
 from gymvec_compat.state.rng import torch_generators
 
-_COMMAND_METHODS = (
+COMMAND_METHODS = (
     *("compute", "reset", "_resample"),
     *("_resample_command", "_update_command", "_update_metrics"),
 )
+OUT_OF_REACH = "keeps state out of reach (a repeat gives another result; an attribute would do)"
 _BUFFER_TABLES = ("_group_obs_term_history_buffer", "_group_obs_term_delay_buffer")
 _BUFFER_CONSTANTS = ("_ALL_INDICES", "_max_len")
 _function_of = operator.attrgetter("func")
@@ -43,6 +45,13 @@ def is_function_of(function: Any, modules: tuple[str, ...]) -> bool:
             return True
         function = function.__wrapped__
     return False
+
+
+def unrepeatable_commands(manager: Any) -> UnsupportedError:
+    return UnsupportedError(
+        f"One of the command terms {manager.active_terms} {OUT_OF_REACH}, so a final observation "
+        "would advance it twice. autoreset_mode='NextStep' is exact."
+    )
 
 
 class StockTerms(ABC):
@@ -81,7 +90,7 @@ class StockTerms(ABC):
         methods = manager.compute, manager.compute_group
         self._is_stock_manager = all(is_function_of(each, modules) for each in methods)
         commands = [self._env.command_manager]
-        self._is_stock_command_manager = are_stock(commands, self.command_modules, _COMMAND_METHODS)
+        self._is_stock_command_manager = are_stock(commands, self.command_modules, COMMAND_METHODS)
 
     def is_stock_pass(self) -> bool:
         terms = [*chain.from_iterable(self._manager._group_obs_term_cfgs.values())]
@@ -104,7 +113,7 @@ class StockTerms(ABC):
     def written_by_commands(self) -> State | None:
         """With stock terms only, an update writes to their own tensors and never to the scene."""
         terms = self.command_terms()
-        are_all_stock = are_stock(terms, self.command_modules, _COMMAND_METHODS)
+        are_all_stock = are_stock(terms, self.command_modules, COMMAND_METHODS)
         if not (self._is_stock_command_manager and are_all_stock):
             return None
         dicts = [each for term in terms for each in (vars(term), term.metrics)]

@@ -27,6 +27,7 @@ from gymvec_compat.simulators.isaaclab.scene import (
     lasting_writes,
     whole_task_scope,
 )
+from gymvec_compat.simulators.stock_code import OUT_OF_REACH, unrepeatable_commands
 from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hooks, do_nothing
 from gymvec_compat.state.journal import DeclaredJournal, WatchingJournal
@@ -264,14 +265,11 @@ class LookAhead:
             raise
         except Exception:  # A term need not work out of turn. Its real call will tell.
             repeats = True
-        deed = "keeps state out of reach (a repeat gives another result; an attribute would do)"
         if not repeats and events is None:  # No approximation would spare it the first trial.
-            raise UnsupportedError(
-                f"One of the command terms {env.command_manager.active_terms} {deed}, so a final "
-                "observation would advance it twice. autoreset_mode='NextStep' is exact."
-            )
+            raise unrepeatable_commands(env.command_manager)
         if not repeats:
-            self._report("interval_events", f"One of the events {[*_own_events(env)]} {deed}")
+            deed = f"One of the events {[*_own_events(env)]} {OUT_OF_REACH}"
+            self._report("interval_events", deed)
         self._has_rehearsed = True
 
     def _noting_lasting(self, name: str, subject: str) -> Hooks:

@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
+from gymvec_compat.arrays.compare import agree
 from gymvec_compat.arrays.info import Info
 from gymvec_compat.arrays.rows import Rows, per_row
 from gymvec_compat.arrays.spaces import Space, fit_space
-from gymvec_compat.arrays.trees import Tree
+from gymvec_compat.arrays.trees import Tree, copy_tree
 from gymvec_compat.core.autoreset import ResetPlan
 from gymvec_compat.core.profile import Profile
 from gymvec_compat.simulators.layout import (
@@ -26,7 +28,7 @@ from gymvec_compat.simulators.mjlab.physics import Physics
 from gymvec_compat.simulators.mjlab.stock_terms import MjlabTerms
 from gymvec_compat.simulators.reset_point.calls import PassCall
 from gymvec_compat.simulators.reset_point.reset_buf import ResetBufTask
-from gymvec_compat.simulators.stock_code import is_function_of
+from gymvec_compat.simulators.stock_code import is_function_of, unrepeatable_commands
 from gymvec_compat.state.discovery import Scope
 from gymvec_compat.state.hooks import Hook, Hooks, call_after
 from gymvec_compat.state.isolation import without_images
@@ -86,6 +88,7 @@ class MjlabTask(ResetBufTask):
         #: The rows whose observation mjlab's own autoreset would never have made.
         self._past_their_end: torch.Tensor | None = None
         self._all_rows = ~self.no_rows
+        self._has_tried_commands = False
         self.find_methods()
 
     def make_observer(self, scope: Scope) -> Observer:
@@ -151,7 +154,7 @@ class MjlabTask(ResetBufTask):
         def check() -> None:
             """On a GPU, two forward passes differ. So only the Python pass is repeated."""
             if observer.is_check_due:
-                journal = WatchingJournal(self.look_scope, sees_operators=True)
+                journal = self._watching_look(sees_operators=True)
                 with (
                     self._physics.put_back_afterwards(),
                     observer.run_and_undo_on_exit(journal, finish_step),
@@ -167,12 +170,46 @@ class MjlabTask(ResetBufTask):
         # The real pass sees to the NaNs of running rows.
         with Hooks([*hooks, (self, "_past_their_end", self._all_rows)]):
             check()
-            journal = DeclaredJournal(written) if written else observer.watching(self.look_scope)
+            journal = DeclaredJournal(written) if written else self._watching_look()
             with self._physics.put_back_afterwards():
                 final = observer.run_and_undo(look, journal)
             check()
         observer.require_repeatable(NEXT_STEP_OBSERVES_ONCE)
         return final
+
+    def _watching_look(self, sees_operators: bool = False) -> WatchingJournal:
+        """A task's own command may write to MuJoCo's model, which lies outside the scope."""
+        sees_operators |= self.observer.needs_operators
+        saves_all = not self._terms.has_only_mjlabs_commands()
+        return WatchingJournal(self.look_scope, sees_operators, saves_all=saves_all)
+
+    def end_step(
+        self, plan: ResetPlan, observe: Callable[[], Tree], info: Info, final_info: Info | None
+    ) -> None:
+        if plan.reset_ended and not self._has_tried_commands:
+            self._require_repeatable_commands()
+            self._has_tried_commands = True
+
+    def _require_repeatable_commands(self) -> None:
+        """A look updates the commands and takes that back. Try it now, with every timer due."""
+        manager = self.env.command_manager
+
+        def update() -> None:
+            for term in self._terms.command_terms():
+                term.time_left.zero_()
+            manager.compute(dt=self.env.step_dt)
+
+        def trial() -> Tree:
+            journal = self._watching_look(sees_operators=True)
+            undone = self.observer.run_and_undo_on_exit(journal, update)
+            with self._physics.put_back_afterwards(), undone:
+                return copy_tree({name: manager.get_command(name) for name in manager.active_terms})
+
+        repeats = True
+        with suppress(Exception):  # A term need not work out of turn. Its real call will tell.
+            repeats = self._terms.has_only_mjlabs_commands() or agree(trial(), trial())
+        if not repeats:
+            raise unrepeatable_commands(manager)
 
     def hold_resets(self, restart: Rows | None, ended: Rows | None) -> None:
         if restart is not None:

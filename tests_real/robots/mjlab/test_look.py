@@ -1,5 +1,6 @@
 """On Go1, a look leaves nothing behind that mjlab's reset could see, watched or not."""
 
+import itertools
 from contextlib import closing
 from dataclasses import replace
 
@@ -7,8 +8,10 @@ import pytest
 import torch
 from mjlab.managers.event_manager import EventTermCfg
 
+from gymvec_compat import wrap
 from gymvec_compat.state.journal import WatchingJournal
 from tests.helpers import SAME_STEP, as_numpy, assert_same
+from tests_real.isaaclab.replay import forked
 from tests_real.robots.mjlab.tasks import GO1, build
 from tests_real.robots.runs import run
 
@@ -52,10 +55,12 @@ def bare(env):
 
 def test_stock_terms_are_not_watched(env, bare, monkeypatch):
     watch = WatchingJournal.__init__
-    # Only the first look's check, which sees operators, may watch.
-    monkeypatch.setattr(
-        WatchingJournal, "__init__", lambda self, scope, sees_operators: watch(self, scope, True)
-    )
+
+    def only_for_a_check(self, scope, sees_operators, **keywords):
+        assert sees_operators  # as only the first look's check does
+        watch(self, scope, sees_operators, **keywords)
+
+    monkeypatch.setattr(WatchingJournal, "__init__", only_for_a_check)
     assert_same(played(env, SAME_STEP), bare)
 
 
@@ -68,4 +73,37 @@ def test_a_term_of_the_tasks_own_is_watched(env, monkeypatch):
         return stock(env, **params) + env.calls
 
     monkeypatch.setattr(term, "func", counts_its_calls)
+    assert_same(played(env, SAME_STEP), played(env))
+
+
+@pytest.mark.parametrize("method", ["_update_command", "_resample_command"])
+def test_a_command_with_state_out_of_reach_is_refused_in_the_first_step(env, monkeypatch, method):
+    term, calls = env.command_manager.get_term("twist"), itertools.count()
+    monkeypatch.setattr(term.cfg, "resampling_time_range", (9.0, 9.0))
+    monkeypatch.setitem(vars(term), method, lambda *_: term.vel_command_b.fill_(next(calls)))
+    monkeypatch.setattr(term.cfg, "heading_command", False)
+
+    def first_step(mode):
+        envs = wrap(env, autoreset_mode=mode)
+        envs.reset(seed=0)
+        envs.step(torch.zeros(envs.action_space.shape))
+
+    with pytest.raises(AssertionError, match=r"UnsupportedError: .*out of reach.*NextStep"):
+        forked(first_step, "SameStep")
+    forked(first_step, "NextStep")
+
+
+@pytest.mark.parametrize("seconds", [9.0, 0.01], ids=["never due", "always due"])
+def test_trying_a_command_of_the_tasks_own_leaves_no_trace(env, monkeypatch, seconds):
+    term = env.command_manager.get_term("twist")
+    stock = term._resample_command
+
+    def also_pushes_and_changes_the_model(env_ids):
+        stock(env_ids)
+        env.scene["robot"].write_root_link_velocity_to_sim(torch.rand(len(env_ids), 6), env_ids)
+        env.sim.model.dof_damping[env_ids] += 0.1
+
+    monkeypatch.setattr(term.cfg, "resampling_time_range", (seconds, seconds))
+    monkeypatch.setitem(vars(term), "_resample_command", also_pushes_and_changes_the_model)
+    env.sim.expand_model_fields(("dof_damping",))
     assert_same(played(env, SAME_STEP), played(env))

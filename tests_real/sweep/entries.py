@@ -40,6 +40,7 @@ def _describe(simulator, task_id, log):
 
 
 def _run(simulator, task_id, log, progress):
+    os.chdir(log.parent)  # Some tasks save meshes or camera frames where they run.
     with output_to(log):
         env = simulator.build(task_id, simulator.config(task_id)[0])
         limit = oracle.measure_time_limit(env)

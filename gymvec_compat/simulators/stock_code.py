@@ -15,7 +15,7 @@ from gymvec_compat.state.discovery import State
 from gymvec_compat.state.hooks import Hook, do_nothing
 from gymvec_compat.state.rng import torch_generators
 
-COMMAND_METHODS = (
+_COMMAND_METHODS = (
     *("compute", "reset", "_resample"),
     *("_resample_command", "_update_command", "_update_metrics"),
 )
@@ -90,7 +90,7 @@ class StockTerms(ABC):
         methods = manager.compute, manager.compute_group
         self._is_stock_manager = all(is_function_of(each, modules) for each in methods)
         commands = [self._env.command_manager]
-        self._is_stock_command_manager = are_stock(commands, self.command_modules, COMMAND_METHODS)
+        self._is_stock_command_manager = are_stock(commands, self.command_modules, _COMMAND_METHODS)
 
     def is_stock_pass(self) -> bool:
         terms = [*chain.from_iterable(self._manager._group_obs_term_cfgs.values())]
@@ -112,14 +112,15 @@ class StockTerms(ABC):
 
     def written_by_commands(self) -> State | None:
         """With stock terms only, an update writes to their own tensors and never to the scene."""
-        terms = self.command_terms()
-        are_all_stock = are_stock(terms, self.command_modules, COMMAND_METHODS)
-        if not (self._is_stock_command_manager and are_all_stock):
+        if not (self._is_stock_command_manager and self.are_commands_from(self.command_modules)):
             return None
-        dicts = [each for term in terms for each in (vars(term), term.metrics)]
+        dicts = [each for term in self.command_terms() for each in (vars(term), term.metrics)]
         return State(
             dicts, tensors=_tensors_in(dicts), generators=[*torch_generators(self._device)]
         )
+
+    def are_commands_from(self, modules: tuple[str, ...]) -> bool:
+        return are_stock(self.command_terms(), modules, _COMMAND_METHODS)
 
     def sparing_metrics(self) -> list[Hook]:
         """Hooks for a look with a stock pass, which reads none of the commands' costly metrics."""

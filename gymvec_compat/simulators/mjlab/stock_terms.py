@@ -2,12 +2,7 @@
 
 from typing import Any
 
-from gymvec_compat.simulators.stock_code import (
-    COMMAND_METHODS,
-    StockTerms,
-    are_stock,
-    is_function_of,
-)
+from gymvec_compat.simulators.stock_code import StockTerms, are_stock, is_function_of
 from gymvec_compat.state.discovery import State
 
 #: The plain functions of these modules read the task, and write nothing to it.
@@ -38,7 +33,7 @@ class MjlabTerms(StockTerms):
 
     def has_only_mjlabs_commands(self) -> bool:
         """They keep all their state in attributes."""
-        return are_stock(self.command_terms(), ("mjlab.",), COMMAND_METHODS)
+        return self.are_commands_from(("mjlab.",))
 
     def written_by_look(self) -> State | None:
         """A look updates the commands, refreshes the sensors and observes."""

@@ -187,7 +187,8 @@ class MjlabTask(ResetBufTask):
         self, plan: ResetPlan, observe: Callable[[], Tree], info: Info, final_info: Info | None
     ) -> None:
         if plan.reset_ended and not self._has_tried_commands:
-            self._require_repeatable_commands()
+            if not self._terms.has_only_mjlabs_commands():
+                self._require_repeatable_commands()
             self._has_tried_commands = True
 
     def _require_repeatable_commands(self) -> None:
@@ -207,7 +208,7 @@ class MjlabTask(ResetBufTask):
 
         repeats = True
         with suppress(Exception):  # A term need not work out of turn. Its real call will tell.
-            repeats = self._terms.has_only_mjlabs_commands() or agree(trial(), trial())
+            repeats = agree(trial(), trial())
         if not repeats:
             raise unrepeatable_commands(manager)
 
